@@ -1,0 +1,188 @@
+"""Placement heuristics. Each scores the nodes that fit; ties go to the earlier node.
+
+Six are those of the FGD paper, with its rounding. ElasticFlow, R&P and Hops were not published
+as rules for GPU shares, so those three are our adaptations.
+"""
+
+import math
+
+import numpy as np
+
+from rackgym.agents.policy import Baseline, Benchmark, Policy
+from rackgym.envs.cluster.task import ClusterTask
+from rackgym.envs.task import Observation
+from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
+from rackgym.sim.cluster.dynamics import decide, offer
+from rackgym.sim.cluster.fragmentation import fgd_score, placement_gain
+from rackgym.sim.cluster.nodes import can_take, is_sharing, tightest_device
+from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
+from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.streams import uniform
+
+FGD, BEST_FIT, DOT_PROD, GPU_PACKING, GPU_CLUSTERING, ELASTICFLOW, RP, HOPS, RANDOM = range(9)
+_ABOVE_ANY_FREE_GPU = 2**15
+
+
+@subkernel
+def dot_prod_score(node: Record, shape: Record) -> int:
+    """Higher where the free resources line up least with the request."""
+    cpu: float = (node["cpu_free"] / CPU_SCALE) * (shape["cpu"] / CPU_SCALE)
+    gpu: float = (node["gpu_free"] / GPU_SCALE) * (shape["gpu"] / GPU_SCALE)
+    return math.floor(100.0 * (1.0 - (cpu + gpu) / 2.0))
+
+
+@subkernel
+def gpu_packing_score(node: Record, shape: Record) -> int:
+    """A shared device first, then an idle one on a used node, then an empty node."""
+    if shape["gpu"] == 0:
+        return 0
+    if node["idle_devices"] == node["devices"]:
+        return int(max(33 - node["devices"], node["devices"]))
+    free = node["share_free"][tightest_device(node, shape["share"])]
+    return int(max(50 - shape["devices"], 33) if free == WHOLE else 100 - free // 100)
+
+
+@subkernel
+def gpu_clustering_score(node: Record, shape: Record, parts: Array, shapes: Array) -> int:
+    """Higher where the GPU jobs are of the job's kind: sharing, or of as many whole GPUs."""
+    if shape["gpu"] == 0:
+        return 0
+    alike, unlike = False, False
+    index = node["first_part"]
+    while index != NONE:
+        other = shapes[parts[index]["shape"]]
+        if other["gpu"] > 0:
+            alike |= other["whole_devices"] == shape["whole_devices"]
+            unlike |= other["whole_devices"] != shape["whole_devices"]
+        index = parts[index]["next"]
+    base = (50 if unlike else 75) if alike else (0 if unlike else 25)
+    return int(base + 25 * (GPU_SCALE - node["gpu_free"]) // GPU_SCALE)
+
+
+@subkernel
+def _least(first: int, node: Record) -> int:
+    """A score that prefers the least `first`, and then the least free GPU."""
+    return int(-first * _ABOVE_ANY_FREE_GPU - node["gpu_free"])
+
+
+@subkernel
+def _hops_key(node: Record, shape: Record) -> int:
+    if is_sharing(shape):
+        return int(node["share_free"][tightest_device(node, shape["share"])])
+    return int(node["idle_devices"] if shape["gpu"] > 0 else 0)
+
+
+@subkernel
+def _fgd_node(nodes: Array, typical: Typical, shape: Record, job: int) -> int:
+    best, best_score, best_gain = NONE, -1, -np.inf
+    for index, node in enumerate(nodes):
+        if can_take(node, shape, job):
+            gain = placement_gain(typical, node, shape, NONE)
+            if gain > best_gain:  # Only then can the score rise, which spares most exponentials.
+                best_gain, score = gain, fgd_score(gain)
+                if score > best_score:
+                    best, best_score = index, score
+    return best
+
+
+@subkernel
+def _random_node(nodes: Array, shape: Record, job: int, draw: float) -> int:
+    count = 0
+    for node in nodes:
+        count += can_take(node, shape, job)
+    to_skip = int(draw * count)
+    for index, node in enumerate(nodes):
+        to_skip -= can_take(node, shape, job)
+        if to_skip < 0:
+            return index
+    return NONE
+
+
+@subkernel
+def _choose_node(cluster: Cluster, rule: int) -> int:
+    head, nodes = cluster.head, cluster.nodes
+    job, shape = offer(cluster)
+    if rule == FGD:
+        return _fgd_node(nodes, cluster.typical, shape, job)
+    if rule == BEST_FIT:
+        return best_fit_node(nodes, shape, job)
+    if rule == RANDOM:
+        return _random_node(nodes, shape, job, uniform(head["key"], 2 * head["decisions"] + 1))
+    best, best_score = NONE, -(2**62)
+    for index, node in enumerate(nodes):
+        if not can_take(node, shape, job):
+            continue
+        if rule == DOT_PROD:
+            score = dot_prod_score(node, shape)
+        elif rule == GPU_PACKING:
+            score = gpu_packing_score(node, shape)
+        elif rule == GPU_CLUSTERING:
+            score = gpu_clustering_score(node, shape, cluster.parts, cluster.shapes)
+        elif rule == ELASTICFLOW:
+            score = _least(int(node["idle_devices"]), node)
+        elif rule == RP:
+            is_reserved = index >= len(nodes) - len(nodes) // 4
+            score = _least(int(is_reserved != (shape["devices"] > 1)), node)
+        else:
+            score = _least(_hops_key(node, shape), node)
+        if score > best_score:
+            best, best_score = index, score
+    return best
+
+
+@kernel
+def _run(state: State, slots: Array, rule: int, to_end: bool, choices: Array) -> None:
+    """Write each slot's choice; with `to_end`, also take it and every later one."""
+    for row, slot in enumerate(slots):
+        cluster = cluster_at(state, slot)
+        while not cluster.head["finished"]:
+            choices[row] = _choose_node(cluster, rule)
+            if not to_end:
+                break
+            decide(cluster, choices[row], NONE)
+
+
+class Placer(Policy):
+    """One of the heuristics. None of them ever holds a job."""
+
+    task: ClusterTask
+
+    def __init__(self, task: ClusterTask, rule: int) -> None:
+        super().__init__(task)
+        self.rule = rule
+
+    def choose(self, slots: Array, observation: Observation) -> Array:
+        choices = np.zeros(len(slots), np.int64)
+        _run(self.task.simulator.state, slots, self.rule, False, choices)
+        return choices
+
+    def play(self, slots: Array) -> None:
+        _run(self.task.simulator.state, slots, self.rule, True, np.zeros(len(slots), np.int64))
+
+
+def _baseline(name: str, rule: int, summary: str, device_rule: str = "tightest") -> Baseline:
+    method = {"device_rule": device_rule}
+    return Baseline(name, summary, lambda task, _: Placer(task, rule), method=method)
+
+
+BASELINES = (
+    _baseline("fgd", FGD, "The least growth in fragmentation", "fgd"),
+    _baseline("best-fit", BEST_FIT, "The least CPU and GPU left over"),
+    _baseline("dot-prod", DOT_PROD, "The least dot product of request and free resources"),
+    _baseline("gpu-packing", GPU_PACKING, "Used devices first, then used nodes"),
+    _baseline("gpu-clustering", GPU_CLUSTERING, "Beside jobs with the same kind of GPU request"),
+    _baseline("elasticflow", ELASTICFLOW, "The smallest free block of GPUs (adapted)"),
+    _baseline("rp", RP, "A quarter of the nodes is kept for multi-GPU jobs (adapted)"),
+    _baseline("hops", HOPS, "Fills the smallest fragment first (adapted)"),
+    _baseline("random", RANDOM, "Any node and device that fit", "random"),
+)
+BENCHMARKS = (
+    Benchmark(
+        "cluster-fill-v0",
+        "fgd placements on 1,213 nodes",
+        "fgd",
+        {"num_node": 1213},
+        lambda placer: placer.task.cluster(0).head["decisions"],
+    ),
+)

@@ -1,0 +1,1 @@
+"""Agents that learn one small network, the scorer, which rates each candidate."""

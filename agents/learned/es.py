@@ -1,0 +1,96 @@
+"""Evolution strategies: try mirrored perturbations of the scorer, and move towards the better."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from rackgym.agents.learned.learner import Learner, Lesson, Report, mean_results
+from rackgym.agents.learned.options import ESOptions
+from rackgym.agents.learned.scorer import Scorer
+from rackgym.agents.learned.scorer_policy import LearnedPolicy
+from rackgym.envs.registry import make_task
+from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.metrics import RETURN
+from rackgym.sim.core.streams import Episode
+
+_MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.999
+
+
+class EvolutionStrategies(Learner):
+    """It needs only whole episodes' returns, so delayed rewards cost it nothing."""
+
+    def __init__(self, lesson: Lesson, options: ESOptions, start: Scorer) -> None:
+        self.lesson, self.options, self._start = lesson, options, start
+        parts = start.trainable
+        self._weights = np.concatenate([part.ravel() for part in parts.values()], dtype=float)
+        shares = [1 if name in ("out", "linear") else options.hidden_sigma_share for name in parts]
+        self._shares = np.repeat(shares, [part.size for part in parts.values()])
+        self._moments = np.zeros((2, len(self._weights)))
+        self._updates = 0
+        self._groups = np.array_split(np.arange(options.pairs), min(options.threads, options.pairs))
+        self._tasks = [self._new_task(len(pairs)) for pairs in self._groups]
+
+    def learn(self, report: Report) -> None:
+        with ThreadPoolExecutor(len(self._tasks)) as threads:
+            while self.steps < self.options.steps:
+                generator = np.random.default_rng((self.lesson.seed, self._updates))
+                noise = generator.standard_normal((self.options.pairs, len(self._weights)))
+                played = threads.map(self._play, self._tasks, self._groups, [noise] * len(noise))
+                results = [result for group in played for result in group]
+                self._climb(noise, np.array([result[RETURN.name] for result in results]))
+                self.steps += max(1, sum(int(task.steps.sum()) for task in self._tasks))
+                report(mean_results(results, "episode"))
+
+    def scorer(self) -> Scorer:
+        return self._unflatten(self._weights)
+
+    def state(self) -> dict[str, Array]:
+        updates = np.array([self._updates])
+        return {"weights": self._weights, "moments": self._moments, "updates": updates}
+
+    def restore(self, state: Mapping[str, Array], steps: int) -> None:
+        self._weights, self._moments = state["weights"].copy(), state["moments"].copy()
+        self._updates, self.steps = int(state["updates"][0]), steps
+
+    def _new_task(self, num_pairs: int) -> Task:
+        num_slots = 2 * num_pairs * self.options.episodes_per_pair
+        task = make_task(self.lesson.env_id, self.lesson.env_options, num_slots)
+        task.simulator.remembers_starts = True
+        return task
+
+    def _play(self, task: Task, pairs: Array, noise: Array) -> list[dict[str, float]]:
+        """Results in the order (pair, sign, episode)."""
+        options, per_pair = self.options, self.options.episodes_per_pair
+        offsets = options.sigma * self._shares * noise[pairs]
+        scorers = [self._unflatten(self._weights + s * each) for each in offsets for s in (1, -1)]
+        for slot, (row, _, repeat) in enumerate(np.ndindex(len(pairs), 2, per_pair)):
+            draw = self._updates * options.pairs + (0 if options.share_episodes else pairs[row])
+            task.reset(slot, Episode("train", self.lesson.seed, int(draw * per_pair + repeat)))
+        teacher = self.lesson.teacher(task) if self.lesson.teacher else None
+        policy = LearnedPolicy(task, scorers, teacher)
+        policy.play(task.all_slots)
+        return [policy.results(slot) for slot in task.all_slots]
+
+    def _climb(self, noise: Array, returns: Array) -> None:
+        """One step of Adam along the estimated gradient."""
+        options = self.options
+        plus, minus = returns.reshape(options.pairs, 2, -1).transpose(1, 0, 2)
+        limit = options.clip or np.inf
+        gains = np.clip(plus - minus, -limit, limit).mean(axis=1)
+        gains /= np.sqrt(np.mean(gains**2)) + 1e-12
+        gradient = (gains[:, None] * noise).mean(axis=0)
+        self._updates += 1
+        momenta = np.array([[_MOMENTUM], [_SQUARES_MOMENTUM]])
+        self._moments = momenta * self._moments + (1 - momenta) * [gradient, gradient**2]
+        mean, square = self._moments / (1 - momenta**self._updates)
+        rate = options.lr * (1 - self.steps / options.steps)
+        self._weights = self._weights + rate * self._shares * mean / (np.sqrt(square) + 1e-8)
+
+    def _unflatten(self, weights: Array) -> Scorer:
+        arrays, first = {}, 0
+        for name, part in self._start.trainable.items():
+            arrays[name] = weights[first : first + part.size].reshape(part.shape)
+            first += part.size
+        return self._start.with_arrays(**arrays)

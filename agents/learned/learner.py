@@ -1,0 +1,103 @@
+"""What a training run asks of an agent, and the untrained scorer that all agents start from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rackgym.agents.baselines.uniform import UniformPolicy
+from rackgym.agents.learned.options import AgentOptions
+from rackgym.agents.learned.policy_file import Card
+from rackgym.agents.learned.scorer import TEACHER_FEATURE, Scorer
+from rackgym.agents.policy import Policy
+from rackgym.envs.registry import make_task
+from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import unknown
+from rackgym.sim.core.streams import Episode
+
+Report: TypeAlias = Callable[[Mapping[str, float]], None]
+
+_SAMPLE_EPISODES, _SAMPLE_STEPS = 16, 256
+_LEAST_SPREAD = 0.1
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What an agent is to learn."""
+
+    env_id: str
+    env_options: dict[str, Any]
+    """Those of training episodes."""
+    teacher: Callable[[Task], Policy] | None
+    seed: int
+
+
+class Learner(ABC):
+    """An agent in training."""
+
+    steps = 0
+
+    @abstractmethod
+    def learn(self, report: Report) -> None:
+        """Train to the options' `steps`, calling `report` with curves' values after each update."""
+
+    @abstractmethod
+    def scorer(self) -> Scorer:
+        """The present weights."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Array]:
+        """All that training needs to go on: weights and optimiser."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, Array], steps: int) -> None:
+        """Go on from a `state`."""
+
+
+def untrained_scorer(lesson: Lesson, options: AgentOptions, card: Card) -> Scorer:
+    """A scorer that follows its prior, with inputs standardised on a few training episodes."""
+    names = card.candidate_features
+    prior = np.zeros(len(names))
+    bonus = {TEACHER_FEATURE: options.teacher_bonus} if lesson.teacher else {}
+    for name, weight in (options.prior | bonus).items():
+        if name not in names:
+            raise unknown("feature in prior", name, names)
+        prior[names.index(name)] = weight
+    rows, contexts = _sample_inputs(lesson)
+    rows = np.pad(rows, ((0, 0), (0, len(bonus))))
+    spread = np.maximum(rows.std(axis=0), _LEAST_SPREAD)
+    spread[len(names) - len(bonus) :] = 1
+    generator = np.random.default_rng(lesson.seed)
+    return Scorer.untrained(card.shapes, card.output_scale, generator).with_arrays(
+        prior=prior,
+        center=rows.mean(axis=0),
+        spread=spread,
+        context_center=contexts.mean(axis=0),
+        context_spread=np.maximum(contexts.std(axis=0), _LEAST_SPREAD),
+    )
+
+
+def _sample_inputs(lesson: Lesson) -> tuple[Array, Array]:
+    task = make_task(lesson.env_id, lesson.env_options, _SAMPLE_EPISODES)
+    policy = (lesson.teacher or UniformPolicy)(task)
+    rows: list[Array] = []
+    slots, contexts = task.all_slots, []
+    for slot in slots:
+        task.reset(slot, Episode("train", lesson.seed, int(slot)))
+    while slots.size and len(rows) < _SAMPLE_STEPS:
+        observation = task.observe(slots)
+        rows.append(observation["candidates"][observation["action_mask"] == 1])
+        contexts.append(observation["context"])
+        task.step(slots, policy.choose(slots, observation))
+        slots = slots[~task.simulator.finished()[slots]]
+    return np.concatenate(rows, dtype=float), np.concatenate(contexts, dtype=float)
+
+
+def mean_results(results: list[dict[str, float]], prefix: str) -> dict[str, float]:
+    """Each metric's mean over the episodes that define it, under `prefix/name`."""
+    columns = {name: np.array([row[name] for row in results]) for name in (results or [{}])[0]}
+    defined = {name: values[~np.isnan(values)] for name, values in columns.items()}
+    return {f"{prefix}/{name}": float(each.mean()) for name, each in defined.items() if each.size}

@@ -1,0 +1,187 @@
+"""The scorer in torch, with a critic, as a Stable-Baselines3 policy."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from sb3_contrib.common.maskable.distributions import MaskableDistribution
+from sb3_contrib.common.maskable.policies import MaskableMultiInputActorCriticPolicy
+from torch import Tensor, nn
+
+from rackgym.agents.learned.scorer import FIXED, Scorer, array_shapes
+
+Tensors: TypeAlias = dict[str, Tensor]
+_IMPOSSIBLE = -1e8
+_CRITIC_ROW_SIZE, _CRITIC_SIZE = 16, 64
+
+
+class Actor(nn.Module):
+    """The network of `scorer.py`. It runs on the legal candidates only, often a small share."""
+
+    def __init__(self, start: Scorer) -> None:
+        super().__init__()
+        self.output_scale = start.output_scale
+        for name, array in start.arrays.items():
+            if name in FIXED:
+                self.register_buffer(name, torch.tensor(array))
+            else:
+                self.register_parameter(name, nn.Parameter(torch.tensor(array)))
+
+    def scorer(self) -> Scorer:
+        """A copy of the present weights."""
+        arrays = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+        return Scorer({}, self.output_scale).with_arrays(**arrays)
+
+    def standard_context(self, observation: Tensors) -> Tensor:
+        """The context, standardised."""
+        w: Any = self
+        context: Tensor = (observation["context"] - w.context_center) / w.context_spread
+        return context
+
+    def standardise(self, rows: Tensor) -> Tensor:
+        """Candidates' features, standardised."""
+        w: Any = self
+        standard: Tensor = (rows - w.center) / w.spread
+        return standard
+
+    def forward(self, observation: Tensors) -> Tensor:
+        """Logits in the shape of the mask."""
+        w: Any = self
+        mask = observation["action_mask"]
+        legal, raw = legal_rows(observation)
+        rows = self.standardise(raw)
+        shared = self.standard_context(observation) @ w.context + w.embed_bias
+        last = torch.addmm(shared.index_select(0, legal // mask[0].numel()), rows, w.embed).relu_()
+        if len(w.mix_bias):
+            mix_input = w.mix_bias + self._attend(last, legal, mask) if len(w.query) else w.mix_bias
+            last = torch.addmm(mix_input, last, w.mix).relu_()
+        logits = self.output_scale * (last @ w.out + rows @ w.linear) + raw @ w.prior
+        return _scatter(logits, legal, mask)
+
+    def _attend(self, hidden: Tensor, legal: Tensor, mask: Tensor) -> Tensor:
+        """One learned query attends over each choice's candidates, so the cost is linear."""
+        w: Any = self
+        choice = legal // mask.shape[-1]
+        weights = _scatter(hidden @ w.query, legal, mask).softmax(-1).view(-1)
+        weighted = weights.index_select(0, legal)[:, None] * hidden
+        pooled = hidden.new_zeros(mask.numel() // mask.shape[-1], hidden.shape[1])
+        summary: Tensor = pooled.index_add(0, choice, weighted) @ w.pool
+        return summary.index_select(0, choice)
+
+
+class Critic(nn.Module):
+    """A value from the context and the mean of a small network over the candidates."""
+
+    def __init__(self, num_features: int, num_context: int, reads_all: bool) -> None:
+        super().__init__()
+        self.reads_all = reads_all
+        self.row = nn.Linear(num_features, _CRITIC_ROW_SIZE)
+        self.head = nn.Sequential(
+            nn.Linear(num_context + _CRITIC_ROW_SIZE, _CRITIC_SIZE),
+            nn.SiLU(),
+            nn.Linear(_CRITIC_SIZE, _CRITIC_SIZE),
+            nn.SiLU(),
+            nn.Linear(_CRITIC_SIZE, 1),
+        )
+
+    def forward(self, observation: Tensors, actor: Any) -> Tensor:
+        """Values of shape (batch, 1). The `actor` knows how to standardise."""
+        mask = observation["action_mask"].flatten(1)
+        # Standardising the weights instead of the inputs spares two passes over the rows.
+        weight = self.row.weight / actor.spread
+        bias = self.row.bias - weight @ actor.center
+        if self.reads_all:
+            rows = observation["candidates"].flatten(1, -2)
+            pooled = nn.functional.linear(rows, weight, bias).relu_().mean(1)
+        else:
+            legal, rows = legal_rows(observation)
+            hidden = nn.functional.linear(rows, weight, bias).relu_()
+            sums = hidden.new_zeros(len(mask), _CRITIC_ROW_SIZE)
+            pooled = sums.index_add(0, legal // mask.shape[1], hidden) / mask.sum(1, keepdim=True)
+        value: Tensor = self.head(torch.cat([actor.standard_context(observation), pooled], dim=1))
+        return value
+
+
+def legal_rows(observation: Tensors) -> tuple[Tensor, Tensor]:
+    """The legal candidates' flat indices, and their features."""
+    legal = observation["action_mask"].flatten().nonzero()[:, 0]
+    return legal, observation["candidates"].flatten(0, -2).index_select(0, legal)
+
+
+def _scatter(values: Tensor, legal: Tensor, mask: Tensor) -> Tensor:
+    return values.new_full((mask.numel(),), _IMPOSSIBLE).index_put((legal,), values).view_as(mask)
+
+
+class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
+    """An actor-critic whose size does not depend on the number of candidates.
+
+    It reads the mask from the observation, so it never takes a masked action.
+    """
+
+    def __init__(
+        self, *args: Any, start: Scorer | None = None, critic_reads: str = "legal", **kwargs: Any
+    ) -> None:
+        self.start, self.critic_reads = start, critic_reads
+        self.bonus: Callable[[Tensors, Tensor], Tensor] = entropy
+        """What PPO maximises beside its objective, given observations and log-probabilities."""
+        super().__init__(*args, **kwargs)
+
+    def _build(self, lr_schedule: Callable[[float], float]) -> None:
+        space: Any = self.observation_space
+        inputs = space["candidates"].shape[-1], space["context"].shape[0]
+        generator = np.random.default_rng(int(torch.randint(2**31, ())))
+        start = self.start or Scorer.untrained(array_shapes(*inputs, 32, 16, False), 4.0, generator)
+        self.actor = Actor(start)
+        self.critic = Critic(*inputs, reads_all=self.critic_reads == "all")
+        groups = [{"params": list(part.parameters())} for part in (self.actor, self.critic)]
+        self.optimizer = torch.optim.Adam(groups, lr=lr_schedule(1), eps=1e-5)
+
+    def log_probabilities(self, observation: Any) -> Tensor:
+        """Of every candidate, in the shape of the mask."""
+        return torch.log_softmax(self.actor(observation), dim=-1)
+
+    def forward(
+        self, obs: Any, deterministic: bool = False, action_masks: Any = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        log_p = self.log_probabilities(obs)
+        actions = _pick(log_p, deterministic)
+        return actions, self.predict_values(obs), _of_actions(log_p, actions)
+
+    def evaluate_actions(
+        self, obs: Any, actions: Tensor, action_masks: Any = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        log_p = self.log_probabilities(obs)
+        return self.predict_values(obs), _of_actions(log_p, actions), self.bonus(obs, log_p)
+
+    def predict_values(self, obs: Any) -> Tensor:
+        value: Tensor = self.critic(obs, self.actor)
+        return value
+
+    def get_distribution(self, obs: Any, action_masks: Any = None) -> MaskableDistribution:
+        return self.action_dist.proba_distribution(self.actor(obs).flatten(1))
+
+    def _predict(
+        self, observation: Any, deterministic: bool = False, action_masks: Any = None
+    ) -> Tensor:
+        return _pick(self.log_probabilities(observation), deterministic)
+
+
+def per_step(values: Tensor) -> Tensor:
+    """Sum over everything but the batch axis."""
+    return values.reshape(len(values), -1).sum(1)
+
+
+def entropy(observation: Tensors, log_p: Tensor) -> Tensor:
+    """Each step's entropy."""
+    return -per_step(log_p.exp() * log_p)
+
+
+def _pick(log_p: Tensor, deterministic: bool) -> Tensor:
+    if deterministic:
+        return log_p.argmax(-1)
+    return torch.multinomial(log_p.exp().flatten(0, -2), 1).view(log_p.shape[:-1])
+
+
+def _of_actions(log_p: Tensor, actions: Tensor) -> Tensor:
+    return per_step(log_p.gather(-1, actions.long().view(*log_p.shape[:-1], 1)))

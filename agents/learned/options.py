@@ -1,0 +1,170 @@
+"""The options of the learning agents. Each env's recipe overrides these defaults."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rackgym.agents.learned.dense import LANES
+from rackgym.sim.core.options import Options, Pairs
+
+
+class AgentOptions(Options):
+    """What every agent takes."""
+
+    steps: int = Field(1_000_000, ge=1)
+    """Env steps to train for."""
+    teacher: str | None = None
+    """A policy to start from, or 'none'. Its choice becomes a feature with an initial bonus."""
+    teacher_bonus: float = Field(4.0, gt=0)
+    """The logit that the teacher's choice starts with."""
+    prior: Pairs[float] = {}
+    """Fixed logit weights by feature, as name=weight,... A new teacher clears the recipe's."""
+    train_with: Pairs[Any] = {}
+    """Env options for training episodes only, as name=value,... Validation uses the real ones."""
+    hidden_size: int = Field(32, gt=0, le=4096, multiple_of=LANES)
+    """Width of the scorer's first layer."""
+    mix_size: int = Field(16, ge=0, le=4096, multiple_of=LANES)
+    """Width of its second layer; 0 for none."""
+    output_scale: float = Field(1.0, gt=0)
+    """Multiplies the learned part of a logit."""
+    validations: int = Field(10, ge=1)
+    """How often the policy is validated. The best one is kept."""
+    validation_episodes: int = Field(32, ge=1, le=10_000)
+    """Episodes in each validation."""
+    threads: int = Field(1, ge=1, le=256)
+    """Processor threads."""
+
+    @property
+    def attention(self) -> bool:
+        """Whether the scorer attends across candidates."""
+        return False
+
+    @property
+    def training_env_options(self) -> dict[str, Any]:
+        """What differs between training episodes and real ones."""
+        return self.train_with
+
+
+class GradientOptions(AgentOptions):
+    """What PPO and DRR share."""
+
+    device: str = "auto"
+    """Where torch runs: cpu, cuda, or auto for a GPU if there is one."""
+    num_envs: int = Field(64, ge=1, le=65_536)
+    """Episodes that run side by side."""
+    rollout_steps: int = Field(128, ge=2)
+    """Steps of each episode between updates."""
+    batch_size: int = Field(1024, ge=2)
+    """Steps in a minibatch."""
+    k_epochs: int = Field(2, ge=1)
+    """Passes over each rollout."""
+    lr_actor: float = Field(1e-3, gt=0)
+    """The scorer's first learning rate; it falls linearly to 0."""
+    lr_critic: float = Field(3e-3, gt=0)
+    """The critic's first learning rate; it falls linearly to 0."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """Discount."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """How far advantages look ahead before they trust the critic."""
+    critic_lambda: float | None = Field(None, ge=0, le=1)
+    """The same for the critic's own targets. Default: gae_lambda."""
+    critic_warm_up: float = Field(0.0, ge=0, lt=1)
+    """The opening share of training in which only the critic learns."""
+    critic_reads: Literal["all", "legal"] = "legal"
+    """Which candidates' features the critic averages over."""
+    eps_clip: float = Field(0.2, gt=0)
+    """PPO's clip range."""
+    reward_scale: float = Field(1.0, gt=0)
+    """Multiplies training rewards."""
+    compress_below: float | None = None
+    """Training rewards below this are compressed by a logarithm."""
+
+    def entropy_weight(self, progress: float) -> float:
+        """The entropy coefficient, as `progress` goes from 0 to 1."""
+        raise NotImplementedError
+
+
+class PPOOptions(GradientOptions):
+    """The options of `ppo`."""
+
+    ent_coef: float = Field(0.0, ge=0)
+    """The first entropy coefficient; it falls linearly to 0."""
+
+    def entropy_weight(self, progress: float) -> float:
+        return self.ent_coef * (1 - progress)
+
+
+class DRROptions(GradientOptions):
+    """The options of `drr`, named as on the command line of the published DRR simulator."""
+
+    maxcount: int | None = Field(None, ge=1)
+    """Jobs in a training episode, for envs with `num_jobs`."""
+    use_imitation: bool = True
+    """Add a cross-entropy loss towards the teacher."""
+    imitation_loss_weight: float = Field(0.01, ge=0)
+    """Weight of that loss."""
+    fgd_scaling: float = Field(0.2, gt=0)
+    """With the teacher fgd, imitate softmax(gain / fgd_scaling) instead of its one choice."""
+    use_dynamic_entropy: bool = True
+    """Move the entropy coefficient from beta0 to beta1; otherwise it stays at beta0."""
+    beta0: float = Field(0.01, ge=0)
+    """The first entropy coefficient."""
+    beta1: float = Field(0.0, ge=0)
+    """The last entropy coefficient."""
+    use_attn: bool = True
+    """Let each candidate see an attention-weighted summary of all legal ones."""
+    use_advantage_adjustment: float = Field(0.1, ge=0, le=1)
+    """Share of the advantage that comes from the choice's immediate gain; 0 turns it off."""
+    gain_feature: str | None = None
+    """The candidate feature that is that gain."""
+
+    @model_validator(mode="after")
+    def _parts_have_what_they_need(self) -> Self:
+        if self.use_attn and not self.mix_size:
+            raise ValueError("use_attn needs a mix_size above 0")
+        if self.use_imitation and self.teacher is None:
+            raise ValueError("imitation needs a teacher: give --teacher or --no-use-imitation")
+        if self.use_advantage_adjustment and self.gain_feature is None:
+            raise ValueError("give --gain-feature, or --use-advantage-adjustment 0")
+        return self
+
+    @property
+    def attention(self) -> bool:
+        return self.use_attn
+
+    @property
+    def training_env_options(self) -> dict[str, Any]:
+        return self.train_with | ({"num_jobs": self.maxcount} if self.maxcount else {})
+
+    def entropy_weight(self, progress: float) -> float:
+        return self.beta0 + (self.beta1 - self.beta0) * progress * self.use_dynamic_entropy
+
+
+class ESOptions(AgentOptions):
+    """The options of `es`."""
+
+    hidden_size: int = Field(16, gt=0, le=4096, multiple_of=LANES)
+    """Width of the scorer's first layer."""
+    mix_size: int = Field(0, ge=0, le=4096, multiple_of=LANES)
+    """Width of its second layer; 0 for none."""
+    pairs: int = Field(16, ge=1, le=4096)
+    """Mirrored pairs of perturbed scorers in each update."""
+    episodes_per_pair: int = Field(1, ge=1, le=4096)
+    """Episodes that both scorers of a pair play."""
+    share_episodes: bool = False
+    """All pairs of an update play the same episodes."""
+    sigma: float = Field(0.05, gt=0)
+    """Size of the perturbations."""
+    hidden_sigma_share: float = Field(1.0, ge=0)
+    """Scales perturbations and steps of the hidden layers, against those of the output."""
+    lr: float = Field(0.01, gt=0)
+    """Adam's first learning rate; it falls linearly to 0."""
+    clip: float | None = Field(None, gt=0)
+    """The most that one episode may add to the difference between a pair's returns."""
+
+
+AGENT_OPTIONS: dict[str, type[AgentOptions]] = {
+    "drr": DRROptions,
+    "ppo": PPOOptions,
+    "es": ESOptions,
+}

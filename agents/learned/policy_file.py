@@ -1,0 +1,98 @@
+"""Policy files: safetensors with a versioned JSON card in the header. Loading one runs no code."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from rackgym.agents.learned.dense import LANES
+from rackgym.agents.learned.scorer import Scorer, array_shapes
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.files import check_format_version, write_atomically
+from rackgym.sim.core.options import Options
+
+FORMAT_VERSION = 1
+POLICY_FILE = "policy.safetensors"
+VALIDATION_FILE = "validation.json"
+"""Beside a run's policy: how it did on validation episodes as it learned."""
+
+
+class Card(Options):
+    """Everything about a learned policy but its weights."""
+
+    format_version: int = FORMAT_VERSION
+    env: str
+    agent: str
+    teacher: str | None
+    env_options: dict[str, Any]
+    """The options that it was trained for, where they are not the defaults."""
+    method: dict[str, Any]
+    """The env's method options, which it needs wherever it runs."""
+    candidate_features: list[str]
+    context_features: list[str]
+    hidden_size: int = Field(gt=0, multiple_of=LANES)
+    mix_size: int = Field(ge=0, multiple_of=LANES)
+    attention: bool
+    output_scale: float
+    seed: int
+    steps: int
+    """Training steps behind these weights; 0 if training never improved on its start."""
+    command: str
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of its scorer's arrays."""
+        inputs = len(self.candidate_features), len(self.context_features)
+        return array_shapes(*inputs, self.hidden_size, self.mix_size, self.attention)
+
+
+def save_policy(path: Path, scorer: Scorer, card: Card) -> None:
+    """Write a policy file atomically."""
+    save_arrays(path, scorer.arrays, card.model_dump(mode="json"))
+
+
+def load_policy(path: Path) -> tuple[Scorer, Card]:
+    """Read and check a policy file."""
+    arrays, header = load_arrays(path)
+    check_format_version(path, header, FORMAT_VERSION)
+    card = Card.parse(header, path)
+    found = {name: array.shape for name, array in arrays.items() if array.dtype == np.float32}
+    if found != card.shapes or not all(np.isfinite(array).all() for array in arrays.values()):
+        raise UserError(f"{path} is damaged: its weights do not match its description")
+    return Scorer({name: arrays[name] for name in card.shapes}, card.output_scale), card
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array], header: Mapping[str, Any]) -> None:
+    """Write named arrays, a JSON header and a checksum of both."""
+    text = json.dumps(header)
+    contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
+    write_atomically(path, save(contiguous, {"rackgym": text, "sha256": _digest(text, contiguous)}))
+
+
+def load_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Read what `save_arrays` wrote."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError, TypeError) as error:
+        raise UserError(f"{path} is damaged or is not a rackgym file: {error}") from None
+    if "rackgym" not in metadata:
+        raise UserError(f"{path} is not a rackgym file")
+    if metadata.get("sha256") != _digest(metadata["rackgym"], arrays):
+        raise UserError(f"{path} is damaged: its checksum does not match")
+    return arrays, json.loads(metadata["rackgym"])
+
+
+def _digest(text: str, arrays: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()

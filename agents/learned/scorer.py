@@ -1,0 +1,228 @@
+"""The scorer: one small network that rates a candidate, whatever the env or its size.
+
+    hidden = relu(candidate @ embed + context @ context + embed_bias)
+    pooled = the legal candidates' `hidden`, weighted by softmax(hidden @ query)   (attention)
+    last   = relu(hidden @ mix + pooled @ pool + mix_bias), or `hidden` with no mix layer
+    logit  = output_scale * (last @ out + candidate @ linear) + raw candidate @ prior
+
+Inputs are standardised first. `out` and `linear` start at zero, so an untrained scorer is its
+prior. `network.py` has the same network in torch, for gradients; this one decides.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rackgym.agents.learned.dense import dense
+from rackgym.envs.task import Observation
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.kernel import kernel, subkernel
+
+TEACHER_FEATURE = "is_teacher_choice"
+"""With a teacher, this is appended to each candidate's features."""
+FIXED = ("prior", "center", "spread", "context_center", "context_spread")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The network's float32 arrays by name. Those in `FIXED` are set before training."""
+
+    arrays: dict[str, Array]
+    output_scale: float
+
+    @classmethod
+    def untrained(
+        cls,
+        shapes: dict[str, tuple[int, ...]],
+        output_scale: float,
+        generator: np.random.Generator,
+    ) -> "Scorer":
+        """Random hidden layers, no output and no prior, for inputs that are standard already."""
+        arrays = {name: np.zeros(shape) for name, shape in shapes.items()}
+        for layer in (("embed", "context"), ("mix", "pool")):
+            inputs = sum(shapes[name][0] for name in layer)
+            arrays |= {name: generator.normal(0, inputs**-0.5, shapes[name]) for name in layer}
+        arrays["spread"][:] = arrays["context_spread"][:] = 1
+        return cls({}, output_scale).with_arrays(**arrays)
+
+    @property
+    def trainable(self) -> dict[str, Array]:
+        """The arrays that learning changes."""
+        return {name: array for name, array in self.arrays.items() if name not in FIXED}
+
+    def with_arrays(self, **arrays: Array) -> "Scorer":
+        """A copy with these arrays replaced."""
+        copies = {name: np.array(array, np.float32) for name, array in arrays.items()}
+        return replace(self, arrays=self.arrays | copies)
+
+    def without_learning(self) -> "Scorer":
+        """It as it chose before training."""
+        return self.with_arrays(out=0 * self.arrays["out"], linear=0 * self.arrays["linear"])
+
+
+def array_shapes(
+    num_features: int, num_context: int, hidden_size: int, mix_size: int, attention: bool
+) -> dict[str, tuple[int, ...]]:
+    """The shape of each of a scorer's arrays. Parts that are switched off are empty."""
+    attended = hidden_size if attention else 0
+    return {
+        "embed": (num_features, hidden_size),
+        "context": (num_context, hidden_size),
+        "embed_bias": (hidden_size,),
+        "query": (attended,),
+        "pool": (attended, mix_size),
+        "mix": (hidden_size, mix_size),
+        "mix_bias": (mix_size,),
+        "out": (mix_size or hidden_size,),
+        **dict.fromkeys(("linear", "prior", "center", "spread"), (num_features,)),
+        **dict.fromkeys(("context_center", "context_spread"), (num_context,)),
+    }
+
+
+class Weights(NamedTuple):
+    """Scorers stacked along a first axis, with standardisation and prior folded in."""
+
+    embed: Array
+    context: Array
+    embed_bias: Array
+    query: Array
+    pool: Array
+    mix: Array
+    mix_bias: Array
+    out: Array
+    linear: Array
+
+
+class _Scratch(NamedTuple):
+    hidden: Array  # (K, hidden size)
+    shared: Array  # (hidden size,): what all candidates have in common
+    mix_shared: Array
+    mixed: Array
+    pooled: Array
+    attention: Array  # (K,)
+
+
+class Chooser:
+    """Picks each choice's highest-rated legal candidate, the lowest index on ties."""
+
+    def __init__(self, scorers: Sequence[Scorer], num_candidates: int) -> None:
+        self._weights = Weights(*map(np.stack, zip(*map(_fold, scorers), strict=True)))
+        hidden, mix = self._weights.mix.shape[1:]
+        shapes = ((num_candidates, hidden), hidden, mix, mix, hidden, num_candidates)
+        self._scratch = _Scratch(*(np.zeros(shape, np.float32) for shape in shapes))
+
+    def choose(self, observation: Observation, members: Array, teachers: Array) -> Array:
+        """Row r uses scorer `members[r]`. `teachers` has the teacher's actions, or -1 for none."""
+        mask = observation["action_mask"]
+        masks = mask.reshape(len(mask), -1, mask.shape[-1])
+        candidates = observation["candidates"].reshape(*masks.shape, -1)
+        actions = np.array(teachers, np.int64).reshape(masks.shape[:2])
+        context = observation["context"]
+        _choose_all(self._weights, self._scratch, members, candidates, context, masks, actions)
+        return actions.reshape(mask.shape[:-1])
+
+
+def _fold(scorer: Scorer) -> list[Array]:
+    arrays = {name: array.astype(np.float64) for name, array in scorer.arrays.items()}
+    for layer, prefix in (("embed", ""), ("context", "context_")):
+        arrays[layer] /= arrays[f"{prefix}spread"][:, None]
+        arrays["embed_bias"] -= (arrays[f"{prefix}center"][:, None] * arrays[layer]).sum(axis=0)
+    arrays["out"] *= scorer.output_scale
+    arrays["linear"] = scorer.output_scale * arrays["linear"] / arrays["spread"] + arrays["prior"]
+    return [arrays[name].astype(np.float32) for name in Weights._fields]
+
+
+@kernel
+def _choose_all(
+    weights: Weights,
+    scratch: _Scratch,
+    members: Array,
+    candidates: Array,
+    context: Array,
+    masks: Array,
+    actions: Array,
+) -> None:
+    """`actions` comes in as the teacher's and goes out as the scorer's."""
+    w = weights
+    for row, m in enumerate(members):
+        dense(context[row], w.context[m], w.embed_bias[m], scratch.shared)
+        for choice in range(masks.shape[1]):
+            rows, mask, teacher = candidates[row, choice], masks[row, choice], actions[row, choice]
+            _embed(w.embed[m], rows, mask, teacher, scratch)
+            _attend(w.query[m], mask, scratch)
+            dense(scratch.pooled[: w.pool.shape[1]], w.pool[m], w.mix_bias[m], scratch.mix_shared)
+            actions[row, choice] = _best(
+                w.mix[m], w.out[m], w.linear[m], rows, mask, teacher, scratch
+            )
+
+
+@subkernel
+def _embed(embed: Array, rows: Array, mask: Array, teacher: int, scratch: _Scratch) -> None:
+    for candidate in range(len(mask)):
+        if mask[candidate]:
+            hidden = scratch.hidden[candidate]
+            dense(rows[candidate], embed, scratch.shared, hidden)
+            if candidate == teacher:
+                for unit in range(len(hidden)):
+                    hidden[unit] += embed[-1, unit]
+
+
+@subkernel
+def _attend(query: Array, mask: Array, scratch: _Scratch) -> None:
+    if len(query) == 0:
+        return
+    highest, total = np.float32(-np.inf), np.float32(0.0)
+    for candidate in range(len(mask)):
+        if mask[candidate]:
+            scratch.attention[candidate] = _rectified_dot(scratch.hidden[candidate], query)
+            highest = max(highest, scratch.attention[candidate])
+    for unit in range(len(query)):
+        scratch.pooled[unit] = 0.0
+    for candidate in range(len(mask)):
+        if mask[candidate]:
+            weight = np.float32(math.exp(scratch.attention[candidate] - highest))
+            total += weight
+            for unit in range(len(query)):
+                scratch.pooled[unit] += weight * _rectify(scratch.hidden[candidate, unit])
+    for unit in range(len(query)):
+        scratch.pooled[unit] /= total
+
+
+@subkernel
+def _best(
+    mix: Array, out: Array, linear: Array, rows: Array, mask: Array, teacher: int, scratch: _Scratch
+) -> int:
+    best, best_logit = -1, np.float32(0.0)
+    for candidate in range(len(mask)):
+        if not mask[candidate]:
+            continue
+        last = scratch.hidden[candidate]
+        if len(scratch.mixed) > 0:
+            for unit in range(len(last)):
+                last[unit] = _rectify(last[unit])
+            dense(last, mix, scratch.mix_shared, scratch.mixed)
+            last = scratch.mixed
+        logit = _rectified_dot(last, out)
+        for feature in range(rows.shape[1]):
+            logit += rows[candidate, feature] * linear[feature]
+        if candidate == teacher:
+            logit += linear[-1]
+        if best < 0 or logit > best_logit:
+            best, best_logit = candidate, logit
+    return best
+
+
+@subkernel
+def _rectify(value: np.float32) -> np.float32:
+    return value if value > 0 else np.float32(0.0)
+
+
+@subkernel
+def _rectified_dot(values: Array, weights: Array) -> np.float32:
+    total = np.float32(0.0)
+    for unit in range(len(values)):
+        total += _rectify(values[unit]) * weights[unit]
+    return total

@@ -1,0 +1,67 @@
+"""A scorer as a policy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rackgym.agents.learned.policy_file import Card
+from rackgym.agents.learned.scorer import TEACHER_FEATURE, Chooser, Scorer
+from rackgym.agents.policy import Policy
+from rackgym.envs.task import Observation, Task
+from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.metrics import Metric
+
+AGREEMENT = Metric("teacher_agreement_pct", "Share of choices that were the teacher's")
+
+
+class LearnedPolicy(Policy):
+    """Always takes the highest-rated candidate. Several scorers share the slots equally."""
+
+    def __init__(self, task: Task, scorers: Sequence[Scorer], teacher: Policy | None) -> None:
+        super().__init__(task)
+        self.teacher = teacher
+        self._chooser = Chooser(scorers, task.choice_shape[-1])
+        self._members = task.all_slots * len(scorers) // len(task.all_slots)
+        self._agreed = np.zeros((len(task.all_slots), *task.choice_shape[:-1]))
+
+    def choose(self, slots: Array, observation: Observation) -> Array:
+        if self.teacher is None:
+            advice = np.full((len(slots), *self.task.choice_shape[:-1]), NONE)
+        else:
+            advice = self.teacher.choose(slots, observation)
+        actions = self._chooser.choose(observation, self._members[slots], advice)
+        self._agreed[slots] += actions == advice
+        return actions
+
+    def play(self, slots: Array) -> None:
+        self._agreed[slots] = 0
+        super().play(slots)
+
+    def results(self, slot: int) -> dict[str, float]:
+        if self.teacher is None:
+            return super().results(slot)
+        steps = self.task.steps[slot]
+        agreement = self._agreed[slot].mean() / steps if steps else 1.0
+        return super().results(slot) | {AGREEMENT.name: 100 * float(agreement)}
+
+
+def feature_names(task: Task, has_teacher: bool) -> list[str]:
+    """The scorer's inputs for each candidate."""
+    return [*task.candidate_features, *([TEACHER_FEATURE] if has_teacher else [])]
+
+
+def check_fit(name: str, card: Card, task: Task) -> None:
+    """Refuse a task that would show the policy something other than it was trained on."""
+    options = task.options.model_dump(mode="json")
+    for option in task.method_options:
+        if (wanted := card.method.get(option, options[option])) != options[option]:
+            raise UserError(
+                f"{name} was trained with {option}={wanted!r}, but the env has "
+                f"{options[option]!r}; make the env with {option}={wanted!r}"
+            )
+    offered = [*feature_names(task, card.teacher is not None), *task.context_features]
+    expected = [*card.candidate_features, *card.context_features]
+    if offered != expected:
+        differing = ", ".join(sorted(set(offered) ^ set(expected))) or "their order"
+        raise UserError(f"{name} was trained on other features than this env has: {differing}")

@@ -1,0 +1,109 @@
+"""The Stable-Baselines3 vector env of every domain."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import base_vec_env
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
+
+from rackgym.agents.policy import Policy
+from rackgym.envs.batch import RENDER_METADATA, Batch, row_of
+from rackgym.envs.task import FEATURE_LIMIT, Task
+from rackgym.sim.core.arrays import Array
+
+
+class VecEnv(base_vec_env.VecEnv):
+    """Steps a whole batch in one kernel call. An episode's last `info` holds every metric.
+
+    With a `teacher`, each candidate has one more feature: whether the teacher would take it.
+    """
+
+    def __init__(self, batch: Batch, teacher: Callable[[Task], Policy] | None = None) -> None:
+        self.batch, self.task = batch, batch.task
+        self.teacher = teacher(self.task) if teacher else None
+        self.render_mode, self.metadata = "rgb_array", RENDER_METADATA
+        space: Any = batch.observation_space
+        if self.teacher:
+            *choices, width = space["candidates"].shape
+            space["candidates"] = gym.spaces.Box(
+                -FEATURE_LIMIT, FEATURE_LIMIT, (*choices, width + 1), np.float32
+            )
+        super().__init__(len(self.task.all_slots), space, batch.action_space)
+        self._actions = np.zeros(0)
+
+    def reset(self) -> Any:
+        # The base class seeds env i with s + i, which would make runs 0 and 1 share their episodes.
+        first = self._seeds[0]
+        seeds = np.random.SeedSequence(first).generate_state(self.num_envs, np.uint64)
+        for slot, seed in enumerate(seeds):
+            self.batch.begin(slot, None if first is None else int(seed))
+        self._reset_seeds()
+        return self._advised(self.batch.observe(self.task.all_slots))
+
+    def step_async(self, actions: Array) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
+        task = self.task
+        task.step(task.all_slots, self._actions)
+        rewards = task.collect_rewards().astype(np.float32)
+        ended = task.simulator.finished().copy()
+        observations = self.batch.observe(task.all_slots)
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        if (slots := np.flatnonzero(ended)).size:
+            for slot in slots:
+                infos[slot] = self._last_info(int(slot), row_of(observations, int(slot)))
+            self.batch.restart(slots, observations)
+        return self._advised(observations), rewards, ended, infos
+
+    def _last_info(self, slot: int, observation: Any) -> dict[str, Any]:
+        results = self.task.results(slot)
+        if self.teacher:
+            observation["candidates"] = _widened(observation["candidates"])
+        return results | {
+            "episode": {"r": results["return"], "l": int(self.task.steps[slot])},
+            "terminal_observation": observation,
+            "TimeLimit.truncated": self.task.ends_by_truncation,
+        }
+
+    def _advised(self, observations: Any) -> Any:
+        if self.teacher:
+            advice = self.teacher.choose(self.task.all_slots, observations)
+            candidates = _widened(observations["candidates"])
+            np.put_along_axis(candidates[..., -1], advice[..., None], 1, axis=-1)
+            observations["candidates"] = candidates
+        return observations
+
+    def action_masks(self) -> Array:
+        """Which actions are legal now, one row per env."""
+        return self.batch.action_masks()
+
+    def get_images(self) -> list[Array]:
+        return [self.batch.render(slot) for slot in range(self.num_envs)]
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        setattr(self, attr_name, value)
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> Any:
+        """Call a method that answers for all envs at once, such as `action_masks`."""
+        answers = getattr(self, method_name)(*args, **kwargs)
+        return answers if indices is None else [answers[i] for i in self._get_indices(indices)]
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+
+def _widened(candidates: Array) -> Array:
+    wider = np.zeros((*candidates.shape[:-1], candidates.shape[-1] + 1), np.float32)
+    wider[..., :-1] = candidates
+    return wider

@@ -1,0 +1,72 @@
+"""What every policy is: something that drives the episodes of one task."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rackgym.envs.task import Observation, Task
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.options import Options
+
+
+class Policy:
+    """A decision maker bound to a task. It has two routes, and needs at least one.
+
+    `choose` picks among the env's candidates, which makes it a Gymnasium policy and a teacher.
+    `play` runs whole episodes; a baseline overrides it with a kernel that builds no observations.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @property
+    def has_candidate_route(self) -> bool:
+        """Whether `choose` works."""
+        return type(self).choose is not Policy.choose
+
+    def choose(self, slots: Array, observation: Observation) -> Array:
+        """A candidate for each slot. Called once a step; `task.steps[slot]` is 0 at a new start."""
+        raise UserError("this policy's choices are not among the env's candidates")
+
+    def play(self, slots: Array) -> None:
+        """Run the episodes just begun in `slots` to their end."""
+        self.play_by_candidates(slots)
+
+    def play_by_candidates(self, slots: Array) -> None:
+        """Like `play`, through `choose` and the task's `step`."""
+        task = self.task
+        while (slots := slots[~task.simulator.finished()[slots]]).size:
+            task.step(slots, self.choose(slots, task.observe(slots)))
+
+    def results(self, slot: int) -> dict[str, float]:
+        """Every metric of a finished episode."""
+        return self.task.results(slot)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A heuristic, as its domain lists it in `BASELINES`."""
+
+    name: str
+    summary: str
+    build: Callable[[Any, Any], Policy]
+    """Takes the task and the parsed `settings_type`."""
+    settings_type: type[Options] = Options
+    """What `name(setting=value)` may set."""
+    method: Mapping[str, Any] = field(default_factory=dict)
+    """The values of the env's method options that it was published with."""
+    unfit: Callable[[Any], str | None] = lambda task: None
+    """Why it cannot run on a task, if it cannot. Default tables then leave it out."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A row of `rackgym bench`, as its domain lists it in `BENCHMARKS`: a baseline's episodes."""
+
+    env_id: str
+    label: str
+    policy: str
+    options: Mapping[str, Any]
+    count: Callable[[Any], float]
+    """Takes the policy after an episode in slot 0, and says how many units of work that was."""

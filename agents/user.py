@@ -1,0 +1,173 @@
+"""Users' own policies, in any of the forms that docs/own-policy.md describes."""
+
+import copy
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rackgym.agents.policy import Policy
+from rackgym.envs.batch import flattened, row_of
+from rackgym.envs.task import Observation, Task
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.files import read_text
+
+
+def load_from_file(path: Path, name: str) -> Any:
+    """Run a user's Python file and return what it calls `name`."""
+    module = types.ModuleType(f"rackgym_user_{path.stem}")
+    module.__file__ = str(path)
+    source = read_text(path)
+    sys.modules[module.__name__] = module  # Dataclasses look their module up while it runs.
+    sys.path.insert(0, str(path.parent))
+    try:
+        exec(compile(source, path, "exec"), module.__dict__)
+    except Exception as error:
+        raise UserError(f"{path} failed to load: {_explain(error)}") from error
+    finally:
+        # An unregistered module's code is sent to workers by value, so they need no copy of it.
+        del sys.modules[module.__name__]
+        sys.path.remove(str(path.parent))
+    if not hasattr(module, name):
+        raise UserError(f"{path} defines no {name}")
+    return getattr(module, name)
+
+
+def user_policy(task: Task, name: str, source: Any, settings: Mapping[str, Any]) -> Policy:
+    """Wrap a function, class, object or Stable-Baselines3 model."""
+    if hasattr(source, "predict") and hasattr(source, "observation_space"):
+        return _ModelPolicy(task, name, source, settings)
+    if hasattr(source, "decide"):
+        return _StatePolicy(task, name, source, settings)
+    if hasattr(source, "act_on_batch"):
+        return _BatchPolicy(task, name, source, settings)
+    if not callable(source):
+        raise UserError(f"{name} is not callable, and has no method decide or act_on_batch")
+    return _ObservationPolicy(task, name, source, settings)
+
+
+class _UserPolicy(Policy):
+    """Gives each episode its own instance, and says where things went wrong."""
+
+    def __init__(self, task: Task, name: str, source: Any, settings: Mapping[str, Any]) -> None:
+        super().__init__(task)
+        self.name, self.source, self.settings = name, source, settings
+        self._instances: dict[int, Any] = {}
+
+    def instance(self, slot: int) -> Any:
+        """A fresh one at each episode's start, so that state cannot leak between episodes."""
+        if self.task.steps[slot] == 0 or slot not in self._instances:
+            self._instances[slot] = self.new_instance()
+        return self._instances[slot]
+
+    def new_instance(self) -> Any:
+        if inspect.isclass(self.source):
+            return self.source(**self.settings)
+        if inspect.isroutine(self.source):
+            return lambda observation: self.source(observation, **self.settings)
+        if self.settings:
+            raise UserError("only a class or a function can take settings")
+        return copy.deepcopy(self.source)
+
+    @contextmanager
+    def blamed(self, slot: int) -> Iterator[None]:
+        episode, step = self.task.episodes[slot].number, self.task.steps[slot]
+        try:
+            yield
+        except Exception as error:
+            where = f"policy {self.name}, episode {episode}, step {step}"
+            raise UserError(f"{where}: {_explain(error)}") from error
+
+    def checked(self, action: Any) -> Array:
+        """`action` as an array, if it is in the action space."""
+        *groups, num_candidates = self.task.choice_shape
+        array = np.asarray(action)
+        is_index = array.dtype.kind in "iu" and array.shape == tuple(groups)
+        if not (is_index and (array >= 0).all() and (array < num_candidates).all()):
+            count = f"{groups[0]} whole numbers" if groups else "a whole number"
+            raise UserError(f"returned {action!r:.60}, not {count} from 0 to {num_candidates - 1}")
+        return array.astype(np.int64)
+
+
+class _ObservationPolicy(_UserPolicy):
+    """`policy(observation) -> action`."""
+
+    def choose(self, slots: Array, observation: Observation) -> Array:
+        actions = []
+        for row, slot in enumerate(slots):
+            with self.blamed(slot):
+                actions.append(self.checked(self.instance(slot)(row_of(observation, row))))
+        return np.array(actions)
+
+    def play(self, slots: Array) -> None:
+        # One episode at a time keeps even a closure's own state in step with its episode.
+        for row in range(len(slots)):
+            self.play_by_candidates(slots[row : row + 1])
+
+
+class _BatchPolicy(_UserPolicy):
+    """`policy.act_on_batch(observations) -> actions`, with no state between calls."""
+
+    _act: Callable[[Any], Any] | None = None
+
+    def choose(self, slots: Array, observation: Observation) -> Array:
+        with self.blamed(slots[0]):
+            actions = np.asarray(self.act_on_batch(copy.deepcopy(observation)))
+            if actions.shape[:1] != slots.shape:
+                raise UserError(f"returned shape {actions.shape} for {len(slots)} observations")
+        for slot, action in zip(slots, actions, strict=True):
+            with self.blamed(slot):
+                self.checked(action)
+        return actions.astype(np.int64)
+
+    def act_on_batch(self, observation: Observation) -> Any:
+        self._act = self._act or self.new_instance().act_on_batch
+        return self._act(observation)
+
+
+class _ModelPolicy(_BatchPolicy):
+    """A live Stable-Baselines3 model, given the masks if it takes them."""
+
+    def act_on_batch(self, observation: Observation) -> Any:
+        model, masks = self.source, observation["action_mask"].astype(bool)
+        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        extra = {"action_masks": masks.reshape(len(masks), -1)} if takes_masks else {}
+        is_flat = model.observation_space.shape is not None
+        inputs = flattened(observation) if is_flat else observation
+        return model.predict(inputs, deterministic=True, **extra)[0]
+
+
+class _StatePolicy(_UserPolicy):
+    """`policy.decide(view) -> the simulator's own action`."""
+
+    def choose(self, slots: Array, observation: Observation) -> Array:
+        task, actions = self.task, []
+        for slot in slots:
+            with self.blamed(slot):
+                if task.simulator.finished()[slot]:
+                    actions.append(np.argmax(task.action_mask[slot], axis=-1))
+                else:
+                    action = self.instance(slot).decide(task.view(slot))
+                    actions.append(self.checked(task.candidate_for(slot, action)))
+        return np.array(actions)
+
+    def play(self, slots: Array) -> None:
+        task = self.task
+        for slot in slots:
+            while not task.simulator.finished()[slot]:
+                with self.blamed(slot):
+                    task.act(slot, self.instance(slot).decide(task.view(slot)))
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    frame = inspect.getinnerframes(error.__traceback__)[-1] if error.__traceback__ else None
+    place = f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
+    return f"{type(error).__name__}: {error}{'' if isinstance(error, SyntaxError) else place}"

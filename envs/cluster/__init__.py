@@ -1,0 +1,3 @@
+"""Placing jobs on a cluster of shared GPUs."""
+
+TASKS = {"cluster-v0": "QueueTask", "cluster-fill-v0": "FillTask"}

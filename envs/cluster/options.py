@@ -1,0 +1,97 @@
+"""The options of the two cluster envs."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from rackgym.sim.cluster.inventory import MAX_NODES
+from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE
+from rackgym.sim.core.options import Options
+
+MAX_JOBS = 10_000_000
+_NODE_SIZE_OPTIONS = ("num_gpus_per_node", "num_cpus_per_node", "memory_gib_per_node")
+
+
+class ClusterOptions(Options):
+    """What both envs take."""
+
+    trace: Path | None = None
+    """A file of jobs. Default: a mix measured on Alibaba's 2023 trace."""
+    nodes: Path | None = None
+    """An openb node list."""
+    num_node: int | None = Field(None, ge=1, le=MAX_NODES)
+    """Nodes: 64 in cluster-v0 and 32 in cluster-fill-v0. With `nodes`, a sample of that size."""
+    device_rule: Literal["tightest", "fgd", "random"] = "tightest"
+    """Which of the chosen node's devices a sharing job takes."""
+
+
+class QueueOptions(ClusterOptions):
+    """The options of cluster-v0."""
+
+    num_gpus_per_node: int = Field(8, ge=1, le=MAX_GPUS_PER_NODE)
+    """GPUs on each node, without `nodes`."""
+    num_cpus_per_node: int = Field(96, ge=1, le=100_000)
+    """Cores on each node, without `nodes`."""
+    memory_gib_per_node: int = Field(768, ge=1, le=1_000_000)
+    """Memory on each node, without `nodes`."""
+    num_jobs: int = Field(30_000, ge=1, le=MAX_JOBS)
+    """Arrivals in an episode."""
+    first_job: int | None = Field(None, ge=0)
+    """Use only `num_jobs` jobs of the trace, from this one (counting from 0)."""
+    timing: Literal["mix", "recorded"] = "mix"
+    """Draw the trace's jobs as a mix and re-time them, or keep its recorded times."""
+    interarrival_time: float = Field(8.0, gt=0, le=1e7)
+    """Mean seconds between arrivals of a mix."""
+    load: float | None = Field(None, gt=0, le=100)
+    """Scale the gaps between arrivals so that jobs ask for this share of the GPUs."""
+    max_duration_s: float = Field(86_400.0, gt=0)
+    """The cap on a job's run time in a mix."""
+    when_full: Literal["queue", "reject"] = "queue"
+    """What happens to a job that fits nowhere."""
+    max_holds: int = Field(64, ge=0, le=10_000)
+    """How often a policy may hold one job."""
+    estimates: Literal["none", "trace", "noisy"] = "none"
+    """Run-time estimates as features: the trace's own, or the true time with an error."""
+    estimate_error: float = Field(1.0, ge=0, le=10)
+    """Sigma of the log-normal error of noisy estimates."""
+    wait_weight: float = Field(1.0, ge=0)
+    """Reward lost for each hour that a job waits."""
+    rejection_weight: float = Field(1.0, ge=0)
+    """Reward lost for each GPU that a rejected job asked for."""
+    fragmentation_weight: float = Field(0.0, ge=0)
+    """Reward lost for each fragmented GPU-hour."""
+    use_rescheduling: bool = False
+    """Move running jobs at intervals, to lower fragmentation."""
+    util_threshold: float = Field(0.5, ge=0, le=1)
+    """Nodes with at least this share of their GPUs allocated receive moved jobs."""
+    re_time: float = Field(3600.0, ge=1)
+    """Seconds between rescheduling rounds."""
+    re_num: int = Field(5, ge=0, le=MAX_NODES)
+    """The most nodes that a round moves jobs from."""
+    move_pause_s: float = Field(60.0, ge=0, le=86_400)
+    """How long a move pauses the job. It counts as waiting."""
+
+    @model_validator(mode="after")
+    def _refuse_what_would_be_ignored(self) -> Self:
+        clashes = {
+            "nodes": (self.nodes is not None, _NODE_SIZE_OPTIONS),
+            "load": (self.load is not None, ("interarrival_time",)),
+            "recorded timing": (self.timing == "recorded", ("interarrival_time", "max_duration_s")),
+        }
+        for cause, (applies, names) in clashes.items():
+            for name in names:
+                if applies and getattr(self, name) != type(self).model_fields[name].default:
+                    raise ValueError(f"{name} has no effect together with {cause}")
+        if self.trace is None and self.first_job is not None:
+            raise ValueError("first_job needs a trace")
+        return self
+
+
+class FillOptions(ClusterOptions):
+    """The options of cluster-fill-v0."""
+
+    demand: float = Field(1.3, gt=0, le=10)
+    """GPUs that the jobs ask for, over the cluster's GPUs."""
+    mix_variations: int = Field(1, ge=1, le=256)
+    """Draw each episode from one of this many reweightings of the job mix."""

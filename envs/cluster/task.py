@@ -1,0 +1,277 @@
+"""The two cluster tasks: one with arrivals, departures and a queue, and one that only fills."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rackgym.envs.cluster import features
+from rackgym.envs.cluster.options import ClusterOptions, FillOptions, QueueOptions
+from rackgym.envs.cluster.view import ClusterView, checked_action
+from rackgym.envs.task import Task
+from rackgym.sim.cluster.dynamics import fragmented_gpus, offer
+from rackgym.sim.cluster.inflation import InflatedWorkload
+from rackgym.sim.cluster.inventory import alibaba_like_nodes, read_nodes, uniform_nodes
+from rackgym.sim.cluster.readers import read_trace
+from rackgym.sim.cluster.simulator import ClusterSimulator, Rules, take_decisions, waits_s
+from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, cluster_at
+from rackgym.sim.cluster.synthetic import embedded_trace
+from rackgym.sim.cluster.trace import Trace
+from rackgym.sim.cluster.workload import Estimates, MixWorkload, RecordedWorkload, TimedWorkload
+from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.metrics import Metric
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_WAIT_METRICS = (
+    Metric("mean_wait_s", "Mean wait of a job, pauses included", "lower"),
+    Metric("p99_wait_s", "99th percentile of the waits", "lower"),
+    Metric("large_job_mean_wait_s", "Mean wait of jobs of 4 GPUs or more", "lower"),
+    Metric("mean_jct_s", "Mean of wait plus run time", "lower"),
+)
+_REJECTION_METRICS = (
+    Metric("rejected_gpu_pct", "Rejected share of the GPUs asked for", "lower"),
+    Metric("rejected_jobs_pct", "Rejected share of the jobs", "lower"),
+)
+_USE_METRICS = (
+    Metric("allocation_pct", "Allocated share of the GPUs, averaged over time", "higher"),
+    Metric("fragmented_pct", "Fragmented share of the GPUs, averaged over time", "lower"),
+    Metric("migrations", "Jobs moved by the rescheduler"),
+)
+
+
+class ClusterTask(Task):
+    """What both tasks share. Candidate i is node i."""
+
+    default_episodes = 20
+    simulator: ClusterSimulator
+    workload: TimedWorkload | InflatedWorkload
+
+    def cluster(self, slot: int) -> Cluster:
+        """One slot of the simulator's state."""
+        return cluster_at(self.simulator.state, slot)
+
+    def fill_observation(
+        self, slots: Array, candidates: Array, context: Array, mask: Array
+    ) -> None:
+        features.observe(self.simulator.state, slots, candidates, context, mask)
+
+    def advance(self, slots: Array, actions: Array) -> None:
+        take_decisions(self.simulator.state, slots, actions, NONE)
+
+    def describe(self) -> list[str]:
+        return self.workload.describe()
+
+    def view(self, slot: int) -> ClusterView:
+        return ClusterView(self.cluster(slot), self.workload.models)
+
+    def act(self, slot: int, action: Any) -> None:
+        node, device = checked_action(self.cluster(slot), action)
+        take_decisions(self.simulator.state, np.array([slot]), np.array([node]), device)
+        self.steps[slot] += 1
+
+    def candidate_for(self, slot: int, action: Any) -> int:
+        return checked_action(self.cluster(slot), action)[0]
+
+    def describe_action(self, slot: int, action: Array) -> str:
+        cluster = self.cluster(slot)
+        job, shape = offer(cluster)
+        verdict = f"node {action}" if action < len(cluster.nodes) else "hold"
+        request = f"{shape['gpu'] / WHOLE:g} GPUs, {shape['cpu'] / 1000:g} cores"
+        return f"job {job - cluster.head['first_job']} ({request}): {verdict}"
+
+    def draw(self, slot: int) -> "Figure":
+        from rackgym.envs.cluster.pictures import draw_nodes
+
+        return draw_nodes(self.cluster(slot))
+
+    def tables(self, slot: int, outputs: Any) -> dict[str, pd.DataFrame]:
+        return {"series": self._series(slot), "jobs": self._jobs(slot)}
+
+    def _series(self, slot: int) -> pd.DataFrame:
+        cluster = self.cluster(slot)
+        samples = cluster.series[: cluster.head["num_samples"]]
+        to_pct = 100 * WHOLE / cluster.head["gpu"]
+        return pd.DataFrame(
+            {
+                "time_s": samples["time_s"],
+                "arrived_pct": to_pct * samples["arrived_gpus"],
+                "allocation_pct": to_pct * samples["allocated_gpus"],
+                "fragmented_pct": to_pct * samples["fragmented_gpus"],
+                "waiting_jobs": samples["waiting_jobs"],
+            }
+        )
+
+    def _jobs(self, slot: int) -> pd.DataFrame:
+        cluster = self.cluster(slot)
+        head, waits = cluster.head, waits_s(cluster)
+        counted = (np.arange(len(waits)) >= head["first_job"]) | ~np.isnan(waits)
+        jobs = cluster.jobs[: len(waits)][counted]
+        shapes = cluster.shapes[jobs["shape"]]
+        return pd.DataFrame(
+            {
+                "arrival_s": jobs["arrival_s"] - head["start_s"],
+                "wait_s": waits[counted],
+                "duration_s": jobs["duration_s"],
+                "gpus": shapes["gpu"] * shapes["num_nodes"] / WHOLE,
+                "cores": shapes["cpu"] / 1000 * shapes["num_nodes"],
+                "num_nodes": shapes["num_nodes"],
+                "node": np.where(jobs["node"] == NONE, NONE, cluster.nodes["row"][jobs["node"]]),
+            }
+        )
+
+
+class QueueTask(ClusterTask):
+    """cluster-v0: place the job on offer, or hold it (the last candidate)."""
+
+    options: QueueOptions
+    options_type = QueueOptions
+    method_options = ("device_rule", "estimates", "estimate_error", "max_holds")
+    add_on_options = ("use_rescheduling", "util_threshold", "re_time", "re_num")
+    add_ons = {"reschedule": {"use_rescheduling": True}}
+    ends_by_truncation = True
+    trade_off = ("fragmented_pct", "mean_wait_s")
+
+    def __init__(self, options: QueueOptions, num_slots: int = 1, *, record: bool = False) -> None:
+        self.workload = timed_workload(options)
+        rules = Rules(
+            rejects=options.when_full == "reject",
+            device_rule=options.device_rule,
+            max_holds=options.max_holds,
+            re_time_s=options.re_time if options.use_rescheduling else np.inf,
+            re_num=options.re_num,
+            util_threshold=options.util_threshold,
+            pause_s=options.move_pause_s,
+        )
+        self.simulator = ClusterSimulator(self.workload, rules, num_slots)
+        self.choice_shape = (self.workload.num_nodes + 1,)
+        node_features = features.NODE_FEATURES | features.QUEUE_NODE_FEATURES
+        context_features = features.CONTEXT_FEATURES | features.QUEUE_CONTEXT_FEATURES
+        if options.estimates != "none":
+            node_features |= features.ESTIMATE_NODE_FEATURES
+            context_features |= features.ESTIMATE_CONTEXT_FEATURES
+        self.candidate_features, self.context_features = node_features, context_features
+        outcomes = _REJECTION_METRICS + _WAIT_METRICS if rules.rejects else _WAIT_METRICS
+        self.domain_metrics = outcomes + _USE_METRICS
+        super().__init__(options, num_slots, record=record)
+
+    def returns(self) -> Array:
+        heads, options = self.simulator.state.heads, self.options
+        return np.asarray(
+            -options.wait_weight / 3600 * heads["wait_s"]
+            - options.fragmentation_weight / 3600 * heads["fragmented_gpu_s"]
+            - options.rejection_weight / WHOLE * heads["rejected_gpu"]
+        )
+
+    def measure(self, slot: int) -> dict[str, float]:
+        cluster = self.cluster(slot)
+        head, waits = cluster.head, waits_s(cluster)
+        counted = np.flatnonzero(~np.isnan(waits))
+        waits, jobs = waits[counted], cluster.jobs[counted]
+        gpus = (cluster.shapes["gpu"] * cluster.shapes["num_nodes"])[jobs["shape"]] / WHOLE
+        mean_wait_s = _ratio(head["wait_s"], len(waits))
+        gpu_s = (head["now_s"] - head["start_s"]) * head["gpu"] / WHOLE
+        is_large = gpus >= LARGE_JOB_GPUS
+        num_jobs = head["end_job"] - head["first_job"]
+        return {
+            "rejected_gpu_pct": 100 * _ratio(head["rejected_gpu"], head["arrived_gpu"]),
+            "rejected_jobs_pct": 100 * head["rejected_jobs"] / num_jobs,
+            "mean_wait_s": mean_wait_s,
+            "p99_wait_s": float(np.quantile(waits, 0.99)) if len(waits) else np.nan,
+            "large_job_mean_wait_s": _ratio(waits[is_large].sum(), is_large.sum()),
+            "mean_jct_s": mean_wait_s + _ratio(jobs["duration_s"].sum(dtype=float), len(jobs)),
+            "allocation_pct": 100 * _ratio(head["allocated_gpu_s"], gpu_s),
+            "fragmented_pct": 100 * _ratio(head["fragmented_gpu_s"], gpu_s),
+            "migrations": head["migrations"],
+        }
+
+    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
+        from rackgym.envs.cluster.pictures import draw_timeline
+
+        return {"timeline": draw_timeline(self._series(slot)), "nodes": self.draw(slot)}
+
+
+class FillTask(ClusterTask):
+    """cluster-fill-v0: place jobs that never leave; those that fit nowhere are lost."""
+
+    options_type = FillOptions
+    method_options = ("device_rule",)
+    candidate_features = features.NODE_FEATURES
+    context_features = features.CONTEXT_FEATURES | features.FILL_CONTEXT_FEATURES
+    domain_metrics = (
+        Metric("allocation_pct", "Allocated share of the GPUs at the end", "higher"),
+        Metric("fragmented_pct", "Fragmented share of the GPUs at the end", "lower"),
+    )
+
+    def __init__(self, options: FillOptions, num_slots: int = 1, *, record: bool = False) -> None:
+        self.workload = InflatedWorkload(
+            _trace(options),
+            read_nodes(options.nodes) if options.nodes else alibaba_like_nodes(),
+            num_nodes=options.num_node or (None if options.nodes else 32),
+            demand=options.demand,
+            num_mixes=options.mix_variations,
+        )
+        rules = Rules(rejects=True, device_rule=options.device_rule)
+        self.simulator = ClusterSimulator(self.workload, rules, num_slots)
+        self.choice_shape = (self.workload.num_nodes,)
+        super().__init__(options, num_slots, record=record)
+
+    def returns(self) -> Array:
+        """The fall in F so far, in GPUs. At the end all free GPU counts as fragments."""
+        state = self.simulator.state
+        heads = state.heads
+        counts = state.typical_counts[heads["mix"]]
+        lost = np.where(heads["finished"], heads["gpu_free"], heads["fragments"] / counts)
+        return np.asarray((heads["start_fragments"] / counts - lost) / WHOLE)
+
+    def measure(self, slot: int) -> dict[str, float]:
+        cluster = self.cluster(slot)
+        gpu = cluster.head["gpu"]
+        return {
+            "allocation_pct": 100 * (1 - _ratio(cluster.head["gpu_free"], gpu)),
+            "fragmented_pct": 100 * _ratio(WHOLE * fragmented_gpus(cluster), gpu),
+        }
+
+    def tables(self, slot: int, outputs: Any) -> dict[str, pd.DataFrame]:
+        timeless = ["time_s", "waiting_jobs", "arrival_s", "wait_s", "duration_s"]
+        tables = super().tables(slot, outputs)
+        return {name: each.drop(columns=timeless, errors="ignore") for name, each in tables.items()}
+
+    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
+        from rackgym.envs.cluster.pictures import draw_filling
+
+        return {"filling": draw_filling(self._series(slot)), "nodes": self.draw(slot)}
+
+
+def timed_workload(options: QueueOptions) -> TimedWorkload:
+    """The nodes and jobs that cluster-v0's options describe."""
+    if options.nodes:
+        inventory = read_nodes(options.nodes).sample(options.num_node)
+    else:
+        size = options.num_gpus_per_node, options.num_cpus_per_node, options.memory_gib_per_node
+        inventory = uniform_nodes(options.num_node or 64, *size)
+    trace, first_job = _trace(options), options.first_job
+    estimates = Estimates(
+        from_trace=options.estimates == "trace",
+        error=options.estimate_error if options.estimates == "noisy" else None,
+    )
+    shared: dict[str, Any] = {"num_jobs": options.num_jobs, "load": options.load}
+    if options.timing == "recorded":
+        return RecordedWorkload(trace, inventory, estimates, first_job=first_job, **shared)
+    if first_job is not None:
+        if first_job >= len(trace):
+            raise UserError(f"first_job is {first_job:,}, but there are {len(trace):,} jobs")
+        trace = replace(trace, jobs=trace.jobs.iloc[first_job : first_job + options.num_jobs])
+    shared |= {"mean_gap_s": options.interarrival_time, "max_duration_s": options.max_duration_s}
+    return MixWorkload(trace, inventory, estimates, **shared)
+
+
+def _trace(options: ClusterOptions) -> Trace:
+    return read_trace(options.trace) if options.trace else embedded_trace()
+
+
+def _ratio(total: float, count: float) -> float:
+    return total / count if count else np.nan

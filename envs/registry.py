@@ -1,0 +1,70 @@
+"""The env ids. Each package in `envs/` lists its own as `TASKS`, and loads only when used."""
+
+import importlib
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from rackgym.sim.core.errors import unknown
+
+if TYPE_CHECKING:
+    from rackgym.envs.task import Task
+
+
+@dataclass(frozen=True)
+class Registration:
+    """Where an env's parts live."""
+
+    task: str
+    """`module:Class` of its task."""
+    baselines: str | None
+    """The module that lists its baselines as `BASELINES`."""
+
+
+REGISTRY: dict[str, Registration] = {}
+
+
+def register(env_id: str, task: str, baselines: str | None = None) -> None:
+    """Make an env known to Gymnasium and to every rackgym command."""
+    REGISTRY[env_id] = Registration(task, baselines)
+    gym.register(
+        env_id,
+        entry_point="rackgym.envs.single:Env",
+        vector_entry_point="rackgym.envs.vector:VectorEnv",
+        kwargs={"env_id": env_id},
+    )
+
+
+def register_domains() -> None:
+    """Register the envs that ship with rackgym."""
+    for domain in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if domain.ispkg:
+            package = importlib.import_module(f"rackgym.envs.{domain.name}")
+            for env_id, class_name in package.TASKS.items():
+                task = f"{package.__name__}.task:{class_name}"
+                register(env_id, task, f"rackgym.agents.baselines.{domain.name}")
+
+
+def registration(env_id: str) -> Registration:
+    """What an id stands for."""
+    if env_id not in REGISTRY:
+        raise unknown("env", env_id, REGISTRY)
+    return REGISTRY[env_id]
+
+
+def task_type(env_id: str) -> "type[Task]":
+    """The task class behind an id."""
+    found: type[Task] = pkgutil.resolve_name(registration(env_id).task)
+    return found
+
+
+def make_task(
+    env_id: str, options: Mapping[str, Any], num_slots: int = 1, *, record: bool = False
+) -> "Task":
+    """A batch of `num_slots` episodes of an env, none of them begun."""
+    cls = task_type(env_id)
+    return cls(cls.options_type.parse(options, env_id), num_slots, record=record)

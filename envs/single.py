@@ -1,0 +1,59 @@
+"""The Gymnasium env of every domain: a batch of one."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode, row_of
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.streams import Split
+
+
+class Env(gym.Env[Any, Any]):
+    """One episode at a time. The last step's `info` holds every metric."""
+
+    metadata = RENDER_METADATA
+
+    def __init__(
+        self,
+        env_id: str,
+        *,
+        split: Split = "train",
+        obs_mode: ObsMode = "dict",
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.batch = Batch(env_id, 1, options, split, obs_mode)
+        self.task = self.batch.task
+        self.observation_space = self.batch.observation_space
+        self.action_space = self.batch.action_space
+        self.render_mode = render_mode
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Begin the next episode of the seed's series, or number `options["episode"]`."""
+        super().reset(seed=seed)
+        self.batch.begin(0, seed, (options or {}).get("episode"))
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        task = self.task
+        task.step(task.all_slots, np.asarray(action)[None])
+        reward = float(task.collect_rewards()[0])
+        ended = bool(task.simulator.finished()[0])
+        truncated = ended and task.ends_by_truncation
+        info = task.results(0) if ended else {}
+        return self._observe(), reward, ended and not truncated, truncated, info
+
+    def action_masks(self) -> Array:
+        """Which actions are legal now, for MaskablePPO."""
+        mask: Array = self.batch.action_masks()[0]
+        return mask
+
+    def render(self) -> Any:
+        return self.batch.render(0) if self.render_mode == "rgb_array" else None
+
+    def _observe(self) -> Any:
+        return row_of(self.batch.observe(self.task.all_slots), 0)

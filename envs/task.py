@@ -1,0 +1,220 @@
+"""A task is one domain's decision problem, batched. Every kind of env is a thin shell over it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.kernel import kernel
+from rackgym.sim.core.metrics import ILLEGAL_ACTIONS, RETURN, Metric
+from rackgym.sim.core.options import Options
+from rackgym.sim.core.simulator import Simulator
+from rackgym.sim.core.streams import Episode
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+FEATURE_LIMIT = 100.0
+"""Every feature lies within plus or minus this; most are scaled to about 1."""
+
+
+class Observation(TypedDict):
+    """What a policy sees. In a batch, each array has one more axis in front."""
+
+    candidates: Array  # (*choice_shape, candidate features) float32
+    context: Array  # (context features,) float32
+    action_mask: Array  # choice_shape, int8: 1 where the candidate is legal
+
+
+class Task(ABC):
+    """Turns a simulator into "pick one of K candidates", for a batch of episodes.
+
+    Methods that take `slots` work on those slots only: row r of their other arguments and of
+    their result belongs to `slots[r]`.
+    """
+
+    options_type: ClassVar[type[Options]]
+    method_options: ClassVar[tuple[str, ...]] = ()
+    """Options that belong to a policy's method. They change neither workload nor metrics."""
+    add_on_options: ClassVar[tuple[str, ...]] = ()
+    """Options of a mechanism that can run beside any policy, whatever it was trained with."""
+    add_ons: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """The values of those options that `NAME+add_on` stands for."""
+    output_options_type: ClassVar[type[Options]] = Options
+    """Further flags of `rackgym simulate`, for `tables`, `figures` and `export`."""
+    default_episodes: ClassVar[int] = 100
+    ends_by_truncation: ClassVar[bool] = False
+    """True if an episode is a window on a process that would go on."""
+    trade_off: ClassVar[tuple[str, str] | None] = None
+    """Two metrics that the report plots against each other, x first."""
+
+    # A subclass sets these before it calls `super().__init__`.
+    simulator: Simulator
+    choice_shape: tuple[int, ...]
+    """(K,) for one choice a step, or (M, K) for M choices at once."""
+    candidate_features: Mapping[str, str]
+    """Name and meaning of each column of `candidates`."""
+    context_features: Mapping[str, str]
+    domain_metrics: Sequence[Metric]
+    """The first one ranks policies."""
+
+    def __init__(self, options: Options, num_slots: int = 1, *, record: bool = False) -> None:
+        """With `record`, keep whatever history `tables` and `figures` need."""
+        self.options = options
+        self.record = record
+        self.all_slots: Array = np.arange(num_slots)
+        self.episodes = [Episode("train", 0, 0)] * num_slots
+        self.steps = np.zeros(num_slots, np.int64)
+        """Steps taken in each slot's episode; 0 tells a policy that a new one has begun."""
+        self.action_mask = np.ones((num_slots, *self.choice_shape), np.int8)
+        """Each slot's mask, as last observed."""
+        self._illegal_actions = np.zeros(num_slots, np.int64)
+        self._rewarded = np.zeros(num_slots)
+
+    # What a domain provides.
+
+    @abstractmethod
+    def fill_observation(
+        self, slots: Array, candidates: Array, context: Array, mask: Array
+    ) -> None:
+        """Write into the zeroed arrays. Every choice has a legal candidate, even at the end."""
+
+    @abstractmethod
+    def advance(self, slots: Array, actions: Array) -> None:
+        """Take legal `actions` and run to the next decision. Leave finished slots as they are."""
+
+    @abstractmethod
+    def returns(self) -> Array:
+        """Every slot's return so far, from simulator state. A reward is its change in a step."""
+
+    @abstractmethod
+    def measure(self, slot: int) -> dict[str, float]:
+        """The `domain_metrics` of a finished episode."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Sentences about the workload, which every run prints and stores."""
+
+    @abstractmethod
+    def draw(self, slot: int) -> "Figure":
+        """The present state, for rendering. It must work without `record`."""
+
+    @abstractmethod
+    def tables(self, slot: int, outputs: Any) -> dict[str, "DataFrame"]:
+        """A finished, recorded episode's time series and per-item tables, by file name."""
+
+    @abstractmethod
+    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
+        """A finished, recorded episode's pictures, by file name."""
+
+    @abstractmethod
+    def view(self, slot: int) -> Any:
+        """A read-only view of what an operator could know now, in real units."""
+
+    def act(self, slot: int, action: Any) -> None:
+        """Take the simulator's own action for a policy that reads `view`.
+
+        Raise `UserError` if it is not a valid one. By default it is a candidate's index.
+        """
+        slots = self.all_slots[slot : slot + 1]
+        self.observe(slots)
+        self.step(slots, np.asarray(self.candidate_for(slot, action))[None])
+
+    def candidate_for(self, slot: int, action: Any) -> Any:
+        """The candidate that stands for the simulator's own action, so that it can teach."""
+        return action
+
+    def describe_action(self, slot: int, action: Array) -> str:
+        """What taking `action` now would mean, for logs."""
+        return f"candidate {action}"
+
+    def export(
+        self, slot: int, outputs: Any, folder: Path, rerun: Callable[..., "Task"]
+    ) -> list[str]:
+        """Write any further files of `rackgym simulate`, and return lines for it to print.
+
+        `rerun(**options)` plays the same policy and episode under other options, in slot 0.
+        """
+        return []
+
+    # What all domains share.
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Every metric of an episode; the first ranks policies."""
+        shared = [each for each in (RETURN, ILLEGAL_ACTIONS) if each not in self.domain_metrics]
+        return [*self.domain_metrics, *shared]
+
+    def reset(self, slot: int, episode: Episode) -> None:
+        """Begin `episode` in `slot`."""
+        self.simulator.reset(slot, episode)
+        self.episodes[slot] = episode
+        self.steps[slot] = self._illegal_actions[slot] = self._rewarded[slot] = 0
+
+    def observe(self, slots: Array) -> Observation:
+        """The slots' observations, in fresh arrays."""
+        choices = (len(slots), *self.choice_shape)
+        candidates = np.zeros((*choices, len(self.candidate_features)), np.float32)
+        context = np.zeros((len(slots), len(self.context_features)), np.float32)
+        mask = np.zeros(choices, np.int8)
+        self.fill_observation(slots, candidates, context, mask)
+        self.action_mask[slots] = mask
+        return {"candidates": candidates, "context": context, "action_mask": mask}
+
+    def step(self, slots: Array, actions: Any) -> None:
+        """Take one action in each observed slot. A masked one becomes the first legal one."""
+        given = np.asarray(actions)
+        expected = (len(slots), *self.choice_shape[:-1])
+        if given.shape != expected or given.dtype.kind not in "iu":
+            raise ValueError(
+                f"an action is a whole number of shape {expected[1:]}, "
+                f"not {given.dtype} of shape {given.shape[1:]}"
+            )
+        legal = given.astype(np.int64).reshape(len(slots), -1)
+        masks = self.action_mask.reshape(len(self.all_slots), -1, self.choice_shape[-1])
+        if not _legalise(slots, legal, masks, self.steps, self._illegal_actions):
+            outside = given[(given < 0) | (given >= masks.shape[-1])][0]
+            raise ValueError(f"action {outside} is outside 0..{masks.shape[-1] - 1}")
+        self.advance(slots, legal.reshape(expected))
+
+    def collect_rewards(self) -> Array:
+        """What each slot has earned since the last call."""
+        returns = np.array(self.returns(), dtype=np.float64)
+        rewards: Array = returns - self._rewarded
+        self._rewarded = returns
+        return rewards
+
+    def results(self, slot: int) -> dict[str, float]:
+        """Every metric of a finished episode."""
+        values = self.measure(slot) | {
+            RETURN.name: self.returns()[slot],
+            ILLEGAL_ACTIONS.name: self._illegal_actions[slot],
+        }
+        return {metric.name: float(values[metric.name]) for metric in self.metrics}
+
+
+@kernel
+def _legalise(slots: Array, actions: Array, masks: Array, steps: Array, illegal: Array) -> bool:
+    """Replace masked actions and count the step; false, with nothing done, if one is no index."""
+    for action in actions.flat:
+        if not 0 <= action < masks.shape[2]:
+            return False
+    for row, slot in enumerate(slots):
+        steps[slot] += 1
+        for choice in range(actions.shape[1]):
+            if not masks[slot, choice, actions[row, choice]]:
+                illegal[slot] += 1
+                actions[row, choice] = _first_legal(masks[slot, choice])
+    return True
+
+
+@kernel
+def _first_legal(mask: Array) -> int:
+    for candidate in range(len(mask)):
+        if mask[candidate]:
+            return candidate
+    return 0

@@ -1,0 +1,103 @@
+"""The native Gymnasium vector env of every domain: one kernel call steps the whole batch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.streams import Split
+
+
+class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
+    """`num_envs` episodes at once. With `reset(seed=s)`, env i equals a single env seeded s + i."""
+
+    metadata = RENDER_METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def __init__(
+        self,
+        env_id: str,
+        num_envs: int = 1,
+        *,
+        split: Split = "train",
+        obs_mode: ObsMode = "dict",
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.batch = Batch(env_id, num_envs, options, split, obs_mode)
+        self.task = self.batch.task
+        self.num_envs = num_envs
+        self.single_observation_space = self.batch.observation_space
+        self.single_action_space = self.batch.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.metadata = RENDER_METADATA | {"autoreset_mode": self.autoreset_mode}
+        self.render_mode = render_mode
+        self._begun = np.zeros(num_envs, bool)
+        self._ended = np.zeros(num_envs, bool)
+
+    def reset(
+        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Begin new episodes: everywhere, or where `options["reset_mask"]` is true."""
+        slots = self.task.all_slots
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+            seed = range(seed, seed + self.num_envs)
+        for slot in slots[(options or {}).get("reset_mask", slice(None))].tolist():
+            self.batch.begin(slot, None if seed is None else seed[slot])
+            self._begun[slot], self._ended[slot] = True, False
+        self._require_reset(~self._begun)
+        return self.batch.observe(slots), {}
+
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        task = self.task
+        is_manual = self.autoreset_mode is AutoresetMode.DISABLED
+        self._require_reset(~self._begun | (self._ended & is_manual))
+        task.step(task.all_slots, actions)
+        rewards = task.collect_rewards()
+        ended = task.simulator.finished() & ~self._ended
+        for slot in np.flatnonzero(self._ended):
+            self.batch.begin(slot)
+        observations = self.batch.observe(task.all_slots)
+        info = self._results(ended) if ended.any() else {}
+        if self.autoreset_mode is not AutoresetMode.SAME_STEP:
+            self._ended = ended
+        elif info:
+            info = self._restart(ended, observations, info)
+        truncated = ended & task.ends_by_truncation
+        return observations, rewards, ended & ~truncated, truncated, info
+
+    def action_masks(self) -> Array:
+        """Which actions are legal now, one row per env."""
+        return self.batch.action_masks()
+
+    def render(self) -> Any:
+        if self.render_mode != "rgb_array":
+            return None
+        return tuple(self.batch.render(slot) for slot in range(self.num_envs))
+
+    def _require_reset(self, stale: Array) -> None:
+        if stale.any():
+            raise gym.error.ResetNeeded(f"reset env {np.flatnonzero(stale)[0]} first")
+
+    def _results(self, ended: Array) -> dict[str, Any]:
+        values = {metric.name: np.zeros(self.num_envs) for metric in self.task.metrics}
+        for slot in np.flatnonzero(ended):
+            for name, value in self.task.results(int(slot)).items():
+                values[name][slot] = value
+        return values | {f"_{name}": ended.copy() for name in values}
+
+    def _restart(self, ended: Array, observations: Any, info: dict[str, Any]) -> dict[str, Any]:
+        slots = np.flatnonzero(ended)
+        final = np.full(self.num_envs, None, dtype=object)
+        for slot, last in zip(slots, self.batch.restart(slots, observations), strict=True):
+            final[slot] = last
+        flags = {"_final_obs": ended.copy(), "_final_info": ended.copy()}
+        return {"final_obs": final, "final_info": info, **flags}

@@ -1,0 +1,46 @@
+"""The `rackgym` command."""
+
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from rackgym.sim.core.errors import UserError, unknown
+from rackgym.terminal import log
+
+COMMANDS = {
+    "train": "Train a policy and write a run folder",
+    "evaluate": "Compare policies on the same episodes and write a report",
+    "simulate": "Run one episode and write its tables and pictures",
+    "list": "List the envs and their policies",
+    "bench": "Measure each env's speed against CartPole's",
+}
+
+
+class _ToStderr(logging.Handler):
+    """Looks `sys.stderr` up each time, since a progress bar swaps it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 for a user's mistake."""
+    command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help"):
+        print("usage: rackgym COMMAND [--help] [options]\n")
+        print("\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items()))
+        return 0
+    log.handlers, log.propagate = [_ToStderr()], False
+    log.setLevel(logging.INFO)
+    try:
+        if command not in COMMANDS:
+            raise unknown("command", command, COMMANDS)
+        module = importlib.import_module(f"rackgym.commands.{command.replace('-', '_')}")
+        return module.run(flags) or 0
+    except (UserError, OSError) as error:
+        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130

@@ -1,0 +1,64 @@
+"""`rackgym bench`."""
+
+import resource
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import Field
+from rich.table import Table
+
+from rackgym import speed
+from rackgym.agents.baselines import benchmarks_of
+from rackgym.commands.flags import parse, peek, pick
+from rackgym.envs.registry import REGISTRY, task_type
+from rackgym.sim.core.options import Options
+from rackgym.terminal import progress, stdout
+from rackgym.workers import Workers
+
+
+class BenchOptions(Options):
+    """Measure speed against the yardstick: CartPole-v1 in a SyncVectorEnv of 256."""
+
+    env: list[str] = []
+    """Env ids. Default: all."""
+    seconds: float = Field(3.0, gt=0, le=3600)
+    """CPU time for each side of each measurement."""
+
+
+def run(flags: Sequence[str]) -> None:
+    env_types = {each: task_type(each).options_type for each in peek(flags, "env")["env"]}
+    given = parse("bench", flags, {"bench": BenchOptions, **env_types})
+    options = BenchOptions.parse(pick(given, BenchOptions))
+    jobs: list[tuple[str, str | None, dict[str, Any], float]] = []
+    for env_id in options.env or REGISTRY:
+        env_options = pick(given, env_types.get(env_id, Options))
+        labels = [None, *(each.label for each in benchmarks_of(env_id))]
+        jobs += [(env_id, label, env_options, options.seconds) for label in labels]
+
+    table = Table("env", "work", box=None)
+    for name in ("per CPU-second", "yardstick", "ratio", "peak MB"):
+        table.add_column(name, justify="right")
+    with progress("Measuring", len(jobs)) as show:
+        for done, job in enumerate(jobs, start=1):
+            # A fresh process for each, so that the peak memory is its own.
+            with Workers.reuse(2) as workers:
+                ((result, peak_mb),) = workers.map(_measure, [job])
+            rates = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in result)
+            work = job[1] or f"steps of {speed.NUM_ENVS} envs"
+            table.add_row(job[0], work, *rates, f"{result.ratio:.3g} x", f"{peak_mb:,.0f}")
+            show(done)
+    stdout().print(table)
+
+
+def _measure(
+    env_id: str, label: str | None, options: Mapping[str, Any], seconds: float
+) -> tuple[speed.Speed, float]:
+    if label is None:
+        work = speed.env_steps(env_id, options)
+    else:
+        benchmark = next(each for each in benchmarks_of(env_id) if each.label == label)
+        work = speed.baseline_work(benchmark)
+    result = speed.against_yardstick(work, seconds)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return result, peak / 1e6 * (1 if sys.platform == "darwin" else 1024)

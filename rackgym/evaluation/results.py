@@ -1,0 +1,179 @@
+"""The outcome of one env's comparison, ranked and with its intervals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rackgym.agents.contender import Contender
+from rackgym.agents.learned.scorer_policy import AGREEMENT
+from rackgym.evaluation.episodes import Played
+from rackgym.evaluation.statistics import Comparison, Estimate, compare, summarise
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.metrics import Metric
+
+
+@dataclass
+class Row:
+    """A policy, or several runs that differ only in their training seed."""
+
+    name: str
+    contenders: Sequence[Contender]
+    played: Sequence[Played]
+    untrained: Sequence[Played]
+    add_ons: Mapping[str, Any]
+    """Its add-on options that are not the defaults."""
+    notes: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+
+    @property
+    def kind(self) -> str:
+        """baseline, learned or user."""
+        return self.contenders[0].kind
+
+    @property
+    def label(self) -> str:
+        """Its name, with anything that a reader must not miss."""
+        return self.name + "".join(f" ({flag})" for flag in self.flags)
+
+    @property
+    def decision_ms(self) -> float:
+        """CPU time to decide and simulate one episode."""
+        episodes = sum(len(played.results) for played in self.played)
+        return 1000 * sum(played.cpu_s for played in self.played) / episodes
+
+    def values(self, metric: str) -> Array:
+        """[run, episode]."""
+        return _values(self.played, metric)
+
+
+@dataclass
+class Evaluation:
+    """What `rackgym.evaluate` returns. Print it for the table."""
+
+    env: str
+    options: Mapping[str, Any]
+    seed: int
+    workload: Sequence[str]
+    metrics: Sequence[Metric]
+    rows: list[Row]
+
+    def __post_init__(self) -> None:
+        for row in self.rows:
+            row.flags += [m.flags for m in self.metrics if m.flags and row.values(m.name).max() > 0]
+        self.rows.sort(key=self._rank)
+
+    def __str__(self) -> str:
+        from rackgym.evaluation.tables import as_text
+
+        return as_text(self)
+
+    @property
+    def ranking(self) -> Metric:
+        """The metric that orders the rows."""
+        return self.metrics[0]
+
+    @property
+    def num_episodes(self) -> int:
+        """How many episodes every policy played."""
+        return len(self.rows[0].played[0].results)
+
+    def row(self, policy: str) -> Row:
+        """A row by name."""
+        return {row.name: row for row in self.rows}[policy]
+
+    def estimate(self, policy: str, metric: str | None = None) -> Estimate:
+        """A policy's mean and interval; by default of the ranking metric."""
+        declared = self._metric(metric)
+        return summarise(self.row(policy).values(declared.name), declared)
+
+    def compare(self, policy: str, against: str, metric: str | None = None) -> Comparison:
+        """The paired comparison of any two rows."""
+        declared = self._metric(metric)
+        values, others = (self.row(name).values(declared.name) for name in (policy, against))
+        return compare(values, others, declared, against)
+
+    def against_rival(self, row: Row, metric: str | None = None) -> Comparison | None:
+        """Against the best baseline; None for that baseline itself.
+
+        A learned or user's policy meets a baseline with the same add-ons where there is one, so
+        that an add-on's gain is not credited to it.
+        """
+        baselines = self._baselines
+        same = [each for each in baselines if each.add_ons == row.add_ons]
+        fewest = min(len(each.add_ons) for each in baselines)
+        plain = [each for each in baselines if len(each.add_ons) == fewest]
+        rival = (same if same and row.kind != "baseline" else plain)[0]
+        return None if rival is row else self.compare(row.name, rival.name, metric)
+
+    def against_untrained(self, row: Row) -> Comparison | None:
+        """What training gained; None if the row is not a learned policy."""
+        if not row.untrained:
+            return None
+        name = self.ranking.name
+        return compare(row.values(name), _values(row.untrained, name), self.ranking, "untrained")
+
+    def agreement(self, row: Row) -> Estimate | None:
+        """How often a policy chose as its teacher would, in percent."""
+        if any(AGREEMENT.name not in played.results[0] for played in row.played):
+            return None
+        return summarise(row.values(AGREEMENT.name), AGREEMENT)
+
+    def records(self) -> Iterator[tuple[str, str, int, str, float]]:
+        """(env, policy, episode, metric, value), as in episodes.csv."""
+        for row in self.rows:
+            for contender, played in zip(row.contenders, row.played, strict=True):
+                for episode, results in enumerate(played.results):
+                    for metric, value in results.items():
+                        yield self.env, contender.name, episode, metric, value
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the single episodes, as in summary.json."""
+        return {
+            "options": dict(self.options),
+            "episodes": self.num_episodes,
+            "seed": self.seed,
+            "workload": list(self.workload),
+            "ranked_by": self.ranking.name,
+            "policies": {row.name: self._summarise(row) for row in self.rows},
+        }
+
+    @cached_property
+    def _baselines(self) -> list[Row]:
+        """Best first. Without a baseline, the best row stands in."""
+        return [row for row in self.rows if row.kind == "baseline" and not row.flags] or self.rows
+
+    def _metric(self, name: str | None) -> Metric:
+        return {metric.name: metric for metric in self.metrics}[name or self.ranking.name]
+
+    def _rank(self, row: Row) -> float:
+        mean = summarise(row.values(self.ranking.name), self.ranking).mean
+        return np.inf if np.isnan(mean) else -self.ranking.sign * mean
+
+    def _summarise(self, row: Row) -> dict[str, Any]:
+        names = [metric.name for metric in self.metrics]
+        return {
+            "kind": row.kind,
+            "runs": len(row.contenders),
+            "flags": row.flags,
+            "notes": row.notes,
+            "decision_ms": row.decision_ms,
+            "metrics": {name: _plain(self.estimate(row.name, name)) for name in names},
+            "against_best_baseline": {
+                name: _plain(self.against_rival(row, name)) for name in names
+            },
+            "against_untrained": _plain(self.against_untrained(row)),
+            "teacher_agreement_pct": _plain(self.agreement(row)),
+        }
+
+
+def _values(played: Sequence[Played], metric: str) -> Array:
+    return np.array([[results[metric] for results in run.results] for run in played])
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Estimate | Comparison):
+        return {name: _plain(part) for name, part in value._asdict().items()}
+    return value

@@ -1,0 +1,188 @@
+"""An evaluation as rows of text, for the terminal, the report and papers."""
+
+import io
+import math
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from rackgym.evaluation.results import Evaluation, Row
+from rackgym.evaluation.statistics import Comparison, Estimate
+from rackgym.sim.core.metrics import RETURN, Metric
+
+_VERDICT_STYLES = {"better": "green", "worse": "red"}
+_DASH = "-"
+
+
+class Cell(NamedTuple):
+    """Text, and the verdict that it carries, if any."""
+
+    text: str
+    verdict: str = ""
+
+
+class Grid(NamedTuple):
+    """A table, ready for any format."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[Cell]]
+
+
+def ranked(evaluation: Evaluation) -> Grid:
+    """The ranking metric, and how each policy compares with the best baseline."""
+    ranking = evaluation.ranking
+    headings = ["policy", ranking.name, "against", "paired difference", "ratio", "verdict"]
+    rows = [
+        [
+            Cell(row.label),
+            Cell(interval(evaluation.estimate(row.name), ranking)),
+            *_comparison_cells(evaluation.against_rival(row), ranking),
+            Cell(_significant(row.decision_ms, 2)),
+        ]
+        for row in evaluation.rows
+    ]
+    title = f"Ranked by {ranking.name} ({ranking.better} is better)"
+    return _without_empty_columns(Grid(title, [*headings, "decision ms"], rows))
+
+
+def other_metrics(evaluation: Evaluation) -> Grid:
+    """Every further metric that is not always zero, marked by its paired verdict."""
+    metrics = [
+        metric
+        for metric in evaluation.metrics[1:]
+        if metric == RETURN or any(row.values(metric.name).any() for row in evaluation.rows)
+    ]
+    rows = [
+        [Cell(row.label), *(_metric_cell(evaluation, row, metric) for metric in metrics)]
+        for row in evaluation.rows
+    ]
+    return Grid("Other metrics", ["policy", *(metric.name for metric in metrics)], rows)
+
+
+def learning(evaluation: Evaluation) -> Grid:
+    """What training changed, for each learned policy."""
+    rows = []
+    for row in evaluation.rows:
+        if gain := evaluation.against_untrained(row):
+            card, agreement = row.contenders[0].card, evaluation.agreement(row)
+            teacher = card.teacher if card and card.teacher else _DASH
+            agreed = interval(agreement) if agreement else _DASH
+            cells = _comparison_cells(gain, evaluation.ranking)[1:]
+            rows.append([Cell(row.label), *cells, Cell(teacher), Cell(agreed)])
+    headings = ["policy", "paired difference", "ratio", "verdict", "teacher", "agreement %"]
+    return _without_empty_columns(Grid("Against the untrained policy", headings, rows))
+
+
+def grids(evaluation: Evaluation) -> list[Grid]:
+    """All the tables that have something to show."""
+    every = (ranked(evaluation), other_metrics(evaluation), learning(evaluation))
+    return [grid for grid in every if grid.rows and len(grid.headings) > 1]
+
+
+def glance(evaluation: Evaluation, row: Row) -> Cell:
+    """A row's standing against the best baseline, in a few words."""
+    comparison = evaluation.against_rival(row)
+    if comparison is None:
+        return Cell("has no baseline to meet")
+    verbs = {"better": "beats", "worse": "loses to", "same": "equals", "unclear": "ties with"}
+    _, difference, ratio, _ = _comparison_cells(comparison, evaluation.ranking)
+    change = f"ratio {ratio.text}" if difference.text == _DASH else difference.text
+    text = f"{verbs[comparison.verdict]} {comparison.against} ({evaluation.ranking.name} {change})"
+    return Cell(text, comparison.verdict)
+
+
+def footnotes(evaluation: Evaluation) -> list[str]:
+    """What a reader should know about single rows."""
+    return [f"{row.name}: {note}." for row in evaluation.rows for note in row.notes]
+
+
+def heading(evaluation: Evaluation) -> str:
+    """One line that says what was compared."""
+    return f"{evaluation.env}: {evaluation.num_episodes} paired episodes, with 95 % intervals"
+
+
+def show(evaluation: Evaluation, console: Console) -> None:
+    """Print the tables."""
+    console.print(heading(evaluation), style="bold")
+    for grid in grids(evaluation):
+        for part in _fitting_parts(grid, console.width):
+            table = Table(title=part.title, title_justify="left", box=box.SIMPLE_HEAD, padding=0)
+            for index, name in enumerate(part.headings):
+                table.add_column(name, justify="right" if index else "left", overflow="fold")
+            for cells in part.rows:
+                styled = (
+                    console.render_str(c.text, style=_VERDICT_STYLES.get(c.verdict, ""))
+                    for c in cells
+                )
+                table.add_row(*styled)
+            table.padding = (0, 1, 0, 0)
+            console.print(table)
+    for line in footnotes(evaluation):
+        console.print(line)
+
+
+def as_text(evaluation: Evaluation) -> str:
+    """The tables as plain text."""
+    text = io.StringIO()
+    show(evaluation, Console(file=text, width=200, markup=False, highlight=False, emoji=False))
+    return text.getvalue()
+
+
+def interval(estimate: Estimate, metric: Metric | None = None, sign: str = "") -> str:
+    """`12.3 ± 0.4`, to the precision that the interval supports."""
+    mean, low, high = estimate
+    if not math.isfinite(mean):
+        return _DASH if math.isnan(mean) else str(mean)
+    margin = (high - low) / 2
+    if not margin > 1e-9 * abs(mean):
+        return "+" * (bool(sign) and mean > 0) + _significant(mean, 4)
+    decimals = max(0, 1 - math.floor(math.log10(margin)))
+    if metric and metric.geometric:
+        return f"{mean:,.{decimals}f} [{low:,.{decimals}f}, {high:,.{decimals}f}]"
+    return f"{mean:{sign},.{decimals}f} ± {margin:,.{decimals}f}"
+
+
+def _significant(value: float, digits: int) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
+
+
+def _comparison_cells(comparison: Comparison | None, metric: Metric) -> list[Cell]:
+    if comparison is None:
+        return [Cell(_DASH)] * 4
+    difference = _DASH if metric.geometric else interval(comparison.difference, sign="+")
+    ratio = interval(comparison.ratio, metric) if comparison.ratio else _DASH
+    verdict = Cell(comparison.verdict, comparison.verdict)
+    return [Cell(comparison.against), Cell(difference), Cell(ratio), verdict]
+
+
+def _metric_cell(evaluation: Evaluation, row: Row, metric: Metric) -> Cell:
+    comparison = evaluation.against_rival(row, metric.name) if metric.better else None
+    text = interval(evaluation.estimate(row.name, metric.name), metric)
+    return Cell(text, comparison.verdict if comparison else "")
+
+
+def _without_empty_columns(grid: Grid) -> Grid:
+    columns = range(len(grid.headings))
+    return _columns(grid, [i for i in columns if any(row[i].text != _DASH for row in grid.rows)])
+
+
+def _columns(grid: Grid, kept: list[int]) -> Grid:
+    rows = [[row[index] for index in kept] for row in grid.rows]
+    return Grid(grid.title, [grid.headings[index] for index in kept], rows)
+
+
+def _fitting_parts(grid: Grid, width: int) -> list[Grid]:
+    """The grid cut into several side by side, each with the policy column, so that none wraps."""
+    widths = [
+        2 + max(len(name), *(len(row[index].text) for row in grid.rows))
+        for index, name in enumerate(grid.headings)
+    ]
+    parts = [[0]]
+    for index in range(1, len(widths)):
+        if len(parts[-1]) > 1 and 2 + sum(widths[i] for i in (*parts[-1], index)) > width:
+            parts.append([0])
+        parts[-1].append(index)
+    return [_columns(grid, part) for part in parts]

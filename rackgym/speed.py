@@ -1,0 +1,104 @@
+"""Speed as a ratio of CPU time to a yardstick that is measured in the same run."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from rackgym.agents.baselines.uniform import UniformPolicy
+from rackgym.agents.contender import resolve
+from rackgym.agents.policy import Benchmark
+from rackgym.envs.registry import make_task
+from rackgym.sim.core.stopwatch import running_cpu_s
+from rackgym.sim.core.streams import Episode
+
+NUM_ENVS = 256
+_ROUNDS = 10
+
+
+class Speed(NamedTuple):
+    """Units of work per CPU-second, beside the yardstick's steps per CPU-second."""
+
+    per_s: float
+    yardstick_per_s: float
+
+    @property
+    def ratio(self) -> float:
+        """Units of work in the time of one yardstick step."""
+        return self.per_s / self.yardstick_per_s
+
+
+Work = Callable[[], tuple[float, float]]
+"""Does a little work, and returns how many units and how many CPU-seconds that was."""
+
+
+def against_yardstick(work: Work, seconds: float) -> Speed:
+    """Alternate `work` with the yardstick, so that both meet the same load on the machine."""
+    sides = (work, _cart_poles())
+    totals = np.zeros((2, 2))
+    for side in sides:
+        side()
+    for round_number in range(1, _ROUNDS + 1):
+        for side, total in zip(sides, totals, strict=True):
+            while total[1] < seconds * round_number / _ROUNDS:
+                total += side()
+    return Speed(*map(float, totals[:, 0] / totals[:, 1]))
+
+
+def _cart_poles() -> Work:
+    """Gymnasium's CartPole-v1 in a SyncVectorEnv."""
+    env = gym.make_vec("CartPole-v1", NUM_ENVS, vectorization_mode="sync")
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    return lambda: (NUM_ENVS, _cpu_s(env.step, env.action_space.sample()))
+
+
+def env_steps(env_id: str, options: Mapping[str, Any]) -> Work:
+    """Vector steps with random legal actions, each charged its share of a reset."""
+    env: Any = gym.make_vec(env_id, NUM_ENVS, autoreset_mode="Disabled", **options)
+    observation, _ = env.reset(seed=0)
+    reset_s_per_step = _cpu_s(env.reset) / NUM_ENVS / _mean_episode_length(env_id, options)
+    observation, _ = env.reset(options={"reset_mask": np.zeros(NUM_ENVS, bool)})
+    policy = UniformPolicy(env.task)
+
+    def step() -> tuple[float, float]:
+        nonlocal observation
+        actions = policy.choose(env.task.all_slots, observation)
+        started_s = running_cpu_s()
+        observation, _, terminated, truncated, _ = env.step(actions)
+        step_s = running_cpu_s() - started_s
+        if (ended := terminated | truncated).any():
+            observation, _ = env.reset(options={"reset_mask": ended})
+        return NUM_ENVS, step_s + NUM_ENVS * reset_s_per_step
+
+    return step
+
+
+def baseline_work(benchmark: Benchmark) -> Work:
+    """Whole episodes of a baseline, by its fastest route."""
+    contender = resolve(benchmark.env_id, benchmark.policy)
+    task = make_task(benchmark.env_id, contender.env_options(benchmark.options))
+    policy, numbers = contender.build(task), itertools.count()
+
+    def play() -> tuple[float, float]:
+        reset_s = _cpu_s(task.reset, 0, Episode("train", 0, next(numbers)))
+        play_s = _cpu_s(policy.play, task.all_slots)
+        return benchmark.count(policy), reset_s + play_s
+
+    return play
+
+
+def _mean_episode_length(env_id: str, options: Mapping[str, Any], episodes: int = 8) -> float:
+    task = make_task(env_id, options, episodes)
+    for slot in range(episodes):
+        task.reset(slot, Episode("train", 0, slot))
+    UniformPolicy(task).play(task.all_slots)
+    return max(float(task.steps.mean()), 1.0)
+
+
+def _cpu_s(function: Callable[..., Any], *arguments: Any) -> float:
+    started_s = running_cpu_s()
+    function(*arguments)
+    return running_cpu_s() - started_s

@@ -1,0 +1,43 @@
+"""Results go to stdout; progress and notices go to stderr."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+
+_PIPED_WIDTH = 250
+_PIPED_PROGRESS_INTERVAL_S = 15.0
+
+log = logging.getLogger("rackgym")
+
+
+def stdout() -> Console:
+    """A console that prints text as it is, and does not squeeze tables when piped."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    return console
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with the amount done: a bar on a terminal, else a rare line."""
+    console = Console(stderr=True)
+    if console.is_terminal and log.isEnabledFor(logging.INFO):
+        columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+        with Progress(*columns, console=console, transient=True) as bar:
+            task = bar.add_task(label, total=total, completed=done)
+            yield lambda completed: bar.update(task, completed=completed)
+        return
+    last_line_s = time.monotonic()
+
+    def update(completed: int) -> None:
+        nonlocal last_line_s
+        if time.monotonic() - last_line_s >= _PIPED_PROGRESS_INTERVAL_S:
+            last_line_s = time.monotonic()
+            log.info("%s: %d %%", label, min(100 * completed // total, 100))
+
+    yield update

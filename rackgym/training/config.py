@@ -1,0 +1,67 @@
+"""A run's resolved configuration, stored as `config.json` in its folder."""
+
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from rackgym.agents.contender import resolve
+from rackgym.agents.recipe import recipe_for
+from rackgym.envs.registry import task_type
+from rackgym.sim.core.files import check_format_version, read_json
+from rackgym.sim.core.options import Options
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.json"
+_LIBRARIES = ("rackgym", "numpy", "numba", "gymnasium", "torch", "stable-baselines3", "sb3-contrib")
+
+
+class RunConfig(Options):
+    """All that decides a run, with every default filled in."""
+
+    format_version: int = FORMAT_VERSION
+    env: str
+    agent: str
+    seed: int
+    env_options: dict[str, Any]
+    agent_options: dict[str, Any]
+    command: str
+    versions: dict[str, str]
+
+
+def plan_run(
+    env_id: str,
+    agent: str,
+    seed: int,
+    env_options: Mapping[str, Any],
+    agent_options: Mapping[str, Any],
+    command: str = "",
+) -> RunConfig:
+    """Lay the user's options over the teacher's method, the env's recipe and the defaults."""
+    recipe = recipe_for(env_id)
+    options = recipe.agent_options(agent, agent_options)
+    method = dict(recipe.method)
+    if options.teacher:
+        teacher = resolve(env_id, options.teacher)
+        method = teacher.env_options({}) | method
+        if Path(options.teacher).exists() and teacher.source:
+            options = options.replace(teacher=str(Path(options.teacher).resolve()))
+    parsed = task_type(env_id).options_type.parse(method | dict(env_options), env_id)
+    return RunConfig(
+        env=env_id,
+        agent=agent,
+        seed=seed,
+        env_options=parsed.portable(),
+        agent_options=options.model_dump(mode="json"),
+        command=command,
+        versions={"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
+    )
+
+
+def read_config(folder: Path) -> RunConfig:
+    """The configuration of a stored run."""
+    path = folder / CONFIG_FILE
+    stored = read_json(path)
+    check_format_version(path, stored, FORMAT_VERSION)
+    return RunConfig.parse(stored, path)

@@ -1,0 +1,1 @@
+"""GPU-sharing cluster placement, after Weng et al., "Beware of Fragmentation" (ATC 2023)."""

@@ -1,0 +1,230 @@
+"""The event loop: arrivals, departures, and a queue in which later jobs may overtake.
+
+After every event the waiting jobs that fit are offered in turn, oldest first. The job on offer
+is placed or held; either way the loop then runs on to the next offer.
+"""
+
+import numpy as np
+
+from rackgym.sim.cluster.nodes import attach, detach, device_bits, device_by_rule, fits, is_sharing
+from rackgym.sim.cluster.rescheduler import reschedule
+from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster
+from rackgym.sim.core import heap
+from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.kernel import inlined, subkernel
+
+
+@inlined
+def offer(cluster: Cluster) -> tuple[int, Record]:
+    """The job on offer, and its shape."""
+    waiting = cluster.queue[cluster.head["cursor"]]
+    return waiting["job"], cluster.shapes[waiting["shape"]]
+
+
+@subkernel
+def is_large(shape: Record) -> bool:
+    """Whether the job counts towards `large_job_mean_wait_s`."""
+    return bool(shape["gpu"] * shape["num_nodes"] >= LARGE_JOB_GPUS * WHOLE)
+
+
+@subkernel
+def can_hold(cluster: Cluster) -> bool:
+    """Holding needs a departure to wait for, and is rationed so that no policy can stall."""
+    head = cluster.head
+    return bool(
+        not head["rejects"]
+        and head["num_running"] > 0
+        and head["nodes_taken"] == 0
+        and cluster.queue[head["cursor"]]["holds"] < head["max_holds"]
+    )
+
+
+@subkernel
+def decide(cluster: Cluster, node: int, device: int) -> None:
+    """Put the job on offer on `node`, or hold it if that is NONE, and run to the next offer.
+
+    A sharing job takes `device`, or the one that the env's rule gives if that is NONE.
+    """
+    head = cluster.head
+    if node == NONE:
+        cluster.queue[head["cursor"]]["holds"] += 1
+        head["cursor"] += 1
+    else:
+        _place(cluster, node, device)
+    head["decisions"] += 1
+    if head["nodes_taken"] == 0:
+        run_to_offer(cluster)
+
+
+@subkernel
+def run_to_offer(cluster: Cluster) -> None:
+    """Take events until a job can be offered or the last arrival has been dealt with."""
+    head = cluster.head
+    while not _find_offer(cluster):
+        if head["next_job"] == head["end_job"]:
+            head["finished"] = True
+            return
+        departure_s = heap.next_time(cluster.departures, head["num_running"])
+        arrival_s = cluster.jobs[head["next_job"]]["arrival_s"]
+        _pass_time(cluster, min(departure_s, arrival_s, head["next_round_s"]))
+        if departure_s == head["now_s"]:
+            _depart(cluster)
+        elif arrival_s == head["now_s"]:
+            _arrive(cluster)
+        else:
+            _reschedule(cluster, min(departure_s, arrival_s))
+
+
+@subkernel
+def _place(cluster: Cluster, node_index: int, device: int) -> None:
+    head, node = cluster.head, cluster.nodes[node_index]
+    job_index, shape = offer(cluster)
+    job = cluster.jobs[job_index]
+    if device == NONE and is_sharing(shape):
+        device = device_by_rule(head, cluster.typical, node, shape)
+
+    part_index = head["unused_part"]
+    part = cluster.parts[part_index]
+    head["unused_part"] = part["next"]
+    part["job"], part["shape"], part["node"] = job_index, job["shape"], node_index
+    part["device_bits"] = device_bits(node, shape, device)
+    part["start_s"] = head["now_s"]
+    part["end_s"] = head["now_s"] + job["duration_s"]
+    part["expected_end_s"] = head["now_s"] + job["estimate_s"]
+    attach(cluster, part_index)
+    head["num_running"] = heap.push(
+        cluster.departures, head["num_running"], part["end_s"], part_index
+    )
+
+    if head["nodes_taken"] == 0:
+        job["node"] = node_index
+        job["wait_s"] = head["now_s"] - max(job["arrival_s"], head["start_s"])
+    node["claimed_by"] = job_index
+    head["nodes_taken"] = (head["nodes_taken"] + 1) % shape["num_nodes"]
+    if head["nodes_taken"] == 0:
+        _leave_queue(cluster)
+
+
+@subkernel
+def _find_offer(cluster: Cluster) -> bool:
+    """Move the cursor to the next waiting job that fits."""
+    head = cluster.head
+    while head["cursor"] < head["num_waiting"]:
+        waiting = cluster.queue[head["cursor"]]
+        shape = cluster.shapes[waiting["shape"]]
+        is_hopeless = (
+            waiting["fits_nowhere"]
+            and head["freed_node"] != NONE
+            and not fits(cluster.nodes[head["freed_node"]], shape)
+        )
+        waiting["fits_nowhere"] = is_hopeless or not _has_room(cluster.nodes, shape)
+        if not waiting["fits_nowhere"]:
+            return True
+        if head["rejects"]:
+            head["rejected_jobs"] += 1
+            head["rejected_gpu"] += shape["gpu"] * shape["num_nodes"]
+            _leave_queue(cluster)
+        else:
+            head["cursor"] += 1
+    return False
+
+
+@subkernel
+def _has_room(nodes: Array, shape: Record) -> bool:
+    missing = shape["num_nodes"]
+    for node in nodes:
+        missing -= fits(node, shape)
+        if missing == 0:
+            return True
+    return False
+
+
+@subkernel
+def _leave_queue(cluster: Cluster) -> None:
+    head = cluster.head
+    _count_waiting(head, offer(cluster)[1], np.int64(-1))
+    for position in range(head["cursor"], head["num_waiting"]):
+        cluster.queue[position] = cluster.queue[position + 1]
+
+
+@subkernel
+def _count_waiting(head: Record, shape: Record, change: np.int64) -> None:
+    head["num_waiting"] += change
+    head["large_waiting"] += change * is_large(shape)
+    head["gpu_waiting"] += change * shape["gpu"] * shape["num_nodes"]
+
+
+@subkernel
+def _pass_time(cluster: Cluster, until_s: float) -> None:
+    head = cluster.head
+    elapsed_s = until_s - head["now_s"]
+    head["wait_s"] += elapsed_s * head["num_waiting"]
+    head["allocated_gpu_s"] += elapsed_s * (head["gpu"] - head["gpu_free"]) / WHOLE
+    head["fragmented_gpu_s"] += elapsed_s * fragmented_gpus(cluster)
+    head["now_s"] = until_s
+
+
+@subkernel
+def fragmented_gpus(cluster: Cluster) -> float:
+    """The whole cluster's F, in GPUs."""
+    return float(cluster.head["fragments"] / (cluster.typical.total * WHOLE))
+
+
+@subkernel
+def _arrive(cluster: Cluster) -> None:
+    head = cluster.head
+    _sample(cluster)
+    waiting = cluster.queue[head["num_waiting"]]
+    waiting["job"], waiting["shape"] = head["next_job"], cluster.jobs[head["next_job"]]["shape"]
+    waiting["holds"], waiting["fits_nowhere"] = 0, False
+    shape = cluster.shapes[waiting["shape"]]
+    _count_waiting(head, shape, np.int64(1))
+    head["arrived_gpu"] += shape["gpu"] * shape["num_nodes"]
+    head["next_job"] += 1
+
+
+@subkernel
+def _depart(cluster: Cluster) -> None:
+    """Release everything that ends now, and begin a new pass over the queue."""
+    head = cluster.head
+    released = 0
+    while heap.next_time(cluster.departures, head["num_running"]) == head["now_s"]:
+        index, head["num_running"] = heap.pop(cluster.departures, head["num_running"])
+        part = cluster.parts[index]
+        if part["end_s"] > head["now_s"]:  # A move paused it.
+            head["num_running"] = heap.push(
+                cluster.departures, head["num_running"], part["end_s"], index
+            )
+            continue
+        detach(cluster, index)
+        part["next"], head["unused_part"] = head["unused_part"], index
+        released += 1
+        head["cursor"], head["freed_node"] = 0, part["node"] if released == 1 else NONE
+
+
+@subkernel
+def _reschedule(cluster: Cluster, next_event_s: float) -> None:
+    head = cluster.head
+    migrations = head["migrations"]
+    reschedule(cluster)
+    rounds_on = 1.0
+    if head["migrations"] > migrations:
+        head["cursor"], head["freed_node"] = 0, NONE
+    else:  # Until the next event, further rounds would find nothing either.
+        rounds_on = np.ceil((next_event_s - head["now_s"]) / head["re_time_s"])
+    head["next_round_s"] += rounds_on * head["re_time_s"]
+
+
+@subkernel
+def _sample(cluster: Cluster) -> None:
+    """Extend the time series, at evenly spaced arrivals."""
+    head = cluster.head
+    arrived, to_arrive = head["next_job"] - head["first_job"], head["end_job"] - head["first_job"]
+    if arrived >= 0 and arrived * len(cluster.series) >= head["num_samples"] * to_arrive:
+        sample = cluster.series[head["num_samples"]]
+        sample["time_s"] = head["now_s"] - head["start_s"]
+        sample["arrived_gpus"] = head["arrived_gpu"] / WHOLE
+        sample["allocated_gpus"] = (head["gpu"] - head["gpu_free"]) / WHOLE
+        sample["fragmented_gpus"] = fragmented_gpus(cluster)
+        sample["waiting_jobs"] = head["num_waiting"]
+        head["num_samples"] += 1

@@ -1,0 +1,127 @@
+"""FGD's measure F: the free GPU of a node that a typical job could not use, in expectation."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE, WHOLE, Typical
+from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.kernel import subkernel
+
+_IDLE_COLUMN = WHOLE + 1
+_MAX_TABLE_ROWS = 50_000
+
+
+def tabulate(shapes: Array, counts: Sequence[Array], num_models: int) -> tuple[Array, Array]:
+    """`cpu_steps`, and a `fitting` table for each mix of typical `counts` by shape.
+
+    Column g counts the one-device jobs that could use a device with g free. Column
+    `_IDLE_COLUMN` + n counts the multi-GPU jobs that could use n idle devices.
+    """
+    uses_gpu = shapes["devices"] > 0
+    cpu_steps = np.unique(shapes["cpu"][uses_gpu & np.any(counts, axis=0)])
+    if len(cpu_steps) * num_models > _MAX_TABLE_ROWS:
+        raise UserError(
+            f"the trace has {len(cpu_steps):,} different CPU requests, and the limit is "
+            f"{_MAX_TABLE_ROWS // num_models:,}; round them"
+        )
+    columns = _IDLE_COLUMN + MAX_GPUS_PER_NODE + 1
+    fitting = np.zeros((len(counts), num_models, len(cpu_steps) + 1, columns), np.int32)
+    for table, mix in zip(fitting, counts, strict=True):
+        typical = np.flatnonzero(uses_gpu & (mix > 0))
+        for shape, count in zip(shapes[typical], mix[typical], strict=True):
+            models = np.flatnonzero(shape["models"] >> np.arange(num_models) & 1)
+            step = np.searchsorted(cpu_steps, shape["cpu"]) + 1
+            is_multi = shape["devices"] > 1
+            column = _IDLE_COLUMN + shape["devices"] if is_multi else shape["share"]
+            table[models, step, column] += count
+    fitting = fitting.cumsum(axis=2, dtype=np.int32)
+    for block in (fitting[..., :_IDLE_COLUMN], fitting[..., _IDLE_COLUMN:]):
+        block[...] = block.cumsum(axis=-1)
+    return cpu_steps, fitting
+
+
+@subkernel
+def fragments(typical: Typical, node: Record) -> int:
+    """A node's F, times `typical.total`."""
+    fitting = typical.fitting[node["model"], _steps_within(typical, node["cpu_free"])]
+    usable = _usable_alone(fitting, node) + _usable_together(fitting, node["idle_devices"])
+    return int(node["gpu_free"] * typical.total - usable)
+
+
+@subkernel
+def placement_gain(typical: Typical, node: Record, shape: Record, device: int) -> float:
+    """How far the job would lower the node's F, in milli-GPUs.
+
+    A sharing job goes on `device`, or on the one with the highest gain if that is NONE.
+    """
+    steps = _steps_within(typical, node["cpu_free"] - shape["cpu"])
+    fitting = typical.fitting[node["model"], steps]
+    usable = _usable_alone(fitting, node)
+    if shape["gpu"] == shape["whole_devices"] * WHOLE:
+        usable -= shape["gpu"] * np.int64(fitting[WHOLE])
+        usable += _usable_together(fitting, node["idle_devices"] - shape["whole_devices"])
+    elif device != NONE:
+        usable += _change_on_device(fitting, node, node["share_free"][device], shape["share"])
+    else:
+        usable += _best_change(fitting, node, shape["share"])
+    after = (node["gpu_free"] - shape["gpu"]) * typical.total - usable
+    return float((node["fragments"] - after) / typical.total)
+
+
+@subkernel
+def fgd_merit(gain: float) -> float:
+    """FGD's score before rounding, from 0 to 1."""
+    return 1.0 / (1.0 + math.exp(-gain / WHOLE))
+
+
+@subkernel
+def fgd_score(gain: float) -> int:
+    """FGD's score. Rounding makes ties common, and they are what packs the cluster."""
+    return int(100.0 * fgd_merit(gain))
+
+
+@subkernel
+def _steps_within(typical: Typical, cpu: int) -> int:
+    low, high = 0, len(typical.cpu_steps)
+    while low < high:
+        middle = (low + high) >> 1
+        fits = typical.cpu_steps[middle] <= cpu
+        low = middle + 1 if fits else low
+        high = high if fits else middle
+    return low
+
+
+@subkernel
+def _usable_alone(fitting: Array, node: Record) -> int:
+    usable = 0
+    for device in range(node["devices"]):
+        free = np.int64(node["share_free"][device])
+        usable += free * fitting[free]
+    return usable
+
+
+@subkernel
+def _usable_together(fitting: Array, idle_devices: int) -> int:
+    return int(WHOLE * idle_devices * fitting[_IDLE_COLUMN + idle_devices])
+
+
+@subkernel
+def _change_on_device(fitting: Array, node: Record, free: int, share: int) -> int:
+    """What replaces the device's term in `_usable_alone`, with the multi-GPU term added."""
+    left = free - share
+    idle_devices = node["idle_devices"] - (free == WHOLE)
+    change = left * fitting[left] - np.int64(free) * fitting[free]
+    return int(change + _usable_together(fitting, idle_devices))
+
+
+@subkernel
+def _best_change(fitting: Array, node: Record, share: int) -> int:
+    best = -(2**62)
+    for device in range(node["devices"]):
+        free = node["share_free"][device]
+        if free >= share:
+            best = max(best, _change_on_device(fitting, node, free, share))
+    return best

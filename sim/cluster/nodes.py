@@ -1,0 +1,161 @@
+"""One node at a time: what fits on it, which devices a job takes, and its bookkeeping."""
+
+import numpy as np
+
+from rackgym.sim.cluster.fragmentation import fgd_score, fragments, placement_gain
+from rackgym.sim.cluster.state import FGD_DEVICE, RANDOM_DEVICE, WHOLE, Cluster, Typical
+from rackgym.sim.core.arrays import NONE, Record
+from rackgym.sim.core.kernel import subkernel
+from rackgym.sim.core.streams import uniform
+
+
+@subkernel
+def fits(node: Record, shape: Record) -> bool:
+    """Whether the job could start here now. It has no branches, as they would mispredict."""
+    return bool(
+        (node["cpu_free"] >= shape["cpu"])
+        & (node["memory_free"] >= shape["memory"])
+        & (node["largest_share"] >= shape["share"])
+        & (node["idle_devices"] >= shape["whole_devices"])
+        & (shape["models"] >> node["model"] & 1 == 1)
+    )
+
+
+@subkernel
+def can_take(node: Record, shape: Record, job: int) -> bool:
+    """Like `fits`, but a job that spans nodes cannot take the same one twice."""
+    return bool(fits(node, shape) & (node["claimed_by"] != job))
+
+
+@subkernel
+def is_sharing(shape: Record) -> bool:
+    """Whether the job asks for part of one device."""
+    return bool(0 < shape["share"] < WHOLE)
+
+
+@subkernel
+def tightest_device(node: Record, share: int) -> int:
+    """The device with the least free that holds `share`; the lowest index on ties."""
+    best, least = NONE, WHOLE + 1
+    for device in range(node["devices"]):
+        free = node["share_free"][device]
+        if share <= free < least:
+            best, least = device, free
+    return best
+
+
+@subkernel
+def fgd_device(typical: Typical, node: Record, shape: Record) -> int:
+    """The lowest device that reaches the node's best FGD score."""
+    best_gain = placement_gain(typical, node, shape, NONE)
+    for device in range(node["devices"]):
+        if node["share_free"][device] >= shape["share"]:
+            gain = placement_gain(typical, node, shape, device)
+            if gain == best_gain or fgd_score(gain) == fgd_score(best_gain):
+                return device
+    return NONE
+
+
+@subkernel
+def random_device(node: Record, share: int, draw: float) -> int:
+    """Any device that holds `share`, given a uniform `draw`."""
+    count = 0
+    for device in range(node["devices"]):
+        count += node["share_free"][device] >= share
+    to_skip = int(draw * count)
+    for device in range(node["devices"]):
+        to_skip -= node["share_free"][device] >= share
+        if to_skip < 0:
+            return device
+    return NONE
+
+
+@subkernel
+def device_by_rule(head: Record, typical: Typical, node: Record, shape: Record) -> int:
+    """The device that the env's rule gives a sharing job; NONE for other jobs."""
+    if not is_sharing(shape):
+        return NONE
+    if head["device_rule"] == FGD_DEVICE:
+        return fgd_device(typical, node, shape)
+    if head["device_rule"] == RANDOM_DEVICE:
+        return random_device(node, shape["share"], uniform(head["key"], 2 * head["decisions"]))
+    return tightest_device(node, shape["share"])
+
+
+@subkernel
+def device_bits(node: Record, shape: Record, device: int) -> int:
+    """The devices that a job takes: `device` if it shares, else the lowest idle ones."""
+    if is_sharing(shape):
+        return 1 << device
+    bits, wanted = 0, shape["whole_devices"]
+    for index in range(node["devices"]):
+        if wanted > 0 and node["share_free"][index] == WHOLE:
+            bits |= 1 << index
+            wanted -= 1
+    return bits
+
+
+@subkernel
+def attach(cluster: Cluster, part_index: int) -> None:
+    """Give a part its resources on the node that it names."""
+    part = cluster.parts[part_index]
+    node = cluster.nodes[part["node"]]
+    part["next"], node["first_part"] = node["first_part"], part_index
+    _account(cluster, node, part, np.int64(-1))
+
+
+@subkernel
+def detach(cluster: Cluster, part_index: int) -> None:
+    """Return a part's resources to its node."""
+    part = cluster.parts[part_index]
+    node = cluster.nodes[part["node"]]
+    if node["first_part"] == part_index:
+        node["first_part"] = part["next"]
+    else:
+        before = cluster.parts[node["first_part"]]
+        while before["next"] != part_index:
+            before = cluster.parts[before["next"]]
+        before["next"] = part["next"]
+    _account(cluster, node, part, np.int64(1))
+
+
+@subkernel
+def _account(cluster: Cluster, node: Record, part: Record, sign: np.int64) -> None:
+    head, shape = cluster.head, cluster.shapes[part["shape"]]
+    node["cpu_free"] += sign * shape["cpu"]
+    head["cpu_free"] += sign * shape["cpu"]
+    node["gpu_free"] += sign * shape["gpu"]
+    head["gpu_free"] += sign * shape["gpu"]
+    node["memory_free"] += sign * shape["memory"]
+    node["num_parts"] -= sign
+    idle_devices, largest_share = 0, 0
+    for device in range(node["devices"]):
+        node["share_free"][device] += sign * shape["share"] * (part["device_bits"] >> device & 1)
+        idle_devices += node["share_free"][device] == WHOLE
+        largest_share = max(largest_share, node["share_free"][device])
+    node["idle_devices"], node["largest_share"] = idle_devices, largest_share
+    measure_fragments(head, cluster.typical, node)
+    _summarise_ages(cluster, node)
+
+
+@subkernel
+def measure_fragments(head: Record, typical: Typical, node: Record) -> None:
+    """Bring the node's F, and the cluster's, up to date."""
+    now = fragments(typical, node)
+    head["fragments"] += now - node["fragments"]
+    node["fragments"] = now
+
+
+@subkernel
+def _summarise_ages(cluster: Cluster, node: Record) -> None:
+    oldest_s, newest_s, sum_s, expected_end_s = np.inf, -np.inf, 0.0, -np.inf
+    index = node["first_part"]
+    while index != NONE:
+        part = cluster.parts[index]
+        oldest_s, newest_s = min(oldest_s, part["start_s"]), max(newest_s, part["start_s"])
+        sum_s += part["start_s"]
+        expected_end_s = max(expected_end_s, part["expected_end_s"])
+        index = part["next"]
+    node["oldest_start_s"], node["newest_start_s"] = oldest_s, newest_s
+    node["mean_start_s"] = sum_s / max(node["num_parts"], 1)
+    node["expected_end_s"] = expected_end_s

@@ -1,0 +1,185 @@
+"""The simulator's records. CPU is in milli-cores, memory in MiB and GPU in milli-GPUs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array, Record, record_type
+from rackgym.sim.core.kernel import inlined
+
+WHOLE = 1000
+"""One device, in milli-GPUs."""
+MAX_GPUS_PER_NODE = 16
+LARGE_JOB_GPUS = 4
+ANY_MODEL = -1
+SERIES_POINTS = 400
+
+# Which device a sharing job takes when the policy names only a node.
+TIGHTEST, FGD_DEVICE, RANDOM_DEVICE = range(3)
+DEVICE_RULES = {"tightest": TIGHTEST, "fgd": FGD_DEVICE, "random": RANDOM_DEVICE}
+
+SHAPE = record_type(  # What a job asks of each of its nodes.
+    cpu=np.int32,
+    memory=np.int32,
+    devices=np.int32,
+    share=np.int32,  # of each device
+    gpu=np.int32,  # devices x share
+    whole_devices=np.int32,  # 0 for a sharing job
+    num_nodes=np.int32,
+    models=np.int64,  # bit m is set if GPU model m will do
+)
+NODE = record_type(
+    cpu_free=np.int32,
+    memory_free=np.int32,
+    gpu_free=np.int32,
+    idle_devices=np.int16,
+    largest_share=np.int16,  # the most that is free on any one device
+    model=np.int16,
+    devices=np.int16,
+    claimed_by=np.int32,  # the last multi-node job to take this node
+    share_free=(np.int16, MAX_GPUS_PER_NODE),
+    fragments=np.int64,  # F, times the number of typical jobs so that it stays exact
+    cpu=np.int32,
+    memory=np.int32,
+    row=np.int32,  # in the node list; nodes are shuffled, and ties go to the earlier one
+    first_part=np.int32,
+    num_parts=np.int32,
+    is_target=np.bool_,  # in the current rescheduling round
+    is_source=np.bool_,
+    oldest_start_s=np.float64,
+    newest_start_s=np.float64,
+    mean_start_s=np.float64,
+    expected_end_s=np.float64,  # of its last job, by the run-time estimates
+)
+JOB = record_type(
+    arrival_s=np.float64,
+    duration_s=np.float32,
+    estimate_s=np.float32,
+    wait_s=np.float32,  # NaN until it starts, and for jobs that started during warm-up
+    shape=np.int32,
+    node=np.int32,  # its first node
+)
+WAITING = record_type(
+    job=np.int32,
+    shape=np.int32,
+    holds=np.int16,
+    fits_nowhere=np.bool_,  # when last tried, so only nodes freed since then need a look
+)
+PART = record_type(  # What one running job holds on one node.
+    job=np.int32,
+    shape=np.int32,
+    node=np.int32,
+    device_bits=np.int32,
+    next=np.int32,  # on the same node, or in the list of unused parts
+    start_s=np.float64,
+    end_s=np.float64,
+    expected_end_s=np.float64,
+)
+SAMPLE = record_type(
+    time_s=np.float64,
+    arrived_gpus=np.float64,
+    allocated_gpus=np.float64,
+    fragmented_gpus=np.float64,
+    waiting_jobs=np.int64,
+)
+HEAD = record_type(  # An episode's scalars.
+    # Rules.
+    rejects=np.bool_,
+    device_rule=np.int64,
+    max_holds=np.int64,
+    key=np.uint64,
+    mix=np.int64,
+    re_time_s=np.float64,
+    re_num=np.int64,
+    util_threshold=np.float64,
+    pause_s=np.float64,
+    # Capacity and its use.
+    cpu=np.int64,
+    gpu=np.int64,
+    cpu_free=np.int64,
+    gpu_free=np.int64,
+    fragments=np.int64,
+    # Progress.
+    now_s=np.float64,
+    next_round_s=np.float64,
+    first_job=np.int64,  # jobs before it are the warm-up
+    end_job=np.int64,
+    next_job=np.int64,
+    finished=np.bool_,
+    decisions=np.int64,
+    num_running=np.int64,
+    unused_part=np.int64,
+    num_waiting=np.int64,
+    large_waiting=np.int64,
+    gpu_waiting=np.int64,
+    cursor=np.int64,  # the queue position of the job on offer
+    nodes_taken=np.int64,  # by the job on offer, so far
+    freed_node=np.int64,  # the only node freed since the last pass, if there is just one
+    # Totals since the warm-up.
+    start_s=np.float64,
+    start_fragments=np.int64,
+    wait_s=np.float64,
+    allocated_gpu_s=np.float64,
+    fragmented_gpu_s=np.float64,
+    arrived_gpu=np.int64,
+    rejected_gpu=np.int64,
+    rejected_jobs=np.int64,
+    migrations=np.int64,
+    num_samples=np.int64,
+)
+
+
+class Typical(NamedTuple):
+    """The typical jobs that define fragmentation, tabulated so that F needs no loop over them."""
+
+    cpu_steps: Array  # their distinct CPU requests, ascending
+    fitting: Array  # [model, CPU steps that fit, column]: see fragmentation.tabulate
+    total: int
+
+
+class State(NamedTuple):
+    """A batch of clusters. The first seven arrays have the slot as their first axis."""
+
+    heads: Array
+    nodes: Array
+    jobs: Array
+    queue: Array
+    parts: Array
+    departures: Array
+    series: Array
+    shapes: Array
+    cpu_steps: Array
+    fitting: Array  # one table for each job mix
+    typical_counts: Array
+
+
+class Cluster(NamedTuple):
+    """One slot of a `State`."""
+
+    head: Record
+    nodes: Array
+    jobs: Array  # in order of arrival
+    queue: Array  # oldest first
+    parts: Array
+    departures: Array  # a heap of parts
+    series: Array
+    shapes: Array
+    typical: Typical
+
+
+@inlined
+def cluster_at(state: State, slot: int) -> Cluster:
+    """A view of one slot."""
+    head = state.heads[slot]
+    mix = head["mix"]
+    return Cluster(
+        head,
+        state.nodes[slot],
+        state.jobs[slot],
+        state.queue[slot],
+        state.parts[slot],
+        state.departures[slot],
+        state.series[slot],
+        state.shapes,
+        Typical(state.cpu_steps, state.fitting[mix], state.typical_counts[mix]),
+    )

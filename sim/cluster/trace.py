@@ -1,0 +1,94 @@
+"""A list of jobs, whatever its source, and what can be read off it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from rackgym.sim.cluster.state import ANY_MODEL, SHAPE, WHOLE
+from rackgym.sim.core.arrays import Array
+
+REQUEST_COLUMNS = ["cpu", "share", "devices", "models", "memory", "num_nodes"]
+_TYPICAL_KEY = REQUEST_COLUMNS[:4]
+_TYPICAL_SHARE_PCT = 95
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Jobs, one row each.
+
+    The columns are `REQUEST_COLUMNS` (per node; `models` is like `T4|V100`, or empty for any),
+    and `submit_s`, `duration_s` and `estimate_s`, which are NaN where unknown.
+    """
+
+    name: str
+    jobs: pd.DataFrame
+    notes: tuple[str, ...] = ()
+    """What happened to its rows on the way here."""
+
+    @classmethod
+    def of(cls, name: str, **columns: object) -> "Trace":
+        """From columns, of which `cpu`, `devices` and `share` are required."""
+        unknown = dict.fromkeys(("submit_s", "duration_s", "estimate_s"), np.nan)
+        defaults = {"memory": 0, "models": "", "num_nodes": 1, **unknown}
+        return cls(name, pd.DataFrame(defaults | columns))
+
+    def __len__(self) -> int:
+        return len(self.jobs)
+
+    def column(self, name: str) -> Array:
+        """One column as an array."""
+        return np.asarray(self.jobs[name])
+
+    def without(self, drop: Array, reason: str) -> "Trace":
+        """The other rows, with a note of how many were dropped and why."""
+        if not drop.any():
+            return self
+        note = f"Dropped {drop.sum():,} of {len(self):,} jobs: {reason}."
+        return replace(self, jobs=self.jobs[~drop], notes=(*self.notes, note))
+
+    @cached_property
+    def shape_index(self) -> Array:
+        """For each job, its row in `requests`."""
+        return np.asarray(self.jobs.groupby(REQUEST_COLUMNS).ngroup())
+
+    @cached_property
+    def requests(self) -> pd.DataFrame:
+        """The distinct requests."""
+        first_rows = np.unique(self.shape_index, return_index=True)[1]
+        return self.jobs[REQUEST_COLUMNS].iloc[first_rows].reset_index(drop=True)
+
+    @property
+    def counts(self) -> Array:
+        """How many jobs make each of the `requests`."""
+        return np.bincount(self.shape_index)
+
+
+def to_shapes(requests: pd.DataFrame, models: Sequence[str]) -> Array:
+    """SHAPE records for a cluster whose GPU models are `models`."""
+    shapes = np.zeros(len(requests), SHAPE)
+    for name in ("cpu", "memory", "devices", "share", "num_nodes"):
+        shapes[name] = requests[name]
+    shapes["gpu"] = shapes["devices"] * shapes["share"]
+    shapes["whole_devices"] = shapes["devices"] * (shapes["share"] == WHOLE)
+    bits = {text: _model_bits(text, models) for text in set(requests["models"])}
+    shapes["models"] = np.where(shapes["devices"] > 0, requests["models"].map(bits), ANY_MODEL)
+    return shapes
+
+
+def _model_bits(text: str, models: Sequence[str]) -> int:
+    wanted = {name.strip() for name in text.upper().split("|")} | {""}
+    if wanted == {""}:
+        return ANY_MODEL
+    return sum(1 << index for index, model in enumerate(models) if model in wanted)
+
+
+def typical_counts(requests: pd.DataFrame, counts: Array) -> Array:
+    """`counts`, kept only for FGD's typical jobs: the commonest kinds that cover 95 % of all."""
+    by_kind = requests.assign(count=counts).groupby(_TYPICAL_KEY)
+    kinds = by_kind["count"].sum().reset_index()
+    ranked = kinds.sort_values(["count", *_TYPICAL_KEY], ascending=False)["count"]
+    is_typical = 100 * (ranked.cumsum() - ranked) < _TYPICAL_SHARE_PCT * counts.sum()
+    return np.asarray(counts * np.asarray(is_typical.sort_index())[by_kind.ngroup()])

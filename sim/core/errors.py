@@ -1,0 +1,23 @@
+"""The one exception that means "the input is wrong", and help with wording it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A mistake that the user can fix. Commands print it as one line and exit with status 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that is not among `known`."""
+    choices = list(known)
+    if close := get_close_matches(name, choices, n=1, cutoff=0.75):
+        return UserError(f"unknown {kind} {name!r}; did you mean {close[0]!r}?")
+    return UserError(f"unknown {kind} {name!r}; the choices are: {', '.join(choices) or 'none'}")
+
+
+def missing_extra(extra: str, purpose: str) -> UserError:
+    """The error for an optional dependency that is not installed."""
+    return UserError(
+        f"{purpose} needs the {extra!r} extra: run pip install '.[{extra}]' in a rackgym clone"
+    )

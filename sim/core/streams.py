@@ -1,0 +1,49 @@
+"""Random streams that depend on the episode alone, never on actions, batch size or workers."""
+
+import math
+import zlib
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
+
+from rackgym.sim.core.kernel import subkernel
+
+Split: TypeAlias = Literal["train", "validate", "evaluate"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+Key: TypeAlias = np.uint64
+
+
+class Episode(NamedTuple):
+    """Names one workload with its noise. The three splits never share a stream."""
+
+    split: Split
+    seed: int
+    number: int
+
+    def generator(self, stream: str) -> np.random.Generator:
+        """A generator for drawing the episode in NumPy. Each `stream` is independent."""
+        return np.random.default_rng(self._entropy(stream))
+
+    def key(self, stream: str) -> Key:
+        """A key for `uniform` and `normal`, to draw inside kernels."""
+        return Key(self._entropy(stream).generate_state(1, np.uint64)[0])
+
+    def _entropy(self, stream: str) -> np.random.SeedSequence:
+        path = (SPLITS.index(self.split), self.number, zlib.crc32(stream.encode()))
+        return np.random.SeedSequence(self.seed, spawn_key=path)
+
+
+@subkernel
+def uniform(key: Key, counter: int) -> float:
+    """Draw number `counter` of a stream, in [0, 1). It is SplitMix64, so it needs no state."""
+    bits = key + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@subkernel
+def normal(key: Key, counter: int) -> float:
+    """Standard normal draw number `counter` of a stream (Box-Muller)."""
+    radius = math.sqrt(-2.0 * math.log(1.0 - uniform(key, 2 * counter)))
+    return radius * math.cos(2.0 * math.pi * uniform(key, 2 * counter + 1))

@@ -1,0 +1,52 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import ROOT
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--pin", action="store_true", help="rewrite the pinned trajectories")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """CI has everything that tests can need, so a skip there is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def rackgym_command(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder, and returns (exit status, stdout, stderr)."""
+    from rackgym.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep each domain's tests on one worker, so that its kernels compile once."""
+    domains = [path.parent.name for path in (ROOT / "envs").glob("*/task.py")]
+    for item in items:
+        group = next((domain for domain in domains if domain in item.nodeid), item.path.name)
+        item.add_marker(pytest.mark.xdist_group(group))

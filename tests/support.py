@@ -1,0 +1,56 @@
+"""Helpers that tests of several domains use."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from rackgym.agents.contender import resolve
+from rackgym.envs.registry import make_task
+from rackgym.sim.core.streams import Episode
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+PINNED = ROOT / "tests" / "pinned"
+
+
+def shared_file(*parts):
+    """A path in the reference material beside the checkout; the test skips without it."""
+    path = SHARED.joinpath(*parts)
+    if not path.exists():
+        pytest.skip(f"needs the reference material at ../shared/{'/'.join(parts)}")
+    return path
+
+
+@cache
+def reference(domain):
+    return json.loads(shared_file(domain, "reference.json").read_text())
+
+
+def quick_options(env_id):
+    """Options that make an env's episodes short."""
+    return json.loads((PINNED / f"{env_id}.json").read_text())["options"]
+
+
+def as_flags(options):
+    """Options as command-line flags."""
+    flags = []
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            flags.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            flags += [f"--{flag}", str(value)]
+    return flags
+
+
+def played(env_id, policy, episodes=1, by_candidates=False, **options):
+    """The task after `policy` has played its first evaluation episodes, one in each slot."""
+    contender = resolve(env_id, policy)
+    task = make_task(env_id, contender.env_options(options), episodes, record=True)
+    for slot in range(episodes):
+        task.reset(slot, Episode("evaluate", 0, slot))
+    bound = contender.build(task)
+    (bound.play_by_candidates if by_candidates else bound.play)(task.all_slots)
+    return task

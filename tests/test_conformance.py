@@ -1,0 +1,260 @@
+"""What every registered env promises. A new env needs only its file in tests/pinned/."""
+
+import json
+import pickle
+import subprocess
+import sys
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env, data_equivalence
+from stable_baselines3.common.env_checker import check_env as check_env_for_sb3
+
+import rackgym
+from rackgym.agents.contender import pretrained_files, resolve
+from rackgym.agents.learned.vec_env import VecEnv
+from rackgym.envs.batch import Batch, row_of
+from rackgym.envs.registry import REGISTRY, make_task
+from rackgym.evaluation.lineup import fitting_baselines
+from rackgym.sim.core.streams import Episode
+from tests.support import PINNED, as_flags, played, quick_options
+
+pytestmark = pytest.mark.parametrize("env_id", REGISTRY)
+
+
+def make(env_id, **options):
+    return gym.make(f"rackgym:{env_id}", **quick_options(env_id) | options)
+
+
+def legal_action(observation, step):
+    """A legal action that depends on nothing but the mask and the step."""
+    mask = observation["action_mask"]
+    return (np.random.default_rng(step).random(mask.shape) * mask + mask).argmax(-1)
+
+
+def trajectory(env, seed=None, observation=None, first_step=0):
+    """Every step's outcome, to the episode's end."""
+    if observation is None:
+        observation, _ = env.reset(seed=seed)
+    steps = []
+    while not steps or not any(steps[-1][2:4]):
+        steps.append(env.step(legal_action(observation, first_step + len(steps))))
+        observation = steps[-1][0]
+    return steps
+
+
+def assert_same(first, second):
+    np.testing.assert_equal(first, second)
+
+
+def test_gymnasium_checker_has_no_warning(env_id):
+    with warnings.catch_warnings(action="error"):
+        check_env(gym.make(f"rackgym:{env_id}").unwrapped)
+
+
+def test_sb3_checker_only_remarks_on_shapes(env_id):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        check_env_for_sb3(gym.make(f"rackgym:{env_id}").unwrapped)
+    has_groups = len(make_task(env_id, {}).choice_shape) > 1
+    allowed = ("candidates", "image", "action_mask") if has_groups else ("candidates",)
+    assert [w for w in caught if not any(word in str(w.message) for word in allowed)] == []
+
+
+def test_observations_are_in_the_space_and_always_offer_a_legal_action(env_id):
+    env = make(env_id)
+    for observation, *_ in trajectory(env, seed=1):
+        assert observation in env.observation_space
+        assert observation["action_mask"].any(axis=-1).all()
+
+
+def test_seed_decides_the_episode(env_id):
+    env = make(env_id)
+    first, second = trajectory(env, seed=3), trajectory(env)
+    assert_same(trajectory(make(env_id), seed=3), first)
+    assert not data_equivalence(first[0][0], second[0][0]) or first[-1][4] != second[-1][4]
+
+
+def test_splits_share_no_episode(env_id):
+    splits = ("train", "validate", "evaluate")
+    returns = {trajectory(make(env_id, split=s), seed=0)[-1][4]["return"] for s in splits}
+    assert len(returns) == 3
+
+
+def test_last_info_has_every_metric_and_rewards_add_up(env_id):
+    env = make(env_id)
+    steps = trajectory(env, seed=0)
+    info = steps[-1][4]
+    assert list(info) == [metric.name for metric in env.unwrapped.task.metrics]
+    assert sum(step[1] for step in steps) == pytest.approx(info["return"])
+    assert info["illegal_actions"] == 0
+
+
+def test_masked_action_becomes_the_first_legal_one_and_is_counted(env_id):
+    careless, careful = make(env_id), make(env_id)
+    observation, _ = careless.reset(seed=0)
+    careful.reset(seed=0)
+    masked, ended = 0, False
+    while not ended:
+        mask = observation["action_mask"]
+        masked += int((~mask.all(axis=-1)).sum())
+        observation, _, *flags, info = careless.step(mask.argmin(axis=-1))
+        assert_same(careful.step(mask.argmax(axis=-1))[0], observation)
+        ended = any(flags)
+    assert info["illegal_actions"] == masked
+
+
+@pytest.mark.parametrize("offset", [-1, 10**6, 0.5])
+def test_action_outside_the_space_raises(env_id, offset):
+    env = make(env_id).unwrapped
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="action"):
+        env.step(np.zeros(env.action_space.shape, int) + offset)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_batched_equals_single(env_id, mode):
+    vector = gym.make_vec(env_id, 3, autoreset_mode=mode, **quick_options(env_id))
+    singles = [make(env_id) for _ in range(3)]
+    observations, _ = vector.reset(seed=5)
+    expected = [env.reset(seed=5 + index)[0] for index, env in enumerate(singles)]
+    waiting, episodes, step = np.zeros(3, bool), np.zeros(3), 0
+    while episodes.min() < 2:
+        assert_same([row_of(observations, index) for index in range(3)], expected)
+        actions = legal_action(observations, step := step + 1)
+        observations, rewards, terminated, truncated, info = vector.step(actions)
+        for index, env in enumerate(singles):
+            if waiting[index]:
+                expected[index] = env.reset()[0]
+                assert (rewards[index], terminated[index], truncated[index]) == (0, False, False)
+                continue
+            expected[index], *outcome, results = env.step(actions[index])
+            assert outcome == [rewards[index], terminated[index], truncated[index]]
+            last = info.get("final_info", info)
+            assert_same({name: last[name][index] for name in results}, results)
+            if results and mode == "SameStep":
+                assert_same(info["final_obs"][index], expected[index])
+            if results and mode != "NextStep":
+                expected[index] = env.reset()[0]
+        ended = terminated | truncated
+        episodes += ended
+        waiting = ended & (mode == "NextStep")
+        if mode == "Disabled" and ended.any():
+            observations, _ = vector.reset(options={"reset_mask": ended})
+
+
+def test_sb3_vec_env_equals_single(env_id):
+    vector = VecEnv(Batch(env_id, 2, quick_options(env_id)))
+    vector.seed(0)
+    observations = vector.reset()
+    single = make(env_id)
+    expected, _ = single.reset(seed=vector.task.episodes[1].seed)
+    step, ended = 0, False
+    while not ended:
+        assert_same(row_of(observations, 1), expected)
+        actions = legal_action(observations, step := step + 1)
+        observations, rewards, dones, infos = vector.step(actions)
+        expected, reward, terminated, truncated, _ = single.step(actions[1])
+        ended = terminated or truncated
+        assert (rewards[1], dones[1]) == (np.float32(reward), ended)
+    assert_same(infos[1]["terminal_observation"], expected)
+    assert infos[1]["TimeLimit.truncated"] == truncated
+    assert_same(row_of(observations, 1), single.reset()[0])
+
+
+def test_flat_observation_is_the_dict_laid_end_to_end(env_id):
+    flat_env = make(env_id, obs_mode="flat")
+    flat, parts = flat_env.reset(seed=0)[0], make(env_id).reset(seed=0)[0]
+    names = ("candidates", "context", "action_mask")
+    assert_same(flat, np.concatenate([parts[name].ravel() for name in names]))
+    assert flat in flat_env.observation_space
+
+
+def test_pickled_env_goes_on_like_the_original(env_id):
+    env = make(env_id).unwrapped
+    observation = env.step(legal_action(env.reset(seed=2)[0], 0))[0]
+    copy = pickle.loads(pickle.dumps(env))
+    assert_same(trajectory(copy, observation=observation), trajectory(env, observation=observation))
+    assert_same(copy.reset()[0], env.reset()[0])
+
+
+def test_two_envs_are_independent(env_id):
+    alone = trajectory(make(env_id), seed=0)
+    env, other = make(env_id), make(env_id)
+    observation, _ = env.reset(seed=0)
+    for step, expected in enumerate(alone[:20]):
+        other.step(legal_action(other.reset(seed=step)[0], step))
+        outcome = env.step(legal_action(observation, step))
+        assert_same(outcome, expected)
+        observation = outcome[0]
+
+
+def test_remembered_start_equals_a_fresh_one(env_id):
+    task = make_task(env_id, quick_options(env_id), 2)
+    task.simulator.remembers_starts = True
+    policy = resolve(env_id, "random").build(task)
+    for slot, number in ((1, 1), (0, 0), (1, 0)):
+        task.reset(slot, Episode("train", 0, number))
+        policy.play(task.all_slots[slot : slot + 1])
+    assert_same(task.results(0), task.results(1))
+
+
+def test_baselines_get_equal_metrics_by_both_routes(env_id):
+    options, checked = quick_options(env_id), 0
+    for contender in fitting_baselines(env_id, options):
+        task = played(env_id, contender, 2, **options)
+        if contender.build(task).has_candidate_route:
+            stepped = played(env_id, contender, 2, by_candidates=True, **options)
+            for slot in range(2):
+                expected = pytest.approx(task.results(slot), nan_ok=True)
+                assert stepped.results(slot) == expected, contender.name
+            checked += 1
+    assert checked > 1
+
+
+def test_results_do_not_depend_on_the_batch(env_id):
+    policies = ["random", *pretrained_files(env_id)]
+    few, many = (
+        rackgym.evaluate(env_id, policies, episodes=count, **quick_options(env_id))
+        for count in (1, 3)
+    )
+    assert_same(sorted(few.records()), sorted(r for r in many.records() if r[2] == 0))
+
+
+def test_renders_its_state(env_id):
+    env = make(env_id, render_mode="rgb_array")
+    env.reset(seed=0)
+    first = env.render()
+    trajectory(env, seed=0)
+    assert first.dtype == np.uint8
+    assert first.shape[2] == 3
+    assert not np.array_equal(first, env.render())
+
+
+def test_making_it_loads_no_torch(env_id):
+    code = (
+        f"import gymnasium, sys; gymnasium.make('rackgym:{env_id}'); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_simulate_writes_summary_tables_and_pictures(env_id, rackgym_command, tmp_path):
+    flags = as_flags(quick_options(env_id))
+    status, _, errors = rackgym_command("simulate", "--env", env_id, "--out", "one", *flags)
+    assert status == 0, errors
+    assert {".json", ".parquet", ".png"} <= {path.suffix for path in (tmp_path / "one").iterdir()}
+    assert "return" in json.loads((tmp_path / "one" / "summary.json").read_text())
+
+
+def test_pinned_trajectory(env_id, request):
+    """If this fails, results have changed: raise the id's version, then run `pytest --pin`."""
+    steps = trajectory(make(env_id), seed=0)
+    observed = [sum(float(np.abs(part).sum()) for part in step[0].values()) for step in steps]
+    found = {"steps": len(steps), "observed": sum(observed)} | steps[-1][4]
+    found = {name: value for name, value in found.items() if not np.isnan(value)}
+    path = PINNED / f"{env_id}.json"
+    if request.config.getoption("--pin"):
+        pinned = {"options": quick_options(env_id), "trajectory": found}
+        path.write_text(json.dumps(pinned, indent=2) + "\n")
+    assert found == pytest.approx(json.loads(path.read_text())["trajectory"], rel=1e-5)
