@@ -1,7 +1,8 @@
 """The scorer in torch, with a critic, as a Stable-Baselines3 policy."""
 
+import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -14,6 +15,17 @@ from rackgym.agents.learned.scorer import FIXED, Scorer, array_shapes
 Tensors: TypeAlias = dict[str, Tensor]
 _IMPOSSIBLE = -1e8
 _CRITIC_ROW_SIZE, _CRITIC_SIZE = 16, 64
+
+
+class Inputs(NamedTuple):
+    """A batch of observations, with one row for each legal candidate."""
+
+    mask: Tensor
+    context: Tensor
+    legal: Tensor  # each row's index in the flattened mask
+    step: Tensor  # each row's index in the batch
+    rows: Tensor
+    prior: Tensor
 
 
 class Actor(nn.Module):
@@ -33,31 +45,27 @@ class Actor(nn.Module):
         arrays = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
         return Scorer({}, self.output_scale).with_arrays(**arrays)
 
-    def standard_context(self, observation: Tensors) -> Tensor:
-        """The context, standardised."""
-        w: Any = self
-        context: Tensor = (observation["context"] - w.context_center) / w.context_spread
-        return context
-
-    def standardise(self, rows: Tensor) -> Tensor:
-        """Candidates' features, standardised."""
-        w: Any = self
-        standard: Tensor = (rows - w.center) / w.spread
-        return standard
-
-    def forward(self, observation: Tensors) -> Tensor:
-        """Logits in the shape of the mask."""
+    def read(self, observation: Tensors) -> Inputs:
+        """Pick out the legal candidates, and standardise."""
         w: Any = self
         mask = observation["action_mask"]
-        legal, raw = legal_rows(observation)
-        rows = self.standardise(raw)
-        shared = self.standard_context(observation) @ w.context + w.embed_bias
-        last = torch.addmm(shared.index_select(0, legal // mask[0].numel()), rows, w.embed).relu_()
+        legal = mask.flatten().nonzero()[:, 0]
+        raw = observation["candidates"].flatten(0, -2).index_select(0, legal)
+        context = (observation["context"] - w.context_center) / w.context_spread
+        rows = (raw - w.center).div_(w.spread)
+        return Inputs(mask, context, legal, legal // mask[0].numel(), rows, raw @ w.prior)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """Log-probabilities in the shape of the mask."""
+        w: Any = self
+        mask, context, legal, step, rows, prior = inputs
+        shared = context @ w.context + w.embed_bias
+        last = torch.addmm(shared.index_select(0, step), rows, w.embed).relu_()
         if len(w.mix_bias):
             mix_input = w.mix_bias + self._attend(last, legal, mask) if len(w.query) else w.mix_bias
             last = torch.addmm(mix_input, last, w.mix).relu_()
-        logits = self.output_scale * (last @ w.out + rows @ w.linear) + raw @ w.prior
-        return _scatter(logits, legal, mask)
+        logits = self.output_scale * (last @ w.out + rows @ w.linear) + prior
+        return _scatter(logits, legal, mask).log_softmax(-1)
 
     def _attend(self, hidden: Tensor, legal: Tensor, mask: Tensor) -> Tensor:
         """One learned query attends over each choice's candidates, so the cost is linear."""
@@ -71,42 +79,27 @@ class Actor(nn.Module):
 
 
 class Critic(nn.Module):
-    """A value from the context and the mean of a small network over the candidates."""
+    """A value from the context, and the sum and mean of a small network over legal candidates."""
 
-    def __init__(self, num_features: int, num_context: int, reads_all: bool) -> None:
+    def __init__(self, num_features: int, num_context: int) -> None:
         super().__init__()
-        self.reads_all = reads_all
         self.row = nn.Linear(num_features, _CRITIC_ROW_SIZE)
         self.head = nn.Sequential(
-            nn.Linear(num_context + _CRITIC_ROW_SIZE, _CRITIC_SIZE),
+            nn.Linear(num_context + 2 * _CRITIC_ROW_SIZE, _CRITIC_SIZE),
             nn.SiLU(),
             nn.Linear(_CRITIC_SIZE, _CRITIC_SIZE),
             nn.SiLU(),
             nn.Linear(_CRITIC_SIZE, 1),
         )
 
-    def forward(self, observation: Tensors, actor: Any) -> Tensor:
-        """Values of shape (batch, 1). The `actor` knows how to standardise."""
-        mask = observation["action_mask"].flatten(1)
-        # Standardising the weights instead of the inputs spares two passes over the rows.
-        weight = self.row.weight / actor.spread
-        bias = self.row.bias - weight @ actor.center
-        if self.reads_all:
-            rows = observation["candidates"].flatten(1, -2)
-            pooled = nn.functional.linear(rows, weight, bias).relu_().mean(1)
-        else:
-            legal, rows = legal_rows(observation)
-            hidden = nn.functional.linear(rows, weight, bias).relu_()
-            sums = hidden.new_zeros(len(mask), _CRITIC_ROW_SIZE)
-            pooled = sums.index_add(0, legal // mask.shape[1], hidden) / mask.sum(1, keepdim=True)
-        value: Tensor = self.head(torch.cat([actor.standard_context(observation), pooled], dim=1))
+    def forward(self, inputs: Inputs) -> Tensor:
+        """Values of shape (batch, 1)."""
+        mask = inputs.mask.flatten(1)
+        sums = inputs.rows.new_zeros(len(mask), _CRITIC_ROW_SIZE)
+        sums = sums.index_add(0, inputs.step, self.row(inputs.rows).relu_())
+        pooled = (sums / math.sqrt(mask.shape[1]), sums / mask.sum(1, keepdim=True))
+        value: Tensor = self.head(torch.cat([inputs.context, *pooled], dim=1))
         return value
-
-
-def legal_rows(observation: Tensors) -> tuple[Tensor, Tensor]:
-    """The legal candidates' flat indices, and their features."""
-    legal = observation["action_mask"].flatten().nonzero()[:, 0]
-    return legal, observation["candidates"].flatten(0, -2).index_select(0, legal)
 
 
 def _scatter(values: Tensor, legal: Tensor, mask: Tensor) -> Tensor:
@@ -119,10 +112,8 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
     It reads the mask from the observation, so it never takes a masked action.
     """
 
-    def __init__(
-        self, *args: Any, start: Scorer | None = None, critic_reads: str = "legal", **kwargs: Any
-    ) -> None:
-        self.start, self.critic_reads = start, critic_reads
+    def __init__(self, *args: Any, start: Scorer | None = None, **kwargs: Any) -> None:
+        self.start = start
         self.bonus: Callable[[Tensors, Tensor], Tensor] = entropy
         """What PPO maximises beside its objective, given observations and log-probabilities."""
         super().__init__(*args, **kwargs)
@@ -133,33 +124,36 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         generator = np.random.default_rng(int(torch.randint(2**31, ())))
         start = self.start or Scorer.untrained(array_shapes(*inputs, 32, 16, False), 4.0, generator)
         self.actor = Actor(start)
-        self.critic = Critic(*inputs, reads_all=self.critic_reads == "all")
+        self.critic = Critic(*inputs)
         groups = [{"params": list(part.parameters())} for part in (self.actor, self.critic)]
         self.optimizer = torch.optim.Adam(groups, lr=lr_schedule(1), eps=1e-5)
 
     def log_probabilities(self, observation: Any) -> Tensor:
         """Of every candidate, in the shape of the mask."""
-        return torch.log_softmax(self.actor(observation), dim=-1)
+        log_p: Tensor = self.actor(self.actor.read(observation))
+        return log_p
 
     def forward(
         self, obs: Any, deterministic: bool = False, action_masks: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        log_p = self.log_probabilities(obs)
+        inputs = self.actor.read(obs)
+        log_p = self.actor(inputs)
         actions = _pick(log_p, deterministic)
-        return actions, self.predict_values(obs), _of_actions(log_p, actions)
+        return actions, self.critic(inputs), _of_actions(log_p, actions)
 
     def evaluate_actions(
         self, obs: Any, actions: Tensor, action_masks: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        log_p = self.log_probabilities(obs)
-        return self.predict_values(obs), _of_actions(log_p, actions), self.bonus(obs, log_p)
+        inputs = self.actor.read(obs)
+        log_p = self.actor(inputs)
+        return self.critic(inputs), _of_actions(log_p, actions), self.bonus(obs, log_p)
 
     def predict_values(self, obs: Any) -> Tensor:
-        value: Tensor = self.critic(obs, self.actor)
+        value: Tensor = self.critic(self.actor.read(obs))
         return value
 
     def get_distribution(self, obs: Any, action_masks: Any = None) -> MaskableDistribution:
-        return self.action_dist.proba_distribution(self.actor(obs).flatten(1))
+        return self.action_dist.proba_distribution(self.log_probabilities(obs).flatten(1))
 
     def _predict(
         self, observation: Any, deterministic: bool = False, action_masks: Any = None

@@ -1,6 +1,6 @@
 """The options of the learning agents. Each env's recipe overrides these defaults."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -70,8 +70,6 @@ class GradientOptions(AgentOptions):
     """The same for the critic's own targets. Default: gae_lambda."""
     critic_warm_up: float = Field(0.0, ge=0, lt=1)
     """The opening share of training in which only the critic learns."""
-    critic_reads: Literal["all", "legal"] = "legal"
-    """Which candidates' features the critic averages over."""
     eps_clip: float = Field(0.2, gt=0)
     """PPO's clip range."""
     reward_scale: float = Field(1.0, gt=0)

@@ -127,7 +127,7 @@ class _Model(MaskablePPO):
             ent_coef=1.0,  # The policy reports the agent's whole bonus as its entropy.
             rollout_buffer_class=_Rollout,
             rollout_buffer_kwargs={"critic_lambda": options.critic_lambda},
-            policy_kwargs={"start": start, "critic_reads": options.critic_reads},
+            policy_kwargs={"start": start},
             seed=agent.lesson.seed,
             device=_device(options.device),
         )

@@ -1,9 +1,12 @@
-"""What a policy sees of a cluster: one row per node, then one for holding the job."""
+"""What a policy sees of a cluster: a row for each node that fits the job, and one for holding it.
+
+"Squashed at m" means x / (x + m), which maps any size to [0, 1) and m to one half.
+"""
 
 import numpy as np
 
-from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
-from rackgym.sim.cluster.dynamics import can_hold, fragmented_gpus, is_large, offer
+from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_score
+from rackgym.sim.cluster.dynamics import can_hold, fragmented_gpus, is_large
 from rackgym.sim.cluster.fragmentation import fgd_merit, placement_gain
 from rackgym.sim.cluster.nodes import can_take, device_by_rule, is_sharing
 from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
@@ -19,127 +22,114 @@ NODE_FEATURES = {
     "is_empty": "No GPU is in use",
     "fragmented": "The node's F, in GPUs / 8",
     "rank": "Place in the tie-breaking order, from 0 to 1",
-    "fits": "The job fits here. If not, the next seven features are 0",
     "fragmentation_gain": "How far the job would lower F, in GPUs",
     "fgd_merit": "FGD's score before rounding, from -2 to 2",
     "opens_device": "A sharing job would take an idle GPU",
     "share_left": "What a sharing job would leave of its GPU",
     "imbalance": "Free share of CPU minus free share of GPU, afterwards",
-    "cpu_per_gpu": "Free cores per free GPU afterwards (squashed at 12)",
-    "stranded_gpu": "Free GPUs / 8 that would be left with under 8 cores each",
+    "cpu_per_gpu": "Free cores per free GPU afterwards, squashed at 12",
+    "stranded_gpu": "Free GPUs / 8 that would be left without 8 cores each",
 }
 QUEUE_NODE_FEATURES = {
     "jobs": "Running jobs / 8",
-    "oldest_age": "Age of the oldest job (squashed at 4 hours)",
-    "mean_age": "Mean age of its jobs (squashed at 2 hours)",
-    "newest_age": "Age of the newest job (squashed at 20 minutes)",
-    "lead": "Free GPUs behind the node with the most (squashed at 1)",
-    "is_hold": "This row holds the job. Its other features are those of BestFit's node",
+    "oldest_age": "Age of the oldest job, squashed at 4 hours",
+    "mean_age": "Mean age of the jobs, squashed at 2 hours",
+    "lead": "Free GPUs behind the node with the most, squashed at 1",
+    "spoils": "(Free GPUs / 8) to the fourth power: near 1 if a large job could soon use the node",
+    "spoils_for_waiting": "The same, times `large_waiting`",
+    "is_hold": "This row holds the job. It repeats BestFit's node, but spoils nothing",
+    "hold_backlog": "On that row, `queue_length`",
 }
 ESTIMATE_NODE_FEATURES = {
-    "time_to_empty": "Estimated time until its last job ends (squashed at 2 hours)",
-    "outlasts": "Estimated time by which this job would outlast them (squashed at 1 hour)",
+    "time_to_empty": "Estimated time until the last job ends, squashed at 2 hours",
+    "outlasts": "Estimated time by which this job would outlast it, squashed at 1 hour",
 }
 CONTEXT_FEATURES = {
     "job_cpu": "The job's cores / 32",
-    "job_gpu": "The job's GPUs (squashed at 1)",
+    "job_gpu": "The job's GPUs, squashed at 1",
     "job_is_cpu_only": "It needs no GPU",
     "job_is_sharing": "It needs part of a GPU",
     "job_is_large": "It needs 4 GPUs or more",
+    "scarcity": "1 / the number of nodes that fit it",
     "gpu_allocation": "Allocated share of the cluster's GPUs",
     "cpu_allocation": "Allocated share of its cores",
     "fragmented_share": "10 x the cluster's F over its GPUs",
-    "scarcity": "1 / the number of nodes that fit the job",
 }
 QUEUE_CONTEXT_FEATURES = {
-    "job_wait": "How long it has waited (squashed at 10 minutes)",
+    "job_wait": "How long the job has waited, squashed at 10 minutes",
     "job_holds": "Share of its holds that are used up",
-    "queue_length": "Other waiting jobs per 64 nodes (squashed at 8)",
-    "large_waiting": "Other waiting large jobs per 64 nodes (squashed at 1)",
-    "gpu_waiting": "Waiting GPU demand over the cluster's GPUs (squashed at 0.1)",
+    "queue_length": "Other waiting jobs per 64 nodes, squashed at 16",
+    "large_waiting": "Other waiting large jobs per 64 nodes, squashed at 2",
+    "gpu_waiting": "Waiting GPU demand over the cluster's GPUs, squashed at 0.1",
+    "nearly_empty_nodes": "Sum of `spoils` over all nodes, per 64 nodes, squashed at 2",
     "most_free_gpu": "Free GPUs / 8 of the node with the most",
+    "emptiest_jobs": "That node's `jobs`",
+    "emptiest_age": "That node's `oldest_age`",
 }
-ESTIMATE_CONTEXT_FEATURES = {"job_estimate": "Its estimated run time (squashed at 1 hour)"}
+ESTIMATE_CONTEXT_FEATURES = {"job_estimate": "The job's estimated run time, squashed at 1 hour"}
 FILL_CONTEXT_FEATURES = {"arrived_demand": "GPUs asked for so far, over the cluster's GPUs"}
 
-_EFFECTS = list(NODE_FEATURES).index("fits")
-_AGES = len(NODE_FEATURES)
-_IS_HOLD = _AGES + len(QUEUE_NODE_FEATURES) - 1
-_ESTIMATES = _IS_HOLD + 1
-_MORE_CONTEXT = len(CONTEXT_FEATURES)
-_JOB_ESTIMATE = _MORE_CONTEXT + len(QUEUE_CONTEXT_FEATURES)
+_COLUMNS = [*NODE_FEATURES, *QUEUE_NODE_FEATURES, *ESTIMATE_NODE_FEATURES]
+_EFFECTS, _AGES, _SPOILS, _IS_HOLD, _ESTIMATES = map(
+    _COLUMNS.index, ("fragmentation_gain", "jobs", "spoils", "is_hold", "time_to_empty")
+)
+_CONTEXT = [*CONTEXT_FEATURES, *QUEUE_CONTEXT_FEATURES, *ESTIMATE_CONTEXT_FEATURES]
+_SCARCITY, _USE, _OWN, _QUEUE_LENGTH, _LARGE_WAITING, _ROOM, _JOB_ESTIMATE = map(
+    _CONTEXT.index,
+    (
+        *("scarcity", "gpu_allocation", "job_wait", "queue_length", "large_waiting"),
+        *("nearly_empty_nodes", "job_estimate"),
+    ),
+)
 _HOUR_S = 3600.0
 _MAX_SIZE = 50.0
 
 
 @kernel
 def observe(state: State, slots: Array, candidates: Array, context: Array, mask: Array) -> None:
-    """Fill the observation. The arrays' widths say which groups of features are wanted."""
+    """Fill the observation. The arrays' shapes say which groups of features are wanted."""
     for row, slot in enumerate(slots):
-        cluster = cluster_at(state, slot)
-        if cluster.head["finished"]:
-            _observe_end(cluster, candidates[row], context[row], mask[row])
-        else:
-            _observe_offer(cluster, candidates[row], context[row], mask[row])
+        _observe(cluster_at(state, slot), candidates[row], context[row], mask[row])
 
 
 @subkernel
-def _observe_offer(cluster: Cluster, candidates: Array, context: Array, mask: Array) -> None:
+def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -> None:
     head, nodes, typical = cluster.head, cluster.nodes, cluster.typical
-    job, shape = offer(cluster)
-    most_free = _observe_cluster(cluster, candidates, context)
-    fitting = 0
-    for index, node in enumerate(nodes):
-        if can_take(node, shape, job):
-            mask[index] = 1
-            fitting += 1
-            _effects(head, typical, node, shape, candidates[index, _EFFECTS:])
-    _job_context(shape, fitting, context)
-    if len(mask) == len(nodes):
-        return
-
-    _queue_context(cluster, most_free, context[_MORE_CONTEXT:])
-    if len(context) > _JOB_ESTIMATE:
-        estimate_s = cluster.jobs[job]["estimate_s"]
-        context[_JOB_ESTIMATE] = squash(estimate_s, _HOUR_S)
-        for index, node in enumerate(nodes):
-            _estimates(node, head["now_s"], estimate_s, candidates[index, _ESTIMATES:])
-    if can_hold(cluster):
-        rival = best_fit_node(nodes, shape, job)
-        for feature in range(candidates.shape[1]):
-            candidates[-1, feature] = candidates[rival, feature]
-        mask[-1] = candidates[-1, _IS_HOLD] = 1
-
-
-@subkernel
-def _observe_end(cluster: Cluster, candidates: Array, context: Array, mask: Array) -> None:
-    """With no job on offer, the cluster's state still tells a critic what would follow."""
-    most_free = _observe_cluster(cluster, candidates, context)
-    mask[0] = 1
-    if len(mask) > len(cluster.nodes):
-        _backlog(cluster, 0, 0, most_free, context[_MORE_CONTEXT + 2 :])
-
-
-@subkernel
-def _observe_cluster(cluster: Cluster, candidates: Array, context: Array) -> int:
-    """Write what does not depend on the job; return the most GPU that any node has free."""
-    head, nodes = cluster.head, cluster.nodes
-    has_time = len(candidates) > len(nodes)
+    # At the end the last arrival stands in for an offer, so that a critic sees a usual state.
+    job = head["next_job"] - 1 if head["finished"] else cluster.queue[head["cursor"]]["job"]
+    shape, estimate_s = cluster.shapes[cluster.jobs[job]["shape"]], cluster.jobs[job]["estimate_s"]
+    has_queue, has_estimates = len(mask) > len(nodes), len(context) > _JOB_ESTIMATE
+    _job_context(shape, context)
+    _use_context(cluster, context[_USE:])
     most_free = 0
-    for node in nodes:
-        most_free = max(most_free, node["gpu_free"])
-    per_fragment, per_rank = 1.0 / (cluster.typical.total * GPU_SCALE), 1.0 / len(nodes)
+    if has_queue:
+        _queue_context(cluster, job, shape, context[_OWN:])
+        most_free = _room_context(nodes, head["now_s"], context[_ROOM:])
+    else:
+        context[_OWN] = min(head["arrived_gpu"] / max(head["gpu"], 1), _MAX_SIZE)
+    if has_estimates:
+        context[_JOB_ESTIMATE] = squash(estimate_s, _HOUR_S)
+
     for index, node in enumerate(nodes):
-        _resources(node, node["fragments"] * per_fragment, index * per_rank, candidates[index])
-        if has_time:
-            _ages(node, head["now_s"], most_free, candidates[index, _AGES:])
-    gpus = max(head["gpu"], 1) / WHOLE
-    context[5] = 1.0 - head["gpu_free"] / WHOLE / gpus
-    context[6] = 1.0 - head["cpu_free"] / head["cpu"]
-    context[7] = 10.0 * fragmented_gpus(cluster) / gpus
-    if not has_time:
-        context[_MORE_CONTEXT] = min(head["arrived_gpu"] / WHOLE / gpus, _MAX_SIZE)
-    return most_free
+        mask[index] = can_take(node, shape, NONE - 1 if head["finished"] else job)
+    fitting, rival, rival_score = 0, 0, -(2**62)
+    for index, node in enumerate(nodes):
+        if mask[index]:
+            out = candidates[index]
+            _resources(typical, node, index / len(nodes), out)
+            _effects(head, typical, node, shape, out[_EFFECTS:])
+            if has_queue:
+                _drain(node, head["now_s"], most_free, context[_LARGE_WAITING], out[_AGES:])
+            if has_estimates:
+                _estimates(node, head["now_s"], estimate_s, out[_ESTIMATES:])
+            fitting += 1
+            if (score := best_fit_score(node, shape)) > rival_score:
+                rival, rival_score = index, score
+    context[_SCARCITY] = 1.0 / max(fitting, 1)
+    mask[rival] = 1
+    if not head["finished"] and can_hold(cluster):
+        mask[-1] = 1
+        _hold(candidates[rival], context[_QUEUE_LENGTH], candidates[-1])
 
 
 @subkernel
@@ -149,14 +139,14 @@ def squash(value: float, midpoint: float) -> np.float32:
 
 
 @subkernel
-def _resources(node: Record, fragmented: float, rank: float, out: Array) -> None:
+def _resources(typical: Typical, node: Record, rank: float, out: Array) -> None:
     out[0] = min(node["cpu_free"] * (1 / CPU_SCALE), _MAX_SIZE)
     out[1] = node["gpu_free"] * (1 / GPU_SCALE)
     out[2] = np.float32(node["memory_free"]) / np.float32(max(node["memory"], 1))
     out[3] = node["idle_devices"] * (1 / 8)
     out[4] = node["devices"] * (1 / 8)
     out[5] = node["idle_devices"] == node["devices"]
-    out[6] = fragmented
+    out[6] = node["fragments"] / (typical.total * GPU_SCALE)
     out[7] = rank
 
 
@@ -165,25 +155,24 @@ def _effects(head: Record, typical: Typical, node: Record, shape: Record, out: A
     device = device_by_rule(head, typical, node, shape)
     gain = placement_gain(typical, node, shape, device)
     cpu_left, gpu_left = node["cpu_free"] - shape["cpu"], node["gpu_free"] - shape["gpu"]
-    out[0] = 1.0
-    out[1] = gain * (1 / WHOLE)
-    out[2] = 4.0 * fgd_merit(gain) - 2.0
+    out[0] = gain * (1 / WHOLE)
+    out[1] = 4.0 * fgd_merit(gain) - 2.0
     if device != NONE:
-        out[3] = node["share_free"][device] == WHOLE
-        out[4] = (node["share_free"][device] - shape["share"]) * (1 / WHOLE)
-    out[5] = cpu_left / node["cpu"] - gpu_left / max(WHOLE * node["devices"], 1)
-    out[6] = squash(cpu_left, 12.0 * gpu_left + 1.0)
-    out[7] = max(gpu_left - cpu_left / 8, 0.0) * (1 / GPU_SCALE)
+        out[2] = node["share_free"][device] == WHOLE
+        out[3] = (node["share_free"][device] - shape["share"]) * (1 / WHOLE)
+    out[4] = cpu_left / node["cpu"] - gpu_left / max(WHOLE * node["devices"], 1)
+    out[5] = squash(cpu_left, 12.0 * gpu_left + 1.0)
+    out[6] = max(gpu_left - cpu_left / 8, 0.0) * (1 / GPU_SCALE)
 
 
 @subkernel
-def _ages(node: Record, now_s: float, most_free: int, out: Array) -> None:
+def _drain(node: Record, now_s: float, most_free: int, large_waiting: float, out: Array) -> None:
+    out[0], out[1] = _jobs(node), _oldest_age(node, now_s)
     if node["num_parts"] > 0:
-        out[0] = min(node["num_parts"] * (1 / 8), _MAX_SIZE)
-        out[1] = squash(now_s - node["oldest_start_s"], 4 * _HOUR_S)
         out[2] = squash(now_s - node["mean_start_s"], 2 * _HOUR_S)
-        out[3] = squash(now_s - node["newest_start_s"], _HOUR_S / 3)
-    out[4] = squash(most_free - node["gpu_free"], 1.0 * WHOLE)
+    out[3] = squash(most_free - node["gpu_free"], 1.0 * WHOLE)
+    out[4] = _nearly_empty(node)
+    out[5] = out[4] * large_waiting
 
 
 @subkernel
@@ -194,28 +183,67 @@ def _estimates(node: Record, now_s: float, estimate_s: float, out: Array) -> Non
 
 
 @subkernel
-def _job_context(shape: Record, fitting: int, out: Array) -> None:
+def _hold(rival: Array, queue_length: float, out: Array) -> None:
+    for column in range(len(out)):
+        out[column] = rival[column]
+    out[_SPOILS] = out[_SPOILS + 1] = 0.0
+    out[_IS_HOLD], out[_IS_HOLD + 1] = 1.0, queue_length
+
+
+@subkernel
+def _jobs(node: Record) -> float:
+    return float(min(node["num_parts"] * (1 / 8), _MAX_SIZE))
+
+
+@subkernel
+def _oldest_age(node: Record, now_s: float) -> np.float32:
+    return squash(now_s - node["oldest_start_s"] if node["num_parts"] > 0 else 0.0, 4 * _HOUR_S)
+
+
+@subkernel
+def _nearly_empty(node: Record) -> float:
+    return float(min(node["gpu_free"] * (1 / GPU_SCALE), 1.0) ** 4)
+
+
+@subkernel
+def _job_context(shape: Record, out: Array) -> None:
     out[0] = min(shape["cpu"] / 32_000, _MAX_SIZE)
     out[1] = squash(shape["gpu"], 1.0 * WHOLE)
     out[2] = shape["gpu"] == 0
     out[3] = is_sharing(shape)
     out[4] = is_large(shape)
-    out[8] = 1.0 / fitting
 
 
 @subkernel
-def _queue_context(cluster: Cluster, most_free: int, out: Array) -> None:
+def _use_context(cluster: Cluster, out: Array) -> None:
     head = cluster.head
-    job, shape = offer(cluster)
-    out[0] = squash(head["now_s"] - cluster.jobs[job]["arrival_s"], _HOUR_S / 6)
-    out[1] = cluster.queue[head["cursor"]]["holds"] / max(head["max_holds"], 1)
-    _backlog(cluster, 1, int(is_large(shape)), most_free, out[2:])
+    gpu = max(head["gpu"], 1)
+    out[0] = 1.0 - head["gpu_free"] / gpu
+    out[1] = 1.0 - head["cpu_free"] / head["cpu"]
+    out[2] = 10.0 * WHOLE * fragmented_gpus(cluster) / gpu
 
 
 @subkernel
-def _backlog(cluster: Cluster, offered: int, large: int, most_free: int, out: Array) -> None:
+def _queue_context(cluster: Cluster, job: int, shape: Record, out: Array) -> None:
     head, size = cluster.head, len(cluster.nodes) / 64
-    out[0] = squash(head["num_waiting"] - offered, 8.0 * size)
-    out[1] = squash(head["large_waiting"] - large, size)
-    out[2] = squash(head["gpu_waiting"], 0.1 * head["gpu"])
-    out[3] = most_free * (1 / GPU_SCALE)
+    is_offer = not head["finished"]
+    if is_offer:
+        out[0] = squash(head["now_s"] - cluster.jobs[job]["arrival_s"], _HOUR_S / 6)
+        out[1] = cluster.queue[head["cursor"]]["holds"] / max(head["max_holds"], 1)
+    out[2] = squash(head["num_waiting"] - is_offer, 16.0 * size)
+    out[3] = squash(head["large_waiting"] - (is_offer and is_large(shape)), 2.0 * size)
+    out[4] = squash(head["gpu_waiting"], 0.1 * head["gpu"])
+
+
+@subkernel
+def _room_context(nodes: Array, now_s: float, out: Array) -> int:
+    """How near a whole node is to coming free; returns the most GPU that any has free."""
+    emptiest, most_free, nearly_empty = 0, 0, 0.0
+    for index, node in enumerate(nodes):
+        nearly_empty += _nearly_empty(node)
+        if node["gpu_free"] > most_free:
+            emptiest, most_free = index, node["gpu_free"]
+    out[0] = squash(nearly_empty, 2.0 * len(nodes) / 64)
+    out[1] = most_free * (1 / GPU_SCALE)
+    out[2], out[3] = _jobs(nodes[emptiest]), _oldest_age(nodes[emptiest], now_s)
+    return most_free

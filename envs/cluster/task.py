@@ -20,8 +20,8 @@ from rackgym.sim.cluster.synthetic import embedded_trace
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.cluster.workload import Estimates, MixWorkload, RecordedWorkload, TimedWorkload
 from rackgym.sim.core.arrays import NONE, Array
-from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import Metric
+from rackgym.sim.core.windows import exact_window
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -262,9 +262,8 @@ def timed_workload(options: QueueOptions) -> TimedWorkload:
     if options.timing == "recorded":
         return RecordedWorkload(trace, inventory, estimates, first_job=first_job, **shared)
     if first_job is not None:
-        if first_job >= len(trace):
-            raise UserError(f"first_job is {first_job:,}, but there are {len(trace):,} jobs")
-        trace = replace(trace, jobs=trace.jobs.iloc[first_job : first_job + options.num_jobs])
+        rows = exact_window(len(trace), first_job, options.num_jobs)
+        trace = replace(trace, jobs=trace.jobs.iloc[rows.start : rows.stop])
     shared |= {"mean_gap_s": options.interarrival_time, "max_duration_s": options.max_duration_s}
     return MixWorkload(trace, inventory, estimates, **shared)
 

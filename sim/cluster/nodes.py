@@ -148,14 +148,14 @@ def measure_fragments(head: Record, typical: Typical, node: Record) -> None:
 
 @subkernel
 def _summarise_ages(cluster: Cluster, node: Record) -> None:
-    oldest_s, newest_s, sum_s, expected_end_s = np.inf, -np.inf, 0.0, -np.inf
+    oldest_s, sum_s, expected_end_s = np.inf, 0.0, -np.inf
     index = node["first_part"]
     while index != NONE:
         part = cluster.parts[index]
-        oldest_s, newest_s = min(oldest_s, part["start_s"]), max(newest_s, part["start_s"])
+        oldest_s = min(oldest_s, part["start_s"])
         sum_s += part["start_s"]
         expected_end_s = max(expected_end_s, part["expected_end_s"])
         index = part["next"]
-    node["oldest_start_s"], node["newest_start_s"] = oldest_s, newest_s
+    node["oldest_start_s"] = oldest_s
     node["mean_start_s"] = sum_s / max(node["num_parts"], 1)
     node["expected_end_s"] = expected_end_s

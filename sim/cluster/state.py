@@ -47,7 +47,6 @@ NODE = record_type(
     is_target=np.bool_,  # in the current rescheduling round
     is_source=np.bool_,
     oldest_start_s=np.float64,
-    newest_start_s=np.float64,
     mean_start_s=np.float64,
     expected_end_s=np.float64,  # of its last job, by the run-time estimates
 )

@@ -13,11 +13,10 @@ from rackgym.sim.cluster.synthetic import durations_s, kinds_of
 from rackgym.sim.cluster.trace import Trace, to_shapes, typical_counts
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.streams import SPLITS, Episode, Split
+from rackgym.sim.core.streams import Episode
+from rackgym.sim.core.windows import DAY_S, Windows
 
-DAY_S = 86_400.0
 MAX_WARM_UP_JOBS = 2_000_000
-_SPLIT_EDGES = (0.0, 0.6, 0.8, 1.0)
 
 
 def new_jobs(shape: Array, arrival_s: Array, duration_s: Array | float) -> Array:
@@ -185,55 +184,25 @@ class RecordedWorkload(TimedWorkload):
         trace = trace.without(untimed, "they have no submission time")
         in_order = replace(trace, jobs=trace.jobs.sort_values("submit_s", kind="stable"))
         super().__init__(in_order, inventory, estimates)
-        self.num_jobs, self.first_job = num_jobs, first_job
-        self.recorded_s = self.trace.column("submit_s") - self.trace.column("submit_s")[0]
-        if not self.recorded_s[-1]:
+        recorded_s = self.trace.column("submit_s") - self.trace.column("submit_s")[0]
+        if not recorded_s[-1]:
             raise UserError(f"all jobs of {trace.name} have the same submission time")
-        recorded_gap_s = self.recorded_s[-1] / len(self.trace)
+        recorded_gap_s = recorded_s[-1] / len(self.trace)
         self.stretch = 1.0 if load is None else self.offered_load(recorded_gap_s)[0] / load
         self.mean_gap_s = recorded_gap_s * self.stretch
-        self.arrival_s = self.recorded_s * self.stretch
-        self.ranges = self._ranges()
-
-    def _ranges(self) -> dict[Split, range]:
-        total = len(self.trace)
-        if self.first_job is not None:
-            if self.first_job >= total:
-                raise UserError(f"first_job is {self.first_job:,}, but there are {total:,} jobs")
-            window = range(self.first_job, min(self.first_job + self.num_jobs, total))
-            return dict.fromkeys(SPLITS, window)
-        if total < 5:
-            raise UserError(f"{self.trace.name} has too few jobs to split; give first_job=0")
-        edges = [round(edge * total) for edge in _SPLIT_EDGES]
-        return {split: range(*edges[index : index + 2]) for index, split in enumerate(SPLITS)}
+        self.arrival_s = recorded_s * self.stretch
+        self.windows = Windows(recorded_s, num_jobs, first_job)
 
     def arrivals(self, episode: Episode) -> tuple[Array, Array, int]:
-        rows = self.ranges[episode.split]
-        count = min(self.num_jobs, len(rows))
-        first = rows.start + int(episode.generator("window").integers(len(rows) - count + 1))
-        warm_from = int(np.searchsorted(self.arrival_s, self.arrival_s[first] - DAY_S))
-        window = np.arange(warm_from, first + count)
-        return window, self.arrival_s[window], first - warm_from
+        window = self.windows.draw(episode)
+        warm_from = int(np.searchsorted(self.arrival_s, self.arrival_s[window.start] - DAY_S))
+        rows = np.arange(warm_from, window.stop)
+        return rows, self.arrival_s[rows], window.start - warm_from
 
     def describe_timing(self) -> list[str]:
         scaled = "" if self.stretch == 1 else f", with gaps times {self.stretch:.4g}"
-        lines = [
+        return [
             f"Timing: as recorded{scaled}; durations {self._describe_drawn()}.",
             self._describe_load(self.mean_gap_s),
+            *self.windows.describe(),
         ]
-        evaluated = self.ranges["evaluate"]
-        if self.first_job is None:
-            spans = (f"{split} on {self._describe(rows)}" for split, rows in self.ranges.items())
-            lines.append(f"Split in time order: {'; '.join(spans)}.")
-        else:
-            lines.append(f"Training and evaluation both use {self._describe(evaluated)}.")
-        if len(evaluated) < 10 * self.num_jobs:
-            lines.append(
-                "Evaluation episodes share their jobs, so intervals hold for this stretch of the "
-                "log only."
-            )
-        return lines
-
-    def _describe(self, rows: range) -> str:
-        first_day, last_day = self.recorded_s[[rows[0], rows[-1]]] / DAY_S
-        return f"jobs {rows[0]:,} to {rows[-1]:,} (days {first_day:.1f} to {last_day:.1f})"
