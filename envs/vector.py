@@ -50,7 +50,7 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
             seed = range(seed, seed + self.num_envs)
-        for slot in slots[(options or {}).get("reset_mask", slice(None))].tolist():
+        for slot in slots[(options or {}).get("reset_mask", slice(None))]:
             self.batch.begin(slot, None if seed is None else seed[slot])
             self._begun[slot], self._ended[slot] = True, False
         self._require_reset(~self._begun)
@@ -64,7 +64,7 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         rewards = task.collect_rewards()
         ended = task.simulator.finished() & ~self._ended
         for slot in np.flatnonzero(self._ended):
-            self.batch.begin(slot)
+            self.batch.begin(int(slot))
         observations = self.batch.observe(task.all_slots)
         info = self._results(ended) if ended.any() else {}
         if self.autoreset_mode is not AutoresetMode.SAME_STEP:

@@ -96,7 +96,9 @@ def observe(state: State, slots: Array, candidates: Array, context: Array, mask:
 def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -> None:
     head, nodes, typical = cluster.head, cluster.nodes, cluster.typical
     # At the end the last arrival stands in for an offer, so that a critic sees a usual state.
-    job = head["next_job"] - 1 if head["finished"] else cluster.queue[head["cursor"]]["job"]
+    job = head["next_job"] - 1
+    if not head["finished"]:
+        job = cluster.queue[head["cursor"]]["job"]
     shape, estimate_s = cluster.shapes[cluster.jobs[job]["shape"]], cluster.jobs[job]["estimate_s"]
     has_queue, has_estimates = len(mask) > len(nodes), len(context) > _JOB_ESTIMATE
     _job_context(shape, context)
@@ -111,7 +113,7 @@ def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -
         context[_JOB_ESTIMATE] = squash(estimate_s, _HOUR_S)
 
     for index, node in enumerate(nodes):
-        mask[index] = can_take(node, shape, NONE - 1 if head["finished"] else job)
+        mask[index] = can_take(node, shape, job)
     fitting, rival, rival_score = 0, 0, -(2**62)
     for index, node in enumerate(nodes):
         if mask[index]:
@@ -123,7 +125,8 @@ def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -
             if has_estimates:
                 _estimates(node, head["now_s"], estimate_s, out[_ESTIMATES:])
             fitting += 1
-            if (score := best_fit_score(node, shape)) > rival_score:
+            score = best_fit_score(node, shape)
+            if score > rival_score:
                 rival, rival_score = index, score
     context[_SCARCITY] = 1.0 / max(fitting, 1)
     mask[rival] = 1

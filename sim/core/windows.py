@@ -44,7 +44,7 @@ class Windows:
             lines = [f"Split in time order: {'; '.join(spans)}."]
         if len(evaluated) < 20 * self.num_jobs:
             lines.append(
-                "Evaluation episodes share jobs, so intervals hold for this stretch of the log only."
+                "Evaluation episodes share jobs, so intervals hold for this part of the log only."
             )
         return lines
 
