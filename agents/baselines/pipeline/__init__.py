@@ -1,0 +1,23 @@
+"""The named schedules, the best of them for each episode, and a tuned priority rule."""
+
+from rackgym.agents.baselines.pipeline.greedy import GREEDY
+from rackgym.agents.baselines.pipeline.schedules import BEST_NAMED, IMPORTED, NAMED
+from rackgym.agents.policy import Benchmark
+
+BASELINES = (BEST_NAMED, GREEDY, *NAMED, IMPORTED)
+BENCHMARKS = (
+    Benchmark(
+        "pipeline-v0",
+        "BigMacVPP ops timed, 16 ranks x 4 chunks x 256 microbatches",
+        "BigMacVPP",
+        {"pp_size": 16, "vpp_size": 4, "num_microbatches": 256, "reorder": False},
+        lambda policy: len(policy.task.simulator.timeline(0).starts),
+    ),
+    Benchmark(
+        "pipeline-v0",
+        "greedy ops scheduled",
+        "greedy",
+        {},
+        lambda policy: policy.task.simulator.state.heads[0]["num_started"],
+    ),
+)

@@ -1,0 +1,179 @@
+"""A fixed ranking of the kinds of op, tuned on training episodes of the workload at hand.
+
+An admission is *urgent* while fewer than a window of admitted microbatches await their first LLM
+op. Otherwise it can only fill idle time. Generator ops always go first.
+"""
+
+from itertools import permutations, product
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from rackgym.agents.policy import Baseline, Policy
+from rackgym.envs.pipeline.task import PipelineTask
+from rackgym.envs.task import Observation
+from rackgym.sim.core.arrays import NONE, Array, Record, record_type
+from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.options import Options
+from rackgym.sim.core.streams import Episode
+from rackgym.sim.pipeline.dynamics import chosen, decide
+from rackgym.sim.pipeline.ops import KIND_NAMES, VF
+from rackgym.sim.pipeline.simulator import PipelineSimulator, begin
+from rackgym.sim.pipeline.state import (
+    FIRST_LLM_LANE,
+    HEAVIEST,
+    LIGHTEST,
+    NEXT_IN_LINE,
+    VB_LANE,
+    WAIT,
+    Pipeline,
+    State,
+    pipeline_at,
+)
+
+RULE = record_type(
+    merit=(np.int64, len(KIND_NAMES)),  # by kind, with VF standing for an urgent admission
+    window=np.int64,
+    urgent_lane=np.int64,
+    filling_lane=np.int64,
+)
+_RANKED = ("VF", "B", "F", "VB")
+_LANES = {"next": NEXT_IN_LINE, "lightest": LIGHTEST, "heaviest": HEAVIEST, "none": WAIT}
+_ROUNDS = ((4, 2_000_000), (64, 2_000_000))
+"""Tuning is a knock-out. For each round: the most episodes, and about how many ops it may run."""
+_FEWEST_RULES = (48, 4)
+_TUNED: dict[str, Array] = {}
+
+
+class GreedySettings(Options):
+    """Whatever is left out is tuned."""
+
+    ranking: str | None = None
+    """Such as VF>B>F>VB, where VF is an urgent admission."""
+    window: int | None = Field(None, ge=1, le=1_000_000)
+    urgent: Literal["next", "lightest", "heaviest"] | None = None
+    """Which microbatch an urgent admission takes."""
+    filling: Literal["next", "lightest", "heaviest", "none"] | None = None
+    """Which one fills idle time."""
+
+    @field_validator("ranking")
+    @classmethod
+    def _ranks_each_kind(cls, ranking: str | None) -> str | None:
+        if ranking is not None and sorted(ranking.split(">")) != sorted(_RANKED):
+            raise ValueError(f"it must be an order such as {'>'.join(_RANKED)}")
+        return ranking
+
+
+class Greedy(Policy):
+    """Takes the legal op of highest merit, and the oldest microbatch's on ties."""
+
+    task: PipelineTask
+
+    def __init__(self, task: PipelineTask, settings: GreedySettings) -> None:
+        super().__init__(task)
+        measured = task.simulator.scenario.measured
+        key = f"{task.options!r} {settings!r} {measured is None or hash(measured.tobytes())}"
+        if key not in _TUNED:
+            _TUNED[key] = _tuned(task, _grid(task, settings))
+        self.rule = _TUNED[key]
+
+    def choose(self, slots: Array, observation: Observation) -> Array:
+        lanes = np.zeros(len(slots), np.int64)
+        _run(self.task.simulator.state, slots, self.rule, False, lanes)
+        return lanes
+
+    def play(self, slots: Array) -> None:
+        _run(self.task.simulator.state, slots, self.rule, True, np.zeros(len(slots), np.int64))
+
+
+def _grid(task: PipelineTask, settings: GreedySettings) -> Array:
+    p = task.options.pp_size
+    picks = ["next", "lightest", "heaviest"] if task.options.reorder else ["next"]
+    axes = product(
+        [settings.ranking.split(">")] if settings.ranking else permutations(_RANKED),
+        [settings.window] if settings.window else sorted({1, 2, 3, p, p + p // 2, 2 * p}),
+        [settings.urgent] if settings.urgent else picks,
+        [settings.filling] if settings.filling else [*picks, "none"],
+    )
+    return np.array(
+        [
+            (_merits(list(ranking)), window, _LANES[urgent], _LANES[filling])
+            for ranking, window, urgent, filling in axes
+        ],
+        RULE,
+    )
+
+
+def _merits(ranking: list[str]) -> list[int]:
+    return [4 - ranking.index(name) if name in ranking else 5 for name in KIND_NAMES]
+
+
+def _tuned(task: PipelineTask, rules: Array) -> Array:
+    """The best rule, as an array of one. On a large step only a sample of the grid is tried."""
+    simulator = PipelineSimulator(task.simulator.scenario, 1)
+    num_ops, first_episode = simulator.state.log.shape[1], 0
+    rules = np.random.default_rng(0).permutation(rules)
+    for (most_episodes, budget), fewest in zip(_ROUNDS, _FEWEST_RULES, strict=True):
+        num_episodes = min(max(budget // (num_ops * fewest), 1), most_episodes)
+        rules = rules[: max(budget // (num_ops * num_episodes), fewest)]
+        totals = np.zeros(len(rules))
+        for number in range(first_episode, first_episode + num_episodes * (len(rules) > 1)):
+            simulator.start(0, Episode("train", 0, number))
+            _add_makespans(simulator.state, simulator.blank, rules, totals)
+        rules, first_episode = (
+            rules[np.argsort(totals, kind="stable")],
+            first_episode + num_episodes,
+        )
+    return rules[:1]
+
+
+@kernel
+def _add_makespans(state: State, blank: Array, rules: Array, totals: Array) -> None:
+    """Play slot 0's work by each rule."""
+    head = state.heads[0]
+    for index in range(len(rules)):
+        begin(state, 0, blank, head["cap"], head["lower_bound"])
+        while not head["finished"]:
+            lane = _best_lane(pipeline_at(state, 0), rules[index])
+            decide(state, 0, chosen(state.offers[0], lane))
+        totals[index] += head["now"]
+
+
+@kernel
+def _run(state: State, slots: Array, rule: Array, to_end: bool, lanes: Array) -> None:
+    """Write each slot's choice; with `to_end`, also take it and every later one."""
+    for row, slot in enumerate(slots):
+        pipe = pipeline_at(state, slot)
+        while not pipe.head["finished"]:
+            lanes[row] = _best_lane(pipe, rule[0])
+            if not to_end:
+                break
+            decide(state, slot, chosen(pipe.offers, lanes[row]))
+
+
+@subkernel
+def _best_lane(pipe: Pipeline, rule: Record) -> int:
+    is_urgent = pipe.head["num_admitted"] - pipe.served[0, FIRST_LLM_LANE] < rule["window"]
+    best = _admission(pipe, rule["urgent_lane"] if is_urgent else rule["filling_lane"])
+    best_merit, best_place = rule["merit"][VF] * (is_urgent and best != WAIT), 0
+    for lane in range(VB_LANE, len(pipe.offers)):
+        if pipe.offers[lane] != NONE:
+            each = pipe.microbatches[pipe.offers[lane]]
+            merit = rule["merit"][pipe.links[each["link"]]["kind"]]
+            if merit > best_merit or (merit == best_merit and each["place"] < best_place):
+                best, best_merit, best_place = lane, merit, each["place"]
+    while pipe.offers[best] == NONE:  # It may not wait, so it admits what it can.
+        best += 1
+    return best
+
+
+@subkernel
+def _admission(pipe: Pipeline, lane: int) -> int:
+    """The lane if it is legal, or WAIT. Without reordering, every pick is the next in line."""
+    if lane != WAIT and not pipe.head["reorders"]:
+        lane = NEXT_IN_LINE
+    return lane if pipe.offers[lane] != NONE else WAIT
+
+
+GREEDY = Baseline("greedy", "A ranking of ops, tuned to the workload", Greedy, GreedySettings)

@@ -1,0 +1,3 @@
+"""Scheduling one pipeline-parallel training step."""
+
+TASKS = {"pipeline-v0": "PipelineTask"}

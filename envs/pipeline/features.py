@@ -1,0 +1,165 @@
+"""What a learner sees. Times are expected ones, in units of one rank's F plus B."""
+
+from rackgym.envs.task import FEATURE_LIMIT
+from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.pipeline.dynamics import first_in_lane, home_work
+from rackgym.sim.pipeline.ops import GENERATOR, LLM, VB, B, F
+from rackgym.sim.pipeline.state import (
+    FIRST_LLM_LANE,
+    HEAVIEST,
+    LIGHTEST,
+    NEXT_IN_LINE,
+    WAIT,
+    Pipeline,
+    State,
+    pipeline_at,
+)
+
+CANDIDATE_FEATURES = {
+    "is_wait": "Start nothing until another op ends",
+    "is_admission": "The first op of a new microbatch",
+    "is_lightest": "It admits the lightest that is left",
+    "is_heaviest": "It admits the heaviest that is left",
+    "is_forward": "An LLM forward",
+    "is_backward": "An LLM backward",
+    "is_encoder_backward": "An encoder backward",
+    "is_generator": "A generator op",
+    "duration": "The op's time",
+    "memory_change": "What it allocates, or minus what it frees",
+    "overrun": "How long it keeps the rank's next other LLM op waiting",
+    "receiver_backlog": "Running and ready work on the rank that takes its result",
+    "overload": "For an admission, `rank_overload` with the new microbatch's work",
+    "age": "Microbatches admitted after this one, per rank",
+}
+CONTEXT_FEATURES = {
+    "position": "The rank, from 0 to 1",
+    "is_first": "It is the first rank",
+    "is_last": "It is the last rank",
+    "memory_free": "What the rank has left under the cap, up to 8",
+    "live": "Its LLM forwards that await their backward, per stage",
+    "forwards_done": "Its LLM forwards so far, per stage, up to 2",
+    "backwards_left": "Its LLM backwards to come, per stage, up to 4",
+    "to_admit": "Microbatches not yet admitted, per rank, up to 4",
+    "awaiting_llm": "Admitted microbatches before their first LLM op, per rank",
+    "next_forward_in": "Time until the rank's next LLM forward can be ready, up to 2",
+    "next_backward_in": "The same for its next backward",
+    "can_forward": "An LLM forward is legal now",
+    "ready_work": "Its ready work that other ops wait for",
+    "ready_encoder_work": "Its ready encoder backwards",
+    "rank_overload": "How much later than the average rank its committed work ends",
+    "upstream_backlog": "Running and ready work on the rank before",
+    "downstream_backlog": "The same on the rank after",
+    "lightest_work": "Encoder and generator time of the lightest microbatch left",
+    "heaviest_work": "The same for the heaviest",
+}
+_HORIZON = 2.0
+
+
+@kernel
+def observe(state: State, slots: Array, candidates: Array, context: Array, masks: Array) -> None:
+    """Write each slot's observation into the zeroed arrays."""
+    for row, slot in enumerate(slots):
+        pipe = pipeline_at(state, slot)
+        masks[row, WAIT] = pipe.head["finished"] or pipe.offers[WAIT] != NONE
+        candidates[row, WAIT, 0] = 1.0
+        if pipe.head["finished"]:
+            continue
+        forward_in, backward_in = _next_op_in(pipe, F), _next_op_in(pipe, B)
+        can_forward = False
+        for lane in range(NEXT_IN_LINE, len(pipe.offers)):
+            if pipe.offers[lane] != NONE:
+                masks[row, lane] = 1
+                _describe_op(pipe, lane, forward_in, backward_in, candidates[row, lane])
+                can_forward |= pipe.links[pipe.microbatches[pipe.offers[lane]]["link"]]["kind"] == F
+        _describe_rank(pipe, forward_in, backward_in, can_forward, context[row])
+
+
+@subkernel
+def _describe_op(
+    pipe: Pipeline, lane: int, forward_in: float, backward_in: float, out: Array
+) -> None:
+    head, microbatch = pipe.head, pipe.offers[lane]
+    each, weights = pipe.microbatches[microbatch], pipe.weights[microbatch]
+    link, scale = pipe.links[each["link"]], 1 / head["time_unit"]
+    kind, is_new, duration = link["kind"], each["place"] == NONE, scale * each["expected"]
+    gap = min(_HORIZON if kind == F else forward_in, _HORIZON if kind == B else backward_in)
+    out[1], out[2], out[3] = is_new, lane == LIGHTEST, lane == HEAVIEST
+    out[4], out[5], out[6], out[7] = kind == F, kind == B, kind == VB, link["part"] == GENERATOR
+    out[8] = _bounded(duration)
+    out[9] = _bounded(link["memory"] * weights[link["part"]])
+    out[10] = _bounded(max(duration - gap, 0.0))
+    if link["next"] != NONE:
+        receiver = pipe.links[link["next"]]["rank"]
+        out[11] = _backlog(pipe, each["home"] if receiver == NONE else receiver)
+    if is_new:
+        out[12] = _bounded(scale * (_overload(pipe) + home_work(pipe.links, weights)))
+    else:
+        out[13] = _bounded((head["num_admitted"] - 1 - each["place"]) / len(pipe.ranks))
+
+
+@subkernel
+def _describe_rank(
+    pipe: Pipeline, forward_in: float, backward_in: float, can_forward: bool, out: Array
+) -> None:
+    head, num_ranks, count = pipe.head, len(pipe.ranks), len(pipe.microbatches)
+    number, scale = head["rank"], 1 / head["time_unit"]
+    rank, per_rank = pipe.ranks[number], 1 / num_ranks
+    forwards, backwards, num_chunks = 0, 0, 0
+    for lane in range(FIRST_LLM_LANE, len(pipe.offers), 2):
+        forwards += pipe.served[number, lane]
+        backwards += pipe.served[number, lane + 1]
+        num_chunks += 1
+    per_stage = per_rank / num_chunks
+    out[0], out[1], out[2] = number / max(num_ranks - 1, 1), number == 0, number == num_ranks - 1
+    out[3] = min(head["cap"] - rank["memory"], 8.0)
+    out[4] = _bounded((forwards - backwards) * per_stage)
+    out[5] = min(forwards * per_stage, 2.0)
+    out[6] = min((count * num_chunks - backwards) * per_stage, 4.0)
+    out[7] = min((count - head["num_admitted"]) * per_rank, 4.0)
+    out[8] = _bounded((head["num_admitted"] - pipe.served[0, FIRST_LLM_LANE]) * per_rank)
+    out[9], out[10], out[11] = forward_in, backward_in, can_forward
+    out[12], out[13] = _bounded(scale * rank["ready_work"]), _bounded(scale * rank["ready_vb_work"])
+    out[14] = _bounded(scale * _overload(pipe))
+    out[15] = _backlog(pipe, number - 1 if number > 0 else num_ranks - 1)
+    out[16] = _backlog(pipe, number + 1 if number < num_ranks - 1 else 0)
+    if head["num_admitted"] < count:
+        lightest, heaviest = pipe.by_weight[head["lightest"]], pipe.by_weight[head["heaviest"]]
+        out[17] = _bounded(scale * home_work(pipe.links, pipe.weights[lightest]))
+        out[18] = _bounded(scale * home_work(pipe.links, pipe.weights[heaviest]))
+
+
+@subkernel
+def _next_op_in(pipe: Pipeline, kind: int) -> float:
+    """The soonest that the deciding rank's next F or B can be ready, if nothing else is ahead."""
+    head, number = pipe.head, pipe.head["rank"]
+    soonest, stage = _HORIZON * head["time_unit"], number
+    for lane in range(FIRST_LLM_LANE + kind, len(pipe.offers), 2):
+        microbatch = first_in_lane(pipe, number, lane)
+        if microbatch != NONE:
+            each = pipe.microbatches[microbatch]
+            target = pipe.links[1 + stage if kind == F else len(pipe.links) - 2 - stage]
+            between = target["llm_before"] - pipe.links[each["link"]]["llm_before"]
+            goes_on = max(each["expected_ready"], pipe.ranks[each["rank"]]["expected_free"])
+            delay = max(goes_on - head["now"], 0.0) + between * pipe.weights[microbatch, LLM]
+            soonest = min(soonest, delay)
+        stage += len(pipe.ranks)
+    return float(soonest / head["time_unit"])
+
+
+@subkernel
+def _backlog(pipe: Pipeline, number: int) -> float:
+    rank = pipe.ranks[number]
+    running = max(rank["expected_free"] - pipe.head["now"], 0.0)
+    return _bounded((running + rank["ready_work"]) / pipe.head["time_unit"])
+
+
+@subkernel
+def _overload(pipe: Pipeline) -> float:
+    head = pipe.head
+    return float(head["now"] + pipe.ranks[head["rank"]]["work_left"] - head["outlook"])
+
+
+@subkernel
+def _bounded(value: float) -> float:
+    return min(max(value, -FEATURE_LIMIT), FEATURE_LIMIT)

@@ -1,0 +1,207 @@
+"""pipeline-v0: choose a free rank's next op, or wait."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rackgym.envs.pipeline import features
+from rackgym.envs.pipeline.options import PipelineOptions
+from rackgym.envs.pipeline.view import PipelineView, checked_action, next_op
+from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.files import write_atomically
+from rackgym.sim.core.metrics import Metric
+from rackgym.sim.pipeline.documents import describe_timeline, trace
+from rackgym.sim.pipeline.dynamics import TOLERANCE, decide
+from rackgym.sim.pipeline.named import describe_parts
+from rackgym.sim.pipeline.ops import KIND_NAMES, PART_NAMES, PART_OF
+from rackgym.sim.pipeline.readers import read_weights
+from rackgym.sim.pipeline.schedule import Schedule
+from rackgym.sim.pipeline.simulator import PipelineSimulator, Scenario, take_decisions
+from rackgym.sim.pipeline.state import NEXT_IN_LINE, WAIT, pipeline_at
+from rackgym.sim.pipeline.torch_csv import read_schedule, torch_csv
+from rackgym.sim.pipeline.workload import TIMED_KINDS, Costs, DurationSpec
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class PipelineTask(Task):
+    """Candidate i is what lane i of the deciding rank offers."""
+
+    options: PipelineOptions
+    options_type = PipelineOptions
+    simulator: PipelineSimulator
+    candidate_features = features.CANDIDATE_FEATURES
+    context_features = features.CONTEXT_FEATURES
+    domain_metrics = (
+        Metric("makespan", "When the step's last op ends", "lower"),
+        Metric("bubble_pct", "Idle share of the ranks' time", "lower"),
+        Metric("peak_memory", "The most that any rank holds", "lower"),
+        Metric("excess_memory", "How far that is above the cap", "lower", flags="over the cap"),
+    )
+    trade_off = ("peak_memory", "makespan")
+
+    def __init__(
+        self, options: PipelineOptions, num_slots: int = 1, *, record: bool = False
+    ) -> None:
+        measured, self._measured_columns = (
+            read_weights(options.weights) if options.weights else (None, [])
+        )
+        self.simulator = PipelineSimulator(_scenario(options, measured), num_slots)
+        self.imported = _imported(options.schedule_file, options) if options.schedule_file else None
+        """The schedule in `schedule_file`."""
+        self.choice_shape = self.simulator.state.offers.shape[1:]
+        super().__init__(options, num_slots, record=record)
+
+    def fill_observation(
+        self, slots: Array, candidates: Array, context: Array, mask: Array
+    ) -> None:
+        features.observe(self.simulator.state, slots, candidates, context, mask)
+
+    def advance(self, slots: Array, actions: Array) -> None:
+        take_decisions(self.simulator.state, slots, actions)
+
+    def returns(self) -> Array:
+        """The first step pays for the work itself, and later ones for idle time as it occurs."""
+        heads = self.simulator.state.heads
+        return np.asarray(-heads["outlook"] / np.maximum(heads["lower_bound"], TOLERANCE))
+
+    def measure(self, slot: int) -> dict[str, float]:
+        head = self.simulator.state.heads[slot]
+        makespan, peak, cap = head["now"], head["peak_memory"], head["cap"]
+        busy = head["compute"] / (self.options.pp_size * makespan) if makespan else 1.0
+        return {
+            "makespan": makespan,
+            "bubble_pct": 100 * max(1 - busy, 0),
+            "peak_memory": peak,
+            "excess_memory": excess_memory(peak, cap),
+        }
+
+    def describe(self) -> list[str]:
+        options, scenario = self.options, self.simulator.scenario
+        present = scenario.has_part
+        kinds = [name for kind, name in enumerate(TIMED_KINDS) if present[PART_OF[kind]]]
+        times = ", ".join(f"{kind} {options.durations[kind]:g}" for kind in kinds)
+        if scenario.measured is None:
+            spreads = zip(PART_NAMES, scenario.spreads, present, strict=True)
+            varied = [f"{part} sigma {spread:g}" for part, spread, has in spreads if has and spread]
+            weights = f"log-normal ({', '.join(varied)})" if varied else "all 1"
+        else:
+            columns = ", ".join(self._measured_columns)
+            weights = f"drawn from {len(scenario.measured):,} measured rows ({columns})"
+        cap = scenario.cap or f"the peak of {scenario.cap_setter.name} in the given order"
+        return [
+            f"{options.num_microbatches} microbatches through {options.pp_size} ranks x "
+            f"{options.vpp_size} LLM chunk{'s' * (options.vpp_size > 1)}, "
+            f"with {describe_parts(options.include_encoder, options.include_generator)}.",
+            f"Mean times are {times}; weights are {weights}.",
+            f"The memory cap is {cap}. Microbatches may {'' if options.reorder else 'not '}"
+            "be reordered.",
+        ]
+
+    def view(self, slot: int) -> PipelineView:
+        return PipelineView(self.simulator.state, slot)
+
+    def act(self, slot: int, action: Any) -> None:
+        decide(self.simulator.state, slot, checked_action(self.simulator.state, slot, action))
+        self.steps[slot] += 1
+
+    def candidate_for(self, slot: int, action: Any) -> int:
+        microbatch = checked_action(self.simulator.state, slot, action)
+        if microbatch == NONE:
+            return WAIT
+        offers = self.simulator.state.offers[slot].tolist()
+        if microbatch not in offers[NEXT_IN_LINE:]:
+            raise UserError("only the next, lightest or heaviest new microbatch is a candidate")
+        return int(offers.index(microbatch, NEXT_IN_LINE))
+
+    def describe_action(self, slot: int, action: Array) -> str:
+        pipe = pipeline_at(self.simulator.state, slot)
+        verdict = "waits"
+        if action != WAIT:
+            op = next_op(pipe, int(pipe.offers[action]))
+            verdict = f"starts {op.kind}{op.microbatch}"
+            verdict += f" of stage {op.stage}" * (op.kind in ("F", "B"))
+        return f"time {pipe.head['now']:.6g}: rank {pipe.head['rank']} {verdict}"
+
+    def draw(self, slot: int) -> "Figure":
+        from rackgym.envs.pipeline.pictures import draw_gantt
+
+        head, timeline = self.simulator.state.heads[slot], self.simulator.timeline(slot)
+        title = f"{'Makespan' if head['finished'] else 'Time'} {head['now']:.5g}"
+        title += f", lower bound {head['lower_bound']:.5g}"
+        if head["follows_schedule"]:
+            title += f" ({timeline.schedule.name})"
+        return draw_gantt(timeline, title, head["cap"], head["lower_bound"])
+
+    def tables(self, slot: int, outputs: Any) -> dict[str, pd.DataFrame]:
+        timeline = self.simulator.timeline(slot)
+        ops = timeline.schedule.ops
+        series = [
+            pd.DataFrame({"rank": rank, "time": times, "memory": held})
+            for rank, (times, held) in enumerate(timeline.memory())
+        ]
+        table = pd.DataFrame(ops).assign(
+            kind=np.array(KIND_NAMES)[ops["kind"]],
+            weight=timeline.work.weights[ops["microbatch"], PART_OF[ops["kind"]]],
+            start=timeline.starts,
+            end=timeline.ends,
+            wait=timeline.waits,
+        )
+        return {"series": pd.concat(series, ignore_index=True), "ops": table}
+
+    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
+        return {"gantt": self.draw(slot)}
+
+    def export(
+        self, slot: int, outputs: Any, folder: Path, rerun: Callable[..., Task]
+    ) -> list[str]:
+        timeline = self.simulator.timeline(slot)
+        description = describe_timeline(timeline, self.episodes[slot].seed)
+        for viewer in ("chrome", "perfetto"):
+            events = trace(description, perfetto=viewer == "perfetto")
+            write_atomically(folder / f"{viewer}_trace.json", json.dumps(events))
+        llm_only = timeline.schedule.spreads_a_part()
+        name = "llm_schedule.csv" if llm_only else "schedule.csv"
+        write_atomically(folder / name, torch_csv(timeline.schedule, llm_only=llm_only))
+        notice = f"{name} has the LLM ops alone: PyTorch cannot spread an encoder over ranks."
+        return [notice] * llm_only
+
+
+def excess_memory(peak: float, cap: float) -> float:
+    """How far `peak` is above `cap`, rounding aside."""
+    return peak - cap if peak > cap * (1 + 2 * TOLERANCE) else 0.0
+
+
+def _scenario(options: PipelineOptions, measured: Array | None) -> Scenario:
+    specs = {
+        kind: DurationSpec(
+            mean=mean, variance=options.variances.get(kind, 0), min_value=options.min_duration
+        )
+        for kind, mean in options.durations.items()
+    }
+    memory = options.encoder_memory, options.generator_memory
+    return Scenario(
+        options,
+        Costs(specs, options.latency, options.weight_grad_share, *memory),
+        options.include_encoder,
+        options.include_generator,
+        (options.llm_spread, options.encoder_spread, options.generator_spread),
+        measured,
+        options.reorder,
+        options.memory_cap,
+    )
+
+
+def _imported(path: Path, options: PipelineOptions) -> Schedule:
+    schedule = read_schedule(path)
+    sizes = schedule.num_ranks, schedule.num_microbatches
+    if sizes != (options.pp_size, options.num_microbatches):
+        raise UserError(f"{path} is for --pp-size {sizes[0]} --num-microbatches {sizes[1]}")
+    return schedule

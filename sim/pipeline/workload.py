@@ -1,0 +1,156 @@
+"""What a step's ops cost. It is drawn before any schedule is chosen, so all of them share it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from pydantic import Field
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.options import Options
+from rackgym.sim.core.streams import Key, normal
+from rackgym.sim.pipeline.ops import GB, GF, KIND_NAMES, PART_OF, VB, VF, B, F, chain
+
+MAX_DURATION = 1e9
+MAX_WEIGHT = 1e6
+LIGHTEST_DRAW, HEAVIEST_DRAW = 0.1, 4.0
+TIMED_KINDS = KIND_NAMES[:6]
+
+
+class DurationSpec(Options):
+    """An op lasts a normal draw, or `min_value` if that is more, times its microbatch's weight."""
+
+    mean: float = Field(ge=0, le=MAX_DURATION)
+    variance: float = Field(0.0, ge=0, le=MAX_DURATION**2)
+    min_value: float = Field(0.0, ge=0, le=MAX_DURATION)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The model of time and memory."""
+
+    specs: Mapping[str, DurationSpec]
+    """One for each of `TIMED_KINDS`."""
+    latency: float = 0.0
+    """Added to each dependency that crosses ranks."""
+    weight_grad_share: float = 0.5
+    """The share of a split B that is its W."""
+    encoder_memory: float = 0.5
+    """What an encoder op of weight 1 holds; 1 is a microbatch through one rank's LLM layers."""
+    generator_memory: float = 0.5
+
+    def table(self) -> Array:
+        """[kind]: mean, standard deviation and least value."""
+        specs = [self.specs[name] for name in TIMED_KINDS]
+        return np.array([(each.mean, math.sqrt(each.variance), each.min_value) for each in specs])
+
+    def sizes(self, ranks_per_stage: float) -> Array:
+        """[part]: what a forward op of weight 1 holds."""
+        return np.array([ranks_per_stage, self.encoder_memory, self.generator_memory])
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """One step's durations, with the LLM in equal slices that any schedule can cut into stages."""
+
+    costs: Costs
+    weights: Array
+    """[microbatch, part]; 0 for a part that the model lacks."""
+    times: Array
+    """[microbatch, link], with one slice as a stage."""
+    num_ranks: int
+    """One memory unit is a microbatch through 1 / `num_ranks` of the LLM."""
+    _cuts: dict[int, Array] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def drawn(
+        cls, costs: Costs, weights: Array, key: Key, num_slices: int, num_ranks: int
+    ) -> "Work":
+        """One draw for each slice's F and B, and for each other op."""
+        times = np.zeros((len(weights), 2 * num_slices + 4))
+        draw_times(key, costs.table(), weights, num_slices, times)
+        return cls(costs, weights, times, num_ranks)
+
+    @property
+    def num_slices(self) -> int:
+        """Slices of the LLM."""
+        return int(self.times.shape[1] - 4) // 2
+
+    def cut(self, num_stages: int) -> Array:
+        """[microbatch, link] for an LLM in equal stages, each costing its slices pro rata."""
+        slices = self.num_slices
+        if num_stages == slices:
+            return self.times
+        if num_stages not in self._cuts:
+            parts = np.split(self.times, np.cumsum([1, slices, 2, slices]), axis=1)
+            parts[1], parts[3] = (_pro_rata(part, num_stages) for part in parts[1::2])
+            self._cuts[num_stages] = np.concatenate(parts, axis=1)
+        return self._cuts[num_stages]
+
+    def sizes(self, num_stages: int) -> Array:
+        """[microbatch, part]: the memory that a forward op holds."""
+        return np.asarray(self.weights * self.costs.sizes(self.num_ranks / num_stages))
+
+    def reordered(self, order: Array) -> "Work":
+        """With microbatch `order[i]` in place i."""
+        return replace(self, weights=self.weights[order], times=self.times[order])
+
+    def without_noise(self, num_draws: int) -> "Work":
+        """What could be expected from the weights alone, if the LLM took `num_draws` draws."""
+        means = link_means(self.costs, self.num_slices, num_draws)
+        return replace(self, times=self.weights[:, PART_OF[chain(self.num_slices)[0]]] * means)
+
+
+def link_means(costs: Costs, num_stages: int, num_draws: int) -> Array:
+    """[link]: an op's time without noise at weight 1, if F and B are for 1 / `num_draws`."""
+    kinds, table = chain(num_stages)[0], costs.table()
+    means = np.maximum(table[:, 0], table[:, 2])[kinds]
+    return np.where(np.isin(kinds, (F, B)), means * num_draws / num_stages, means)
+
+
+def _pro_rata(slices: Array, num_stages: int) -> Array:
+    count = slices.shape[1]
+    edges = np.arange(num_stages + 1) * count
+    whole, share = edges // num_stages, edges % num_stages / num_stages
+    padded = np.pad(slices, ((0, 0), (0, 1)))
+    before = padded.cumsum(axis=1) - padded
+    return np.asarray(np.maximum(np.diff(before[:, whole] + share * padded[:, whole]), 0))
+
+
+@kernel
+def draw_times(key: Key, table: Array, weights: Array, num_draws: int, times: Array) -> None:
+    """Fill [microbatch, link]. Where stages outnumber draws, neighbours divide one draw."""
+    num_stages = (times.shape[1] - 4) // 2
+    sharing, last = num_stages // num_draws, times.shape[1] - 1
+    for microbatch in range(len(times)):
+        row, weight = times[microbatch], weights[microbatch]
+        first = microbatch * (2 * num_draws + 4)
+        row[0] = _draw(key, first, table, weight, VF)
+        row[last] = _draw(key, first + 1, table, weight, VB)
+        row[num_stages + 1] = _draw(key, first + 2, table, weight, GF)
+        row[num_stages + 2] = _draw(key, first + 3, table, weight, GB)
+        for stage in range(num_stages):
+            counter = first + 4 + 2 * (stage // sharing)
+            row[1 + stage] = _draw(key, counter, table, weight, F) / sharing
+            row[last - 1 - stage] = _draw(key, counter + 1, table, weight, B) / sharing
+
+
+@subkernel
+def _draw(key: Key, counter: int, table: Array, weight: Array, kind: int) -> float:
+    noise = table[kind, 1] * normal(key, counter) if table[kind, 1] > 0 else 0.0
+    return float(weight[PART_OF[kind]] * max(table[kind, 0] + noise, table[kind, 2]))
+
+
+@kernel
+def draw_weights(key: Key, spreads: Array, weights: Array) -> None:
+    """Fill [microbatch, part] with log-normal weights of mean 1, in tenths and clipped."""
+    for microbatch in range(len(weights)):
+        for part, spread in enumerate(spreads):
+            weight = 1.0
+            if spread > 0:
+                # Counting down keeps these draws apart from those of the durations.
+                draw = normal(key, -2 - (3 * microbatch + part))
+                weight = math.floor(10 * math.exp(spread * draw - spread**2 / 2) + 0.5) / 10
+            weights[microbatch, part] = min(max(weight, LIGHTEST_DRAW), HEAVIEST_DRAW)
