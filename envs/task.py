@@ -128,9 +128,20 @@ class Task(ABC):
         """The candidate that stands for the simulator's own action, so that it can teach."""
         return action
 
+    def elapsed(self) -> Array:
+        """Every slot's progress, in the units that a learner's discount applies to.
+
+        Where an action can add steps to an episode, counting steps would pay a learner to dither.
+        """
+        return self.steps
+
     def describe_action(self, slot: int, action: Array) -> str:
         """What taking `action` now would mean, for logs."""
         return f"candidate {action}"
+
+    def details(self, slot: int, outputs: Any) -> dict[Metric, float]:
+        """Further figures of a finished, recorded episode, for `rackgym simulate`."""
+        return {}
 
     def export(
         self, slot: int, outputs: Any, folder: Path, rerun: Callable[..., "Task"]

@@ -13,6 +13,7 @@ COMMANDS = {
     "evaluate": "Compare policies on the same episodes and write a report",
     "simulate": "Run one episode and write its tables and pictures",
     "list": "List the envs and their policies",
+    "data": "Inspect a cluster log, or download the public Alibaba files",
     "bench": "Measure each env's speed against CartPole's",
 }
 

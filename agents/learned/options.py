@@ -70,6 +70,8 @@ class GradientOptions(AgentOptions):
     """The same for the critic's own targets. Default: gae_lambda."""
     critic_warm_up: float = Field(0.0, ge=0, lt=1)
     """The opening share of training in which only the critic learns."""
+    critic_features: list[str] = []
+    """The only context features that the critic reads. Default: all, and the candidates too."""
     eps_clip: float = Field(0.2, gt=0)
     """PPO's clip range."""
     reward_scale: float = Field(1.0, gt=0)

@@ -17,7 +17,7 @@ from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.vec_env import VecEnv
 from rackgym.envs.batch import Batch
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.errors import UserError, unknown
 
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
@@ -94,19 +94,32 @@ class _TrainingEnv(VecEnv):
 
 
 class _Rollout(MaskableDictRolloutBuffer):
-    """Lets the critic's targets look further ahead than the advantages do."""
+    """Discounts by the task's own clock, and lets the critic look further ahead than the actor."""
 
-    def __init__(self, *args: Any, critic_lambda: float | None, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, env: _TrainingEnv, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.critic_lambda = critic_lambda
+        self._env = env
+        self._discounts = np.ones((self.buffer_size, self.n_envs))
+
+    def add(self, *args: Any, **kwargs: Any) -> None:
+        self._discounts[self.pos] = self.gamma**self._env.step_lengths
+        super().add(*args, **kwargs)
 
     def compute_returns_and_advantage(self, last_values: Tensor, dones: Array) -> None:
-        super().compute_returns_and_advantage(last_values, dones)
-        if self.critic_lambda is not None:
-            advantages, actor_lambda = self.advantages.copy(), self.gae_lambda
-            self.gae_lambda = self.critic_lambda
-            super().compute_returns_and_advantage(last_values, dones)
-            self.advantages, self.gae_lambda = advantages, actor_lambda
+        discounts = self._discounts * (1 - np.vstack([self.episode_starts[1:], dones]))
+        next_values = np.vstack([self.values[1:], last_values.cpu().numpy().ravel()])
+        errors = self.rewards + discounts * next_values - self.values
+        critic_lambda = self._env.options.critic_lambda
+        decay = self.gae_lambda if critic_lambda is None else critic_lambda
+        self.advantages = _discounted_sums(errors, discounts * self.gae_lambda)
+        self.returns = self.values + _discounted_sums(errors, discounts * decay)
+
+
+def _discounted_sums(errors: Array, discounts: Array) -> Array:
+    sums = errors.astype(np.float32)
+    for step in reversed(range(len(sums) - 1)):
+        sums[step] += discounts[step] * sums[step + 1]
+    return sums
 
 
 class _Model(MaskablePPO):
@@ -126,8 +139,8 @@ class _Model(MaskablePPO):
             clip_range=options.eps_clip,
             ent_coef=1.0,  # The policy reports the agent's whole bonus as its entropy.
             rollout_buffer_class=_Rollout,
-            rollout_buffer_kwargs={"critic_lambda": options.critic_lambda},
-            policy_kwargs={"start": start},
+            rollout_buffer_kwargs={"env": agent.env},
+            policy_kwargs={"start": start, "critic_context": _critic_context(agent)},
             seed=agent.lesson.seed,
             device=_device(options.device),
         )
@@ -150,6 +163,13 @@ class _Model(MaskablePPO):
         actor, critic = optimizers.param_groups
         actor["lr"] = options.lr_actor * (1 - progress) * (progress >= options.critic_warm_up)
         critic["lr"] = options.lr_critic * (1 - progress)
+
+
+def _critic_context(agent: PPO) -> list[int] | None:
+    names = list(agent.env.task.context_features)
+    for name in set(agent.options.critic_features) - set(names):
+        raise unknown("feature in critic_features", name, names)
+    return [names.index(name) for name in agent.options.critic_features] or None
 
 
 def _device(name: str) -> torch.device:

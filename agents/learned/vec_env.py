@@ -31,7 +31,9 @@ class VecEnv(base_vec_env.VecEnv):
                 -FEATURE_LIMIT, FEATURE_LIMIT, (*choices, width + 1), np.float32
             )
         super().__init__(len(self.task.all_slots), space, batch.action_space)
-        self._actions = np.zeros(0)
+        self._actions: Array = np.zeros(0)
+        self.step_lengths: Array = np.zeros(0)
+        """How far the last step moved each `task.elapsed()`."""
 
     def reset(self) -> Any:
         # The base class seeds env i with s + i, which would make runs 0 and 1 share their episodes.
@@ -47,7 +49,9 @@ class VecEnv(base_vec_env.VecEnv):
 
     def step_wait(self) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
         task = self.task
+        before = task.elapsed().copy()
         task.step(task.all_slots, self._actions)
+        self.step_lengths = task.elapsed() - before
         rewards = task.collect_rewards().astype(np.float32)
         ended = task.simulator.finished().copy()
         observations = self.batch.observe(task.all_slots)

@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 
 from rackgym.sim.cluster.inventory import MAX_NODES
 from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE
-from rackgym.sim.core.options import Options
+from rackgym.sim.cluster.trace import MAX_JOBS
+from rackgym.sim.core.options import Options, Pairs
 
-MAX_JOBS = 10_000_000
 _NODE_SIZE_OPTIONS = ("num_gpus_per_node", "num_cpus_per_node", "memory_gib_per_node")
 
 
@@ -17,7 +17,10 @@ class ClusterOptions(Options):
     """What both envs take."""
 
     trace: Path | None = None
-    """A file of jobs. Default: a mix measured on Alibaba's 2023 trace."""
+    """A file of jobs: openb, PAI, Philly, Helios or sacct. Default: a mix like Alibaba's."""
+    columns: Pairs[str] = {}
+    """Read `trace` as any table, as in gpus=ngpu,submit=ts. The fields are gpus, cpus, memory_gib,
+    nodes, models, submit, duration (or start and end) and estimate."""
     nodes: Path | None = None
     """An openb node list."""
     num_node: int | None = Field(None, ge=1, le=MAX_NODES)
@@ -39,8 +42,9 @@ class QueueOptions(ClusterOptions):
     """Arrivals in an episode."""
     first_job: int | None = Field(None, ge=0)
     """Use only `num_jobs` jobs of the trace, from this one (counting from 0)."""
-    timing: Literal["mix", "recorded"] = "mix"
-    """Draw the trace's jobs as a mix and re-time them, or keep its recorded times."""
+    timing: Literal["mix", "recorded"] | None = None
+    """Draw the trace's jobs as a mix and re-time them, or keep its recorded times. Default: mix,
+    unless `load` or `first_job` is given for a trace that has times."""
     interarrival_time: float = Field(8.0, gt=0, le=1e7)
     """Mean seconds between arrivals of a mix."""
     load: float | None = Field(None, gt=0, le=100)
@@ -83,8 +87,8 @@ class QueueOptions(ClusterOptions):
             for name in names:
                 if applies and getattr(self, name) != type(self).model_fields[name].default:
                     raise ValueError(f"{name} has no effect together with {cause}")
-        if self.trace is None and self.first_job is not None:
-            raise ValueError("first_job needs a trace")
+        if self.trace is None and (self.first_job is not None or self.columns):
+            raise ValueError("first_job and columns need a trace")
         return self
 
 

@@ -62,6 +62,9 @@ class ClusterTask(Task):
     def advance(self, slots: Array, actions: Array) -> None:
         take_decisions(self.simulator.state, slots, actions, NONE)
 
+    def elapsed(self) -> Array:
+        return self.simulator.state.heads["next_job"]
+
     def describe(self) -> list[str]:
         return self.workload.describe()
 
@@ -259,7 +262,12 @@ def timed_workload(options: QueueOptions) -> TimedWorkload:
         error=options.estimate_error if options.estimates == "noisy" else None,
     )
     shared: dict[str, Any] = {"num_jobs": options.num_jobs, "load": options.load}
-    if options.timing == "recorded":
+    wants_log = options.load is not None or first_job is not None
+    is_retimed = options.changed().keys() & {"interarrival_time", "max_duration_s"}
+    has_times = not np.isnan(trace.column("submit_s")).all()
+    if options.timing == "recorded" or (
+        not options.timing and wants_log and has_times and not is_retimed
+    ):
         return RecordedWorkload(trace, inventory, estimates, first_job=first_job, **shared)
     if first_job is not None:
         rows = exact_window(len(trace), first_job, options.num_jobs)
@@ -269,7 +277,7 @@ def timed_workload(options: QueueOptions) -> TimedWorkload:
 
 
 def _trace(options: ClusterOptions) -> Trace:
-    return read_trace(options.trace) if options.trace else embedded_trace()
+    return read_trace(options.trace, options.columns) if options.trace else embedded_trace()
 
 
 def _ratio(total: float, count: float) -> float:

@@ -77,7 +77,9 @@ def run(flags: Sequence[str]) -> None:
     results, tables = task.results(0), task.tables(0, outputs)
     if options.verbose and not policy.has_candidate_route:
         log.info("%s", list(tables.values())[-1].to_string(index=False))
-    write_json(folder / "summary.json", {"format_version": FORMAT_VERSION} | results)
+    values = {metric: results[metric.name] for metric in task.metrics} | task.details(0, outputs)
+    by_name = {metric.name: value for metric, value in values.items()}
+    write_json(folder / "summary.json", {"format_version": FORMAT_VERSION} | by_name)
     for name, table in tables.items():
         write_atomically(folder / f"{name}.parquet", table.to_parquet(index=False))
     for name, figure in task.figures(0, outputs).items():
@@ -87,8 +89,8 @@ def run(flags: Sequence[str]) -> None:
     for line in task.export(0, outputs, folder, rerun):
         console.print(line, soft_wrap=True)
     summary = Table("metric", contender.name, "", box=None)
-    for metric in task.metrics:
-        summary.add_row(metric.name, f"{results[metric.name]:,.6g}", metric.meaning)
+    for metric, value in values.items():
+        summary.add_row(metric.name, f"{value:,.6g}", metric.meaning)
     console.print(summary)
     console.print(f"Files: {folder}", soft_wrap=True)
 

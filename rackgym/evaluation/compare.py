@@ -8,7 +8,7 @@ from typing import Any
 from rackgym.agents.contender import Contender
 from rackgym.envs.registry import make_task
 from rackgym.envs.task import Task
-from rackgym.evaluation.episodes import Played, Player
+from rackgym.evaluation.episodes import MOST_SLOTS, Played, Player
 from rackgym.evaluation.lineup import default_lineup, named_lineup
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.sim.core.errors import UserError
@@ -17,7 +17,6 @@ from rackgym.terminal import log, progress
 from rackgym.workers import Workers
 
 MAX_EPISODES = 100_000
-_MOST_SLOTS = 50
 
 
 def evaluate(
@@ -66,7 +65,7 @@ def _play_all(
     workers: Workers,
 ) -> dict[int, Played]:
     """Each contender's episodes, by its `id`."""
-    num_chunks = min(max(-(-len(episodes) // _MOST_SLOTS), workers.count), len(episodes))
+    num_chunks = min(max(-(-len(episodes) // MOST_SLOTS), workers.count), len(episodes))
     size = -(-len(episodes) // num_chunks)
     player = workers.share(Player(env_id, size))
     # Neighbours with equal options share a simulator, and with it the episodes' starts.

@@ -10,6 +10,9 @@ from rackgym.envs.task import Task
 from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
 
+MOST_SLOTS = 50
+"""Episodes that are played side by side; more would cost memory and gain little."""
+
 
 class Played(NamedTuple):
     """Each episode's metrics, and the CPU time that deciding and simulating them all took."""
@@ -39,8 +42,8 @@ def _play_timed(policy: Policy, episodes: Sequence[Episode]) -> Played:
 class Player:
     """Plays many policies on one env. Those with equal options share their episodes' starts."""
 
-    def __init__(self, env_id: str, num_slots: int) -> None:
-        self.env_id, self.num_slots = env_id, num_slots
+    def __init__(self, env_id: str, num_episodes: int) -> None:
+        self.env_id, self.num_slots = env_id, min(num_episodes, MOST_SLOTS)
         self._task: Task | None = None
 
     def play(

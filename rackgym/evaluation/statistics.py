@@ -1,5 +1,6 @@
 """Means and paired differences with 95 % Student-t intervals."""
 
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -32,9 +33,13 @@ class Comparison(NamedTuple):
     verdict: Verdict
 
 
-def average(values: Array, metric: Metric) -> float:
-    """The metric's kind of mean, over the episodes that define it."""
-    return summarise(values[None], metric).mean
+def averages(results: Sequence[Mapping[str, float]], metrics: Sequence[Metric]) -> dict[str, float]:
+    """Each metric's own kind of mean, over the episodes that define it."""
+    declared = {name: Metric(name, "") for name in results[0]} | {m.name: m for m in metrics}
+    return {
+        name: summarise(np.array([[row[name] for row in results]]), metric).mean
+        for name, metric in declared.items()
+    }
 
 
 def summarise(values: Array, metric: Metric) -> Estimate:

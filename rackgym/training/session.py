@@ -2,7 +2,7 @@
 
 import pkgutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +22,17 @@ from rackgym.agents.learned.policy_file import (
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy, feature_names
 from rackgym.envs.registry import make_task
-from rackgym.evaluation.episodes import Player, play
-from rackgym.evaluation.lineup import fitting_baselines
-from rackgym.evaluation.statistics import average
+from rackgym.evaluation.episodes import MOST_SLOTS, play
+from rackgym.evaluation.statistics import averages
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import check_format_version, new_folder, write_json
-from rackgym.sim.core.metrics import Metric
 from rackgym.sim.core.streams import Episode
 from rackgym.terminal import log, progress
 from rackgym.training.config import CONFIG_FILE, FORMAT_VERSION, RunConfig
+from rackgym.training.curves import add_baselines, add_values, open_curves, under
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 _CHECKPOINT_INTERVAL_S = 10.0
-_MOST_SLOTS = 64
 _LEARNERS = {"ppo": "ppo:PPO", "drr": "drr:DRR", "es": "es:EvolutionStrategies"}
 
 
@@ -65,7 +63,7 @@ class Session:
     def __init__(self, config: RunConfig) -> None:
         self.config = config
         self.options = options = AGENT_OPTIONS[config.agent].parse(config.agent_options)
-        num_slots = min(options.validation_episodes, _MOST_SLOTS)
+        num_slots = min(options.validation_episodes, MOST_SLOTS)
         self.task = make_task(config.env, config.env_options, num_slots)
         self.task.simulator.remembers_starts = True
         for line in self.task.describe():
@@ -86,8 +84,6 @@ class Session:
 
     def run(self, folder: Path) -> None:
         """Train to the end. A kill at any moment leaves files that load and resume."""
-        from rackgym.training.curves import add_values, open_curves
-
         learner, total = self.learner, self.options.steps
         log.info(
             "Training %s in %s. Watch it: tensorboard --logdir %s", self.card.agent, *[folder] * 2
@@ -111,7 +107,9 @@ class Session:
             if not self.history:
                 save_policy(folder / POLICY_FILE, self.start, self.card)
                 add_values(curves, self._validate(folder, self.start), 0)
-                self._draw_baselines(folder)
+                add_baselines(
+                    folder, self.config.env, self.task, self.episodes, total, "validation"
+                )
             with progress("Training", total, learner.steps) as show:
                 if learner.steps < total:
                     last_s = time.monotonic()
@@ -126,7 +124,8 @@ class Session:
         if not all(np.isfinite(array).all() for array in scorer.arrays.values()):
             raise UserError("training diverged; lower the learning rate")
         teacher = self.teacher(self.task) if self.teacher else None
-        means = self._means(play(LearnedPolicy(self.task, [scorer], teacher), self.episodes))
+        results = play(LearnedPolicy(self.task, [scorer], teacher), self.episodes)
+        means = averages(results, self.task.metrics)
         steps, ranking = self.learner.steps, self.task.metrics[0]
         self.history.append({"steps": steps} | means)
         is_best = self._best() is self.history[-1]
@@ -136,34 +135,12 @@ class Session:
         write_json(folder / VALIDATION_FILE, stored)
         remark = " (best so far)" * (is_best and steps > 0)
         log.info("Step %s: %s %.5g%s", f"{steps:,}", ranking.name, means[ranking.name], remark)
-        return _as_curves(means)
+        return under("validation", means)
 
     def _best(self) -> dict[str, float]:
         ranking = self.task.metrics[0]
         scores = [ranking.sign * row[ranking.name] for row in self.history]
         return self.history[int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))]
-
-    def _means(self, results: Sequence[dict[str, float]]) -> dict[str, float]:
-        declared = {metric.name: metric for metric in self.task.metrics}
-        return {
-            name: average(
-                np.array([row[name] for row in results]), declared.get(name, Metric(name, ""))
-            )
-            for name in results[0]
-        }
-
-    def _draw_baselines(self, folder: Path) -> None:
-        from rackgym.training.curves import add_baseline
-
-        given = self.task.options.changed()
-        workload = {name: given[name] for name in given if name not in self.task.method_options}
-        player = Player(self.config.env, min(len(self.episodes), _MOST_SLOTS))
-        baselines = fitting_baselines(self.config.env, workload)
-        with progress("Baselines", len(baselines)) as show:
-            for done, baseline in enumerate(baselines, start=1):
-                means = self._means(player.play(baseline, workload, self.episodes).results)
-                add_baseline(folder, baseline.name, _as_curves(means), self.options.steps)
-                show(done)
 
     def _save_checkpoint(self, folder: Path) -> None:
         header: dict[str, Any] = {"format_version": FORMAT_VERSION, "steps": self.learner.steps}
@@ -199,7 +176,3 @@ class Session:
             steps=0,
             command=config.command,
         )
-
-
-def _as_curves(means: Mapping[str, float]) -> dict[str, float]:
-    return {f"validation/{name}": value for name, value in means.items()}

@@ -10,6 +10,7 @@ import pandas as pd
 from rackgym.sim.cluster.state import ANY_MODEL, SHAPE, WHOLE
 from rackgym.sim.core.arrays import Array
 
+MAX_JOBS = 10_000_000
 REQUEST_COLUMNS = ["cpu", "share", "devices", "models", "memory", "num_nodes"]
 _TYPICAL_KEY = REQUEST_COLUMNS[:4]
 _TYPICAL_SHARE_PCT = 95
@@ -27,6 +28,10 @@ class Trace:
     jobs: pd.DataFrame
     notes: tuple[str, ...] = ()
     """What happened to its rows on the way here."""
+    format: str = ""
+    """The kind of file that it came from, and that file's units."""
+    can_span: bool = False
+    """Whether a job that is larger than a node may be spread over several."""
 
     @classmethod
     def of(cls, name: str, **columns: object) -> "Trace":
@@ -48,6 +53,18 @@ class Trace:
             return self
         note = f"Dropped {drop.sum():,} of {len(self):,} jobs: {reason}."
         return replace(self, jobs=self.jobs[~drop], notes=(*self.notes, note))
+
+    def spread_over(self, cpu: int, memory: int, devices: int) -> "Trace":
+        """Jobs that exceed a node of this size, split evenly over the fewest that hold them."""
+        sizes = {"cpu": cpu, "memory": memory, "devices": devices}
+        needs = [np.ceil(self.column(name) / max(size, 1)) for name, size in sizes.items()]
+        factor = np.max([np.ones(len(self)), *needs], axis=0).astype(int)
+        if not self.can_span or factor.max() == 1:
+            return self
+        parts = {name: -(-self.column(name) // factor) for name in sizes}
+        jobs = self.jobs.assign(**parts, num_nodes=self.column("num_nodes") * factor)
+        note = f"Spread {(factor > 1).sum():,} jobs that are larger than a node over several."
+        return replace(self, jobs=jobs, notes=(*self.notes, note))
 
     @cached_property
     def shape_index(self) -> Array:

@@ -12,9 +12,10 @@ from rackgym.sim.cluster.state import JOB, WHOLE
 from rackgym.sim.cluster.synthetic import durations_s, kinds_of
 from rackgym.sim.cluster.trace import Trace, to_shapes, typical_counts
 from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.durations import DAY_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.core.windows import DAY_S, Windows
+from rackgym.sim.core.windows import Windows
 
 MAX_WARM_UP_JOBS = 2_000_000
 
@@ -30,6 +31,8 @@ def new_jobs(shape: Array, arrival_s: Array, duration_s: Array | float) -> Array
 def drop_unplaceable(trace: Trace, inventory: Inventory) -> Trace:
     """The trace without the jobs that even an empty cluster could not run."""
     sizes = inventory.nodes[["cpu", "memory", "devices", "model"]]
+    largest = np.sort(sizes, order=("devices", "cpu", "memory"))[-1]
+    trace = trace.spread_over(largest["cpu"], largest["memory"], largest["devices"])
     shapes = to_shapes(trace.requests, inventory.models)
     hosts = np.zeros(len(shapes), int)
     for node, count in zip(*np.unique(sizes, return_counts=True), strict=True):
@@ -37,7 +40,8 @@ def drop_unplaceable(trace: Trace, inventory: Inventory) -> Trace:
         for resource in ("cpu", "memory", "devices"):
             fits &= shapes[resource] <= node[resource]
         hosts += count * fits
-    kept = trace.without((hosts < shapes["num_nodes"])[trace.shape_index], "they fit no node")
+    reason = "they are larger than the cluster" if trace.can_span else "they fit no node"
+    kept = trace.without((hosts < shapes["num_nodes"])[trace.shape_index], reason)
     if not kept.column("devices").any():
         raise UserError(f"{trace.name} has no GPU job that fits any node")
     return kept
@@ -66,7 +70,7 @@ class TimedWorkload(ABC):
         self._kinds = kinds_of(self.shapes)[trace.shape_index]
         self._recorded_s = trace.column("duration_s")
         if estimates.from_trace and np.isnan(trace.column("estimate_s")).all():
-            raise UserError(f"{trace.name} has no run-time estimates (column estimate_s)")
+            raise UserError(f"{trace.name} has no run-time estimates")
 
     @abstractmethod
     def arrivals(self, episode: Episode) -> tuple[Array, Array, int]:
@@ -94,17 +98,18 @@ class TimedWorkload(ABC):
         nodes = self.inventory.nodes[episode.generator("nodes").permutation(self.num_nodes)]
         return Draw(nodes, jobs, warm_up_jobs)
 
-    def offered_load(self, mean_gap_s: float) -> tuple[float, float]:
+    def offered_load(self, mean_gap_s: float, *, capped: bool = True) -> tuple[float, float]:
         """Demand over capacity, for GPUs and for CPUs, if jobs arrive `mean_gap_s` apart."""
+        cap_s = self.max_duration_s if capped else np.inf
         quantiles = (np.arange(2000) + 0.5) / 2000
         drawn_s = [
-            np.minimum(durations_s(np.array(kind), quantiles), self.max_duration_s).mean()
+            np.minimum(durations_s(np.array(kind), quantiles), cap_s).mean()
             for kind in range(self._kinds.max() + 1)
         ]
         mean_s = np.where(
             np.isnan(self._recorded_s),
             np.take(drawn_s, self._kinds),
-            np.minimum(self._recorded_s, self.max_duration_s),
+            np.minimum(self._recorded_s, cap_s),
         )
         shapes, nodes = self.shapes[self.trace.shape_index], self.inventory.nodes
         node_s = mean_s * shapes["num_nodes"] / mean_gap_s
@@ -113,7 +118,7 @@ class TimedWorkload(ABC):
 
     def _describe_load(self, mean_gap_s: float) -> str:
         gpu, cpu = self.offered_load(mean_gap_s)
-        warning = " The queue can only grow." if max(gpu, cpu) >= 1 else ""
+        warning = " The queue can only grow; set load to change that." if max(gpu, cpu) >= 1 else ""
         return f"Offered load: {100 * gpu:.1f} % of GPUs and {100 * cpu:.1f} % of CPUs.{warning}"
 
     def _describe_drawn(self) -> str:

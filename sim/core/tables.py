@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,14 @@ HEADER_SEARCH_LINES = 100
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "unknown")
 _THOUSANDS_OR_DECIMAL = r"[+-]?[1-9]\d{0,2},\d{3}"
 _DAY_OR_MONTH_FIRST = r"^(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}"
+
+
+class Header(NamedTuple):
+    """The line above a table's rows."""
+
+    line: int
+    separator: str
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -121,8 +130,13 @@ def parse_table(
     path: Path, text: str, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Table:
     """Like `read_table`, for text that was already read from `path`."""
-    header_line, separator, names = find_header(path, text, required)
-    wanted = {index: name for index, name in enumerate(names) if name in (*required, *optional)}
+    return parse_rows(path, text, find_header(path, text, required), (*required, *optional))
+
+
+def parse_rows(path: Path, text: str, header: Header, columns: Sequence[str]) -> Table:
+    """Those of the `columns` that the `header` has. A file without one is given a made-up one."""
+    header_line, separator, names = header
+    wanted = {index: name for index, name in enumerate(names) if name in columns}
     for name in wanted.values():
         if names.count(name) > 1:
             raise UserError(f"{path}, line {header_line}: there are two columns named {name}")
@@ -135,24 +149,24 @@ def parse_table(
     return table
 
 
-def find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, its separator and its column names."""
+def find_header(path: Path, text: str, required: Sequence[str]) -> Header:
+    """The first line that has all the `required` columns."""
     missing = list(required)
-    for line, separator, names in possible_headers(text):
-        absent = [name for name in required if name not in names]
+    for header in possible_headers(text):
+        absent = [name for name in required if name not in header.names]
         if not absent:
-            return line, separator, names
+            return header
         missing = min(missing, absent, key=len)
     raise UserError(f"{path} has no column {', '.join(missing)}")
 
 
-def possible_headers(text: str) -> Iterable[tuple[int, str, list[str]]]:
+def possible_headers(text: str) -> Iterable[Header]:
     """Each of the first lines, split at each separator."""
     opening = io.StringIO(text[: csv.field_size_limit()].replace("\0", ""))
     for line, content in enumerate(islice(opening, HEADER_SEARCH_LINES), start=1):
         for separator in sorted(SEPARATORS, key=content.count, reverse=True):
             headings = next(csv.reader([content], delimiter=separator, skipinitialspace=True), [])
-            yield line, separator, [column_name(heading) for heading in headings]
+            yield Header(line, separator, [column_name(heading) for heading in headings])
 
 
 def _split_rows(

@@ -1,10 +1,10 @@
 """Which stretch of a recorded log an episode plays, so that evaluation never meets trained jobs."""
 
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.durations import DAY_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import SPLITS, Episode
 
-DAY_S = 86_400.0
 _SPLIT_EDGES = (0.0, 0.6, 0.8, 1.0)
 
 

@@ -1,0 +1,71 @@
+"""What a Stable-Baselines3 script needs: a fast vector env, a policy and a callback."""
+
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback
+
+from rackgym.agents.learned.learner import mean_results
+from rackgym.agents.learned.network import ScorerPolicy
+from rackgym.agents.learned.vec_env import VecEnv
+from rackgym.envs.batch import Batch, ObsMode
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.streams import Episode, Split
+from rackgym.training.curves import add_baselines
+
+__all__ = ["MetricsCallback", "ScorerPolicy", "make_vec_env"]
+
+
+def make_vec_env(
+    env_id: str,
+    n_envs: int = 64,
+    *,
+    seed: int | None = None,
+    split: Split = "train",
+    obs_mode: ObsMode = "dict",
+    **options: Any,
+) -> VecEnv:
+    """`n_envs` episodes on the batched simulator. It needs no Monitor and no mask wrapper."""
+    env = VecEnv(Batch(env_id.removeprefix("rackgym:"), n_envs, options, split, obs_mode))
+    env.seed(seed)
+    return env
+
+
+class MetricsCallback(BaseCallback):
+    """Logs finished episodes' metrics as `episode/<metric>`, beside the baselines as flat lines."""
+
+    def __init__(self, baseline_episodes: int = 20) -> None:
+        super().__init__()
+        self.baseline_episodes = baseline_episodes
+        self._results: list[dict[str, float]] = []
+
+    @property
+    def _batch(self) -> Batch:
+        env = self.training_env.unwrapped
+        if isinstance(env, VecEnv):
+            return env.batch
+        if not env.has_attr("batch"):
+            raise UserError("MetricsCallback needs a rackgym env")
+        batch: Batch = env.get_attr("batch", [0])[0]
+        return batch
+
+    def _on_training_start(self) -> None:
+        batch = self._batch
+        self._names = [metric.name for metric in batch.task.metrics]
+        if self.model.tensorboard_log and self.logger.dir and self.baseline_episodes:
+            episodes = [Episode("train", 0, number) for number in range(self.baseline_episodes)]
+            steps = self.locals["total_timesteps"]
+            add_baselines(
+                Path(self.logger.dir), batch.env_id, batch.task, episodes, steps, "episode"
+            )
+
+    def _on_step(self) -> bool:
+        for info, done in zip(self.locals["infos"], self.locals["dones"], strict=True):
+            if done:
+                self._results.append({name: info[name] for name in self._names})
+        return True
+
+    def _on_rollout_end(self) -> None:
+        for tag, value in mean_results(self._results, "episode").items():
+            self.logger.record(tag, value)
+        self._results.clear()

@@ -1,0 +1,171 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.buffers import RolloutBuffer
+
+import rackgym
+from rackgym import UserError
+from rackgym.agents.contender import pretrained_files, resolve
+from rackgym.agents.learned.network import Actor
+from rackgym.agents.learned.policy_file import load_policy, save_arrays
+from rackgym.agents.learned.scorer import FIXED, Chooser, Scorer, array_shapes
+from rackgym.agents.learned.scorer_policy import LearnedPolicy
+from rackgym.envs.registry import REGISTRY
+from rackgym.evaluation.episodes import play
+from rackgym.training.config import plan_run
+from rackgym.training.session import Session, train
+from tests.support import quick_options
+
+TINY = {"steps": 512, "num_envs": 4, "rollout_steps": 32, "validation_episodes": 2}
+
+
+def session(env_id, agent, **agent_options):
+    return Session(plan_run(env_id, agent, 0, quick_options(env_id), agent_options))
+
+
+@pytest.mark.parametrize("choices", [(9,), (3, 9)])
+@pytest.mark.parametrize(("mix", "attention"), [(0, False), (16, False), (32, True)])
+def test_kernel_scorer_chooses_as_torch_does(choices, mix, attention):
+    draw, count = np.random.default_rng(0), 200
+    shapes = array_shapes(6, 4, 32, mix, attention)
+    arrays = {name: draw.normal(0, 0.5, shape) for name, shape in shapes.items()}
+    arrays |= {name: 0.5 + abs(arrays[name]) for name in FIXED if "spread" in name}
+    scorer = Scorer({}, 2.0).with_arrays(**arrays)
+    mask = (draw.random((count, *choices)) < 0.6).astype(np.int8)
+    mask[..., 4] = 1
+    observation = {
+        "candidates": draw.normal(size=(*mask.shape, 5)).astype(np.float32),
+        "context": draw.normal(size=(count, 4)).astype(np.float32),
+        "action_mask": mask,
+    }
+    advice = (draw.random(mask.shape) * mask).argmax(-1)
+    chosen = Chooser([scorer], 9).choose(observation, np.zeros(count, int), advice)
+
+    is_advised = np.eye(9, dtype=np.float32)[advice][..., None]
+    observation["candidates"] = np.concatenate([observation["candidates"], is_advised], axis=-1)
+    actor = Actor(scorer)
+    log_p = actor(actor.read({name: torch.tensor(part) for name, part in observation.items()}))
+    np.testing.assert_equal(chosen, log_p.argmax(-1).numpy())
+
+
+def test_ties_go_to_the_lowest_legal_index():
+    scorer = Scorer.untrained(array_shapes(2, 1, 16, 0, False), 1.0, np.random.default_rng(0))
+    observation = {
+        "candidates": np.ones((1, 4, 2), np.float32),
+        "context": np.ones((1, 1), np.float32),
+        "action_mask": np.array([[0, 1, 1, 1]], np.int8),
+    }
+    assert Chooser([scorer], 4).choose(observation, np.zeros(1, int), [-1]) == [1]
+
+
+@pytest.mark.parametrize("env_id", ["cluster-v0", "cluster-fill-v0"])
+@pytest.mark.parametrize("agent", ["es", "drr"])
+@pytest.mark.parametrize("given", [{}, {"teacher": "hops"}])
+def test_untrained_policy_is_its_teacher(env_id, agent, given):
+    run = session(env_id, agent, validation_episodes=20, **given)
+    student = play(LearnedPolicy(run.task, [run.start], run.teacher(run.task)), run.episodes)
+    assert [results.pop("teacher_agreement_pct") for results in student] == [100] * 20
+    np.testing.assert_equal(student, play(run.teacher(run.task), run.episodes))
+
+
+@pytest.mark.parametrize(
+    ("agent", "options"),
+    [
+        ("ppo", {"steps": 30_000, "rollout_steps": 32, "batch_size": 512, "gamma": 0.5}),
+        ("es", {"steps": 150_000, "lr": 0.1, "sigma": 0.2}),
+    ],
+)
+def test_agents_learn_from_nothing(agent, options, tmp_path):
+    options |= {"teacher": "none", "validations": 1, "train_with": {}}
+    folder = train(plan_run("cluster-fill-v0", agent, 0, {}, options), tmp_path)
+    evaluation = rackgym.evaluate("cluster-fill-v0", {"new": folder}, episodes=50)
+    assert evaluation.against_untrained(evaluation.row("new")).verdict == "better"
+
+
+def trained_weights(agent, **options):
+    learner = session("cluster-fill-v0", agent, **TINY, **options).learner
+    learner.learn(lambda values: None)
+    return np.concatenate([array.ravel() for array in learner.scorer().trainable.values()])
+
+
+def test_each_part_of_drr_matters_and_without_them_it_is_ppo():
+    off = {"use_imitation": False, "use_attn": False, "use_advantage_adjustment": 0, "beta0": 0}
+    plain = trained_weights("drr", **off)
+    np.testing.assert_equal(plain, trained_weights("ppo", ent_coef=0))
+    for part in ({"use_imitation": True}, {"use_attn": True}, {"use_advantage_adjustment": 0.5}):
+        assert not np.array_equal(trained_weights("drr", **off | part), plain)
+    fixed, falling = (
+        trained_weights("drr", **off | {"beta0": 0.1, "use_dynamic_entropy": dynamic})
+        for dynamic in (False, True)
+    )
+    assert not np.array_equal(fixed, falling)
+
+
+def test_advantages_are_those_of_stable_baselines_where_steps_are_the_clock():
+    learner = session("cluster-fill-v0", "ppo", **TINY, gamma=0.9, gae_lambda=0.7).learner
+    rollout, draw = learner.model.rollout_buffer, np.random.default_rng(0)
+    rollout._discounts[:] = 0.9
+    rollout.rewards, rollout.values = draw.normal(size=(2, 32, 4))
+    rollout.episode_starts = 1.0 * (draw.random((32, 4)) < 0.2)
+    ends = torch.tensor(draw.normal(size=4)), np.array([True, False, False, True])
+    RolloutBuffer.compute_returns_and_advantage(rollout, *ends)
+    expected = rollout.advantages.copy(), rollout.returns.copy()
+    rollout.compute_returns_and_advantage(*ends)
+    np.testing.assert_allclose((rollout.advantages, rollout.returns), expected, atol=1e-5)
+
+
+def test_es_does_not_depend_on_its_threads():
+    options = {"steps": 9000, "pairs": 3}
+    learners = [session("cluster-fill-v0", "es", **options, threads=n).learner for n in (1, 2)]
+    for learner in learners:
+        learner.learn(lambda values: None)
+    np.testing.assert_equal(learners[0].state(), learners[1].state())
+
+
+@pytest.mark.parametrize(("agent", "options"), [("drr", TINY), ("es", {"steps": 1, "pairs": 2})])
+def test_state_restores_weights_and_optimiser(agent, options):
+    first, second = (session("cluster-fill-v0", agent, **options).learner for _ in range(2))
+    first.learn(lambda values: None)
+    second.restore(first.state(), first.steps)
+    np.testing.assert_equal(second.state(), first.state())
+    assert any("exp_avg" in name or "moments" in name for name in second.state())
+
+
+@pytest.mark.parametrize("env_id", REGISTRY)
+def test_pretrained_policies_are_small_trained_and_work_in_gymnasium(env_id):
+    assert pretrained_files(env_id)
+    for name, path in pretrained_files(env_id).items():
+        card, options = load_policy(path)[1], quick_options(env_id)
+        assert (path.stat().st_size < 200_000, card.steps > 0, card.agent) == (True, True, name)
+        env = gym.make(env_id, split="evaluate", **resolve(env_id, name).env_options(options))
+        policy, (observation, info) = rackgym.make_policy(name, env), env.reset(seed=0)
+        while not info:
+            observation, *_, info = env.step(policy(observation))
+        evaluated = rackgym.evaluate(env_id, [name], episodes=1, **options)
+        assert info["return"] == pytest.approx(evaluated.estimate(name, "return").mean)
+
+
+def test_learned_policy_names_a_mismatch_and_a_baseline_adapts():
+    env = gym.make("cluster-fill-v0", obs_mode="flat")
+    with pytest.raises(UserError, match="device_rule='fgd'"):
+        rackgym.make_policy("drr", env)
+    observation, _ = env.reset(seed=0)
+    action = rackgym.make_policy("fgd", env)(observation)
+    assert env.unwrapped.action_masks()[action]
+
+
+def test_damaged_policy_files_are_refused(tmp_path):
+    source, path = pretrained_files("cluster-fill-v0")["drr"], tmp_path / "mine.safetensors"
+    content = source.read_bytes()
+    for damaged in (b"", content[:-9], content[:-1] + bytes([content[-1] ^ 1])):
+        path.write_bytes(damaged)
+        with pytest.raises(UserError, match="damaged"):
+            load_policy(path)
+    scorer, card = load_policy(source)
+    for change, message in (({"format_version": 2}, "upgrade"), ({"hidden_size": 1024}, "damaged")):
+        save_arrays(path, scorer.arrays, card.model_dump() | change)
+        with pytest.raises(UserError, match=message):
+            load_policy(path)
+    with pytest.raises(UserError, match="made for cluster-fill-v0, not cluster-v0"):
+        resolve("cluster-v0", source)
