@@ -1,0 +1,198 @@
+"""The observation. Candidates are the oldest jobs that can start now; the last one is to wait."""
+
+import math
+
+from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.durations import DAY_S, HOUR_S
+from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.facility.dynamics import decide, next_tick_s
+from rackgym.sim.facility.reservations import can_start, can_wait, could_delay, limit_s, reserve
+from rackgym.sim.facility.signals import FLAT_T_PER_MWH, FLAT_USD_PER_KWH
+from rackgym.sim.facility.state import CARBON, PRICE, WEATHER, Facility, State, facility_at
+
+BLOCKED_LOOKED_AT = 8
+"""A candidate's harm is summed over this many of the oldest and of the newest blocked jobs."""
+
+CANDIDATE_FEATURES = {
+    "is_wait": "1 for the last candidate, whose other features are 0",
+    "nodes": "The job's share of the machine",
+    "log_nodes": "log10 of that share",
+    "log_estimate": "log10 of its time limit in hours",
+    "area": "log(1 + its share of the machine times its time limit in hours)",
+    "age": "Its wait over the age limit, at most 2",
+    "expansion": "log10(1 + its wait over its time limit)",
+    "free_after": "Share of the nodes that it would leave free",
+    "power": "Its power, as a share of what jobs may draw together",
+    "saving": "What it would save by running at the next price, in hours of peak power",
+    "harm": "log(1 + the hours by which it could delay blocked jobs)",
+    "harm_to_short": "The same, with each delay over the root of that job's time limit in hours",
+}
+CONTEXT_FEATURES = {
+    "free_nodes": "Share of the nodes that are free",
+    "free_power": "Share of what jobs may draw that is free",
+    "free_in_1h": "Share of the nodes that the time limits free within an hour",
+    "free_in_4h": "The same within four hours",
+    "queued": "log(1 + queued jobs)",
+    "blocked": "log(1 + queued jobs that cannot start)",
+    "queued_work": "log(1 + machine-hours in the queue, by the time limits)",
+    "oldest_age": "The oldest job's wait over the age limit, at most 2",
+    "blocked_short": "log(1 + the sum over blocked jobs of 1 / time limit in hours)",
+    "price": "Price over 0.094 $/kWh",
+    "price_holds": "Days until the price changes, at most 1",
+    "carbon": "Carbon intensity over 0.3866 t/MWh",
+    "wet_bulb": "Wet-bulb temperature over 25 °C",
+    "clock_sin": "Sine of the time of day",
+    "clock_cos": "Cosine of the time of day",
+    "progress": "Share of the episode's jobs that have arrived",
+}
+(
+    IS_WAIT, NODES, LOG_NODES, LOG_ESTIMATE, AREA, AGE, EXPANSION, FREE_AFTER, POWER, SAVING,
+    HARM, HARM_TO_SHORT,
+) = range(len(CANDIDATE_FEATURES))  # fmt: skip
+(
+    FREE_NODES, FREE_POWER, FREE_IN_1H, FREE_IN_4H, QUEUED, BLOCKED, QUEUED_WORK, OLDEST_AGE,
+    BLOCKED_SHORT, PRICE_NOW, PRICE_HOLDS, CARBON_NOW, WET_BULB, CLOCK_SIN, CLOCK_COS, PROGRESS,
+) = range(len(CONTEXT_FEATURES))  # fmt: skip
+
+
+@kernel
+def observe(
+    state: State, slots: Array, offered: Array, candidates: Array, context: Array, mask: Array
+) -> None:
+    """Fill the zeroed arrays, and note in `offered[slot]` each candidate's queue position."""
+    for row, slot in enumerate(slots):
+        facility, rows = facility_at(state, slot), candidates[row]
+        count = _survey_queue(facility, offered[slot], context[row])
+        _describe_machine(facility, context[row])
+        for index in range(count):
+            job = facility.jobs[facility.queue[offered[slot, index]]]
+            _describe_job(facility.head, facility.readings[PRICE], job, rows[index])
+            mask[row, index] = 1
+        _add_harms(facility, offered[slot, :count], rows)
+        rows[-1, IS_WAIT] = 1
+        mask[row, -1] = can_wait(facility.head) or facility.head["finished"]
+
+
+@kernel
+def take_candidates(state: State, slots: Array, offered: Array, actions: Array) -> None:
+    """One decision in each unfinished slot, as last observed."""
+    for row, slot in enumerate(slots):
+        head = state.heads[slot]
+        if not head["finished"]:
+            position = offered[slot, actions[row]] if actions[row] < offered.shape[1] else NONE
+            decide(state, slot, int(position), next_tick_s(head))
+
+
+@subkernel
+def _survey_queue(facility: Facility, offered: Array, context: Array) -> int:
+    """Find the candidates and return how many there are."""
+    head = facility.head
+    count, blocked, node_s, shortness = 0, 0, 0.0, 0.0
+    for position in range(head["num_waiting"]):
+        job = facility.jobs[facility.queue[position]]
+        node_s += job["nodes"] * job["estimate_s"]
+        if head["finished"] or not can_start(facility, facility.queue[position]):
+            blocked += 1
+            shortness += HOUR_S / job["estimate_s"]
+        elif count < len(offered):
+            offered[count] = position
+            count += 1
+    context[QUEUED], context[BLOCKED] = math.log(1 + head["num_waiting"]), math.log(1 + blocked)
+    context[QUEUED_WORK] = math.log(1 + node_s / (head["num_nodes"] * HOUR_S))
+    context[BLOCKED_SHORT] = math.log(1 + shortness)
+    if head["num_waiting"]:
+        context[OLDEST_AGE] = _age(head, facility.jobs[facility.queue[0]])
+    return count
+
+
+@subkernel
+def _describe_machine(facility: Facility, context: Array) -> None:
+    head, readings = facility.head, facility.readings
+    in_1h = in_4h = head["free_nodes"]
+    for number in facility.running[: head["num_running"]]:
+        job = facility.jobs[number]
+        if limit_s(job) > head["now_s"] + 4 * HOUR_S:
+            break
+        in_4h += job["nodes"]
+        in_1h += job["nodes"] * (limit_s(job) <= head["now_s"] + HOUR_S)
+    context[FREE_NODES] = head["free_nodes"] / head["num_nodes"]
+    context[FREE_IN_1H], context[FREE_IN_4H] = in_1h / head["num_nodes"], in_4h / head["num_nodes"]
+    context[FREE_POWER] = 1 - _power_share(head, head["room_w"] - head["free_w"])
+    context[PRICE_NOW] = _clipped(readings[PRICE]["value"] / FLAT_USD_PER_KWH)
+    context[PRICE_HOLDS] = min((readings[PRICE]["until_s"] - head["now_s"]) / DAY_S, 1.0)
+    context[CARBON_NOW] = readings[CARBON]["value"] / FLAT_T_PER_MWH
+    context[WET_BULB] = readings[WEATHER]["value"] / 25
+    angle = 2 * math.pi * ((head["origin_s"] + head["now_s"]) % DAY_S) / DAY_S
+    context[CLOCK_SIN], context[CLOCK_COS] = math.sin(angle), math.cos(angle)
+    context[PROGRESS] = head["next_job"] / head["num_jobs"]
+
+
+@subkernel
+def _describe_job(head: Record, price: Record, job: Record, row: Array) -> None:
+    share, hours = job["nodes"] / head["num_nodes"], job["estimate_s"] / HOUR_S
+    row[NODES], row[LOG_NODES], row[LOG_ESTIMATE] = share, _log10(share), _log10(hours)
+    row[AREA], row[AGE] = math.log(1 + share * hours), _age(head, job)
+    row[EXPANSION] = _log10(1 + (head["now_s"] - job["submit_s"]) / job["estimate_s"])
+    row[FREE_AFTER] = (head["free_nodes"] - job["nodes"]) / head["num_nodes"]
+    row[POWER] = _power_share(head, job["peak_w"])
+    at_this_price_h = min(hours, (price["until_s"] - head["now_s"]) / HOUR_S)
+    fall = (price["value"] - price["next_value"]) / FLAT_USD_PER_KWH
+    row[SAVING] = _clipped(job["peak_w"] / head["full_w"] * at_this_price_h * fall)
+
+
+@subkernel
+def _add_harms(facility: Facility, offered: Array, rows: Array) -> None:
+    """How far each candidate could push back the jobs that cannot start, by the time limits."""
+    oldest, newest = 0, facility.head["num_waiting"] - 1
+    looked_at = 0
+    while oldest <= newest and looked_at < 2 * BLOCKED_LOOKED_AT:
+        if looked_at < BLOCKED_LOOKED_AT:
+            number, oldest = facility.queue[oldest], oldest + 1
+        else:
+            number, newest = facility.queue[newest], newest - 1
+        if not can_start(facility, number):
+            looked_at += 1
+            _add_harm_to(facility, facility.jobs[number], offered, rows)
+    for row in rows[: len(offered)]:
+        if row[HARM] > 0:
+            row[HARM], row[HARM_TO_SHORT] = (
+                math.log(1 + row[HARM]),
+                math.log(1 + row[HARM_TO_SHORT]),
+            )
+
+
+@subkernel
+def _add_harm_to(facility: Facility, blocked: Record, offered: Array, rows: Array) -> None:
+    head = facility.head
+    alone = reserve(facility, blocked["nodes"], blocked["peak_w"])
+    shortness = math.sqrt(HOUR_S / blocked["estimate_s"])
+    for index, position in enumerate(offered):
+        job = facility.jobs[facility.queue[position]]
+        if could_delay(head, job, alone):
+            start_s = head["now_s"] + job["estimate_s"]
+            nodes, peak_w = blocked["nodes"] + job["nodes"], blocked["peak_w"] + job["peak_w"]
+            if nodes <= head["num_nodes"] and peak_w <= head["room_w"]:
+                start_s = min(start_s, reserve(facility, nodes, peak_w).shadow_s)
+            delay_h = (start_s - alone.shadow_s) / HOUR_S
+            rows[index, HARM] += delay_h
+            rows[index, HARM_TO_SHORT] += delay_h * shortness
+
+
+@subkernel
+def _age(head: Record, job: Record) -> float:
+    return float(min((head["now_s"] - job["submit_s"]) / head["age_limit_s"], 2.0))
+
+
+@subkernel
+def _power_share(head: Record, added_w: float) -> float:
+    return _clipped(added_w / max(min(head["room_w"], head["full_w"] - head["idle_w"]), 1.0))
+
+
+@subkernel
+def _log10(value: float) -> float:
+    return math.log(value) * (1 / math.log(10.0))  # The library's log10 is several times slower.
+
+
+@subkernel
+def _clipped(value: float) -> float:
+    return min(max(value, -10.0), 10.0)

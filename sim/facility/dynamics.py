@@ -1,0 +1,195 @@
+"""The event loop. At an instant all ends come first, then all arrivals, then the decisions."""
+
+from rackgym.sim.core import heap
+from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.durations import HOUR_S
+from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.facility.accounting import move_clock
+from rackgym.sim.facility.reservations import can_start, fits, limit_s, overtakes, reserve
+from rackgym.sim.facility.state import NEVER, SLOWDOWN_FLOOR_S, Facility, State, facility_at
+
+
+@subkernel
+def next_tick_s(head: Record) -> int:
+    """The next full hour of the wall clock."""
+    return int(head["now_s"] + HOUR_S - (head["origin_s"] + head["now_s"]) % HOUR_S)
+
+
+@kernel
+def decide(state: State, slot: int, position: int, wake_s: int) -> None:
+    """Start the job at a queue position; or, for NONE, wait for an event or until `wake_s`.
+
+    Then run on until some job can start, or the episode ends. Kernels wrap arguments that may be
+    constants in `int`, or Numba would compile all this again for each constant.
+    """
+    facility = facility_at(state, slot)
+    head = facility.head
+    while True:
+        if position == NONE:
+            _run_to_event(facility, wake_s)
+        else:
+            _start(facility, position)
+        if head["finished"]:
+            return
+        _reserve_for_oldest(facility)
+        is_due = head["reserves"] and head["overdue"] != NONE
+        if is_due and fits(head, facility.jobs[head["overdue"]]):
+            position = 0
+        elif _has_choice(facility):
+            return
+        else:
+            position, wake_s = NONE, NEVER
+
+
+@kernel
+def carry_over(state: State, slot: int) -> None:
+    """Put the jobs that were already running on the machine, part-way through."""
+    facility = facility_at(state, slot)
+    for number in range(facility.head["num_carried"]):
+        _occupy(facility, number)
+    facility.head["next_job"] = facility.head["num_carried"]
+
+
+@subkernel
+def _has_choice(facility: Facility) -> bool:
+    head = facility.head
+    for number in facility.queue[: head["num_waiting"] if head["free_nodes"] else 0]:
+        if can_start(facility, number):
+            break
+    else:
+        return False
+    return True
+
+
+@subkernel
+def _reserve_for_oldest(facility: Facility) -> None:
+    head = facility.head
+    head["overdue"] = NONE
+    if head["num_waiting"]:
+        job = facility.jobs[facility.queue[0]]
+        if head["now_s"] - job["submit_s"] >= head["age_limit_s"]:
+            head["overdue"] = facility.queue[0]
+            reservation = reserve(facility, job["nodes"], job["peak_w"])
+            head["shadow_s"], head["spare_nodes"], head["spare_w"] = reservation
+
+
+@subkernel
+def _run_to_event(facility: Facility, wake_s: int) -> None:
+    """Stop at the next end or arrival, or at `wake_s`. Power samples pass by."""
+    head = facility.head
+    while True:
+        due_s = int(min(heap.next_time(facility.events, head["num_running"]), NEVER))
+        until_s = min(due_s, _next_arrival_s(facility), wake_s, head["stop_s"])
+        if until_s == NEVER:
+            head["finished"] = True
+            return
+        move_clock(facility, until_s)
+        changes = _serve_running(facility) + _admit(facility)
+        head["finished"] = head["now_s"] >= head["stop_s"]
+        if changes or head["finished"] or head["now_s"] >= wake_s:
+            return
+
+
+@subkernel
+def _next_arrival_s(facility: Facility) -> int:
+    head = facility.head
+    if head["next_job"] == head["num_jobs"]:
+        return NEVER
+    return int(facility.jobs[head["next_job"]]["submit_s"])
+
+
+@subkernel
+def _admit(facility: Facility) -> int:
+    head, first = facility.head, facility.head["next_job"]
+    while _next_arrival_s(facility) <= head["now_s"]:
+        job = facility.jobs[head["next_job"]]
+        waited_s = head["now_s"] - job["submit_s"]  # above 0 if it came before the episode
+        head["wait_s"] += waited_s
+        head["slowdown"] += (waited_s + job["run_s"]) * _slowdown_per_s(job)
+        head["slowdown_per_s"] += _slowdown_per_s(job)
+        facility.queue[head["num_waiting"]] = head["next_job"]
+        head["num_waiting"] += 1
+        head["next_job"] += 1
+    return int(head["next_job"] - first)
+
+
+@subkernel
+def _slowdown_per_s(job: Record) -> float:
+    return float(1 / max(job["run_s"], SLOWDOWN_FLOOR_S))
+
+
+@subkernel
+def _start(facility: Facility, position: int) -> None:
+    head, number = facility.head, facility.queue[position]
+    job = facility.jobs[number]
+    head["overtakes"] += overtakes(facility, number)
+    head["num_waiting"] = _remove(facility.queue, head["num_waiting"], position)
+    job["start_s"] = head["now_s"]
+    slowdown = (job["start_s"] - job["submit_s"] + job["run_s"]) * _slowdown_per_s(job)
+    head["slowdown"] += max(0.0, 1 - slowdown)
+    head["slowdown_per_s"] -= _slowdown_per_s(job)
+    if head["num_waiting"] == 0:
+        head["slowdown_per_s"] = 0.0  # Rounding errors do not outlive the queue.
+    _occupy(facility, number)
+
+
+@subkernel
+def _occupy(facility: Facility, number: int) -> None:
+    head, job, running = facility.head, facility.jobs[number], facility.running
+    head["free_nodes"] -= job["nodes"]
+    head["free_w"] -= job["peak_w"]
+    head["added_w"] += job["added_w"]
+    place = head["num_running"]
+    while place > 0 and limit_s(facility.jobs[running[place - 1]]) > limit_s(job):
+        running[place] = running[place - 1]
+        place -= 1
+    running[place] = number
+    head["num_running"] = _follow_trace(facility, number, head["num_running"])
+
+
+@subkernel
+def _follow_trace(facility: Facility, number: int, num_events: int) -> int:
+    """Move a job to its present sample, add its next event, and return the number of events."""
+    head, job = facility.head, facility.jobs[number]
+    next_s = job["start_s"] + job["run_s"]
+    if job["num_samples"] > 1:
+        last = job["num_samples"] - 1
+        sample = min((head["now_s"] - job["start_s"]) // head["sample_period_s"], last)
+        added_w = job["nodes"] * facility.samples_w[job["first_sample"] + sample]
+        head["added_w"] += added_w - job["added_w"]
+        job["added_w"] = added_w
+        if sample < last:
+            next_s = min(next_s, job["start_s"] + (sample + 1) * head["sample_period_s"])
+    return heap.push(facility.events, num_events, float(next_s), number)
+
+
+@subkernel
+def _serve_running(facility: Facility) -> int:
+    """Take the power samples and ends that are due, and return the number of ends."""
+    head, before = facility.head, facility.head["num_running"]
+    while heap.next_time(facility.events, head["num_running"]) <= head["now_s"]:
+        number, num_events = heap.pop(facility.events, head["num_running"])
+        job = facility.jobs[number]
+        if job["start_s"] + job["run_s"] > head["now_s"]:
+            _follow_trace(facility, number, num_events)
+        else:
+            _release(facility, number)
+    return int(before - head["num_running"])
+
+
+@subkernel
+def _release(facility: Facility, number: int) -> None:
+    head, job, place = facility.head, facility.jobs[number], 0
+    while facility.running[place] != number:
+        place += 1
+    head["num_running"] = _remove(facility.running, head["num_running"], place)
+    head["free_nodes"] += job["nodes"]
+    head["free_w"] += job["peak_w"]
+    head["added_w"] = head["added_w"] - job["added_w"] if head["num_running"] else 0.0
+
+
+@subkernel
+def _remove(numbers: Array, size: int, position: int) -> int:
+    for index in range(position, size - 1):
+        numbers[index] = numbers[index + 1]
+    return size - 1

@@ -1,0 +1,155 @@
+"""A list of jobs with their power, whatever it was read from."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rackgym.sim.core.arrays import Array, record_type
+from rackgym.sim.core.durations import MAX_DURATION_S
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.facility import power
+from rackgym.sim.facility.system import System
+
+MAX_JOBS = 10_000_000
+SAMPLE = record_type(  # One node of a job, for one period.
+    cpu_util=np.float32,
+    gpu_util=np.float32,
+    metered_w=np.float32,  # NaN if no meter read it
+)
+PRIVATE = ("name", "user", "account")
+LABELS = ("id", *PRIVATE, "state")
+DEFAULTS: dict[str, Any] = dict.fromkeys(LABELS, "") | {
+    "submit_s": np.nan,
+    "start_s": np.nan,
+    "run_s": np.nan,
+    "limit_s": np.nan,
+    "nodes": np.nan,
+    "priority": 0.0,
+    "first_sample": 0,
+    "num_samples": 0,
+    "first_node_id": 0,
+    "num_node_ids": 0,
+}
+"""The columns of `Log.jobs`, and what stands for "not known" in each."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """Jobs in order of submission, each with at least one power sample."""
+
+    name: str
+    format: str
+    system: System
+    jobs: pd.DataFrame
+    samples: Array
+    sample_period_s: int
+    origin_s: int = 0
+    """When the jobs' time 0 was, in wall-clock seconds since 1970."""
+    node_ids: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    """Rows left out, by reason."""
+    notes: tuple[str, ...] = ()
+
+    def column(self, name: str) -> Array:
+        """One column of the jobs."""
+        return np.asarray(self.jobs[name])
+
+    def without(self, unusable: Array | pd.Series, reason: str) -> "Log":
+        """Drop some jobs and remember why. Dropping the last one is an error."""
+        count = int(unusable.sum())
+        dropped = {**self.dropped, reason: self.dropped.get(reason, 0) + count}
+        log = replace(self, jobs=self.jobs[~unusable], dropped=dropped) if count else self
+        if not len(log.jobs):
+            raise UserError(f"{self.name} has no usable job. {' '.join(log.describe()[1:])}")
+        return log
+
+    def describe(self) -> list[str]:
+        """Sentences on what was read and what was not."""
+        drops = (
+            f"Dropped {n:,} of its rows because {why}." for why, n in self.dropped.items() if n
+        )
+        return [f"{self.name} ({self.format}): {len(self.jobs):,} jobs.", *drops, *self.notes]
+
+    def anonymized(self, key: bytes) -> "Log":
+        """With job names, users and accounts replaced by their HMAC-SHA-256 under `key`."""
+        hashed = {}
+        for column in PRIVATE:
+            codes, names = pd.factorize(self.jobs[column])
+            digests = [
+                name and hmac.digest(key, name.encode(), hashlib.sha256).hex() for name in names
+            ]
+            hashed[column] = np.array(digests, object)[codes]
+        return replace(self, jobs=self.jobs.assign(**hashed))
+
+
+def job_table(columns: Mapping[str, Any]) -> pd.DataFrame:
+    """The columns of `Log.jobs`, from those that a source has."""
+    table = pd.DataFrame({name: columns.get(name, unknown) for name, unknown in DEFAULTS.items()})
+    return table.astype(dict.fromkeys(LABELS, str)).reset_index(drop=True)
+
+
+def new_samples(cpu_util: Array, gpu_util: Array, metered_w: Array | float = np.nan) -> Array:
+    """SAMPLE records."""
+    samples = np.empty(len(cpu_util), SAMPLE)
+    samples["cpu_util"], samples["gpu_util"], samples["metered_w"] = cpu_util, gpu_util, metered_w
+    return samples
+
+
+def drawn_w(system: System, samples: Array, use_meters: bool) -> Array:
+    """What a node draws at each sample: by the model, or by its meter where there is one."""
+    cpu_util, gpu_util = (samples[name].astype(float) for name in ("cpu_util", "gpu_util"))
+    modelled_w: Array = power.node_w(system, cpu_util, gpu_util)
+    if not use_meters:
+        return modelled_w
+    return np.where(np.isnan(samples["metered_w"]), modelled_w, samples["metered_w"])
+
+
+def ragged(firsts: Array, counts: Array) -> tuple[Array, Array, Array]:
+    """For runs of `counts` items from `firsts`: each item's run, its place there and its index."""
+    runs = np.repeat(np.arange(len(counts)), counts)
+    places = np.arange(len(runs)) - (np.cumsum(counts) - counts)[runs]
+    return runs, places, firsts[runs] + places
+
+
+def cleaned(log: Log) -> Log:
+    """Whole seconds, usable jobs only, in order of submission, and power for each."""
+    if len(log.jobs) > MAX_JOBS:
+        raise UserError(f"{log.name} has more than the limit of {MAX_JOBS:,} jobs")
+    jobs = log.jobs
+    log = log.without(~(jobs["submit_s"] >= 0), "they have no submission time")
+    log = log.without(~(log.jobs["run_s"] > 0), "they have no run time")
+    log = log.without(~(log.jobs["nodes"] > 0), "they have no node count")
+    latest_s = log.jobs[["submit_s", "start_s", "run_s"]].max(axis=1)
+    log = log.without(latest_s > MAX_DURATION_S, "their times lie over 100 years out")
+    jobs = log.jobs.sort_values("submit_s", kind="stable")
+    run_s, has_limit = np.ceil(jobs["run_s"]), jobs["limit_s"] > 0
+    limit_s = np.ceil(jobs["limit_s"]).where(has_limit, run_s).clip(upper=MAX_DURATION_S)
+    jobs = jobs.assign(
+        submit_s=np.floor(jobs["submit_s"]),
+        start_s=np.floor(np.maximum(jobs["start_s"], jobs["submit_s"])),
+        run_s=np.minimum(run_s, limit_s),
+        limit_s=limit_s,
+        nodes=np.ceil(jobs["nodes"]),
+        priority=jobs["priority"].fillna(0.0),
+    )
+    counts = {
+        "ran past their time limit and are cut to it": (run_s > limit_s).sum(),
+        "have no time limit, so policies see their true run time": (~has_limit).sum(),
+        "have no power data, so their utilisation is drawn": (jobs["num_samples"] == 0).sum(),
+    }
+    notes = tuple(f"{count:,} of its jobs {what}." for what, count in counts.items() if count)
+    return _with_drawn_power(replace(log, jobs=jobs, notes=log.notes + notes))
+
+
+def _with_drawn_power(log: Log) -> Log:
+    """A job gets the same utilisation in every episode, as it would from a log that had one."""
+    missing = log.column("num_samples") == 0
+    drawn = new_samples(*np.random.default_rng(0).random((missing.sum(), 2)).T)
+    firsts = np.where(missing, len(log.samples) + missing.cumsum() - 1, log.column("first_sample"))
+    jobs = log.jobs.assign(first_sample=firsts, num_samples=log.column("num_samples") + missing)
+    return replace(log, jobs=jobs, samples=np.concatenate([log.samples, drawn]))

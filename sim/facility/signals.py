@@ -1,0 +1,146 @@
+"""Price, carbon intensity and weather: step functions of the wall clock that repeat."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.durations import DAY_S, HOUR_S
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.files import read_text
+from rackgym.sim.core.tables import Table, parse_table, possible_headers
+
+FLAT_USD_PER_KWH = 0.094
+FLAT_T_PER_MWH = 852.3 / 2204.6
+
+_TIME_COLUMNS = ("time", "timestamp", "datetime", "date", "time_s", "hour")
+_FIRST_DATE_S = 10**8  # Smaller numbers count from an episode's first midnight, not from 1970.
+_END_TOLERANCE_S = 900  # A series that closes with the next midnight has not begun a new day.
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Each value holds from its time to the next. After `period_s` the whole repeats."""
+
+    label: str
+    times_s: Array
+    """Ascending from 0."""
+    values: Array
+    period_s: int = DAY_S
+    zero_s: int = 0
+    """When it begins: on the wall clock if `is_dated`, else after an episode's first midnight."""
+    is_dated: bool = True
+
+    @property
+    def mean(self) -> float:
+        """Over one period."""
+        return float(np.diff(self.times_s, append=self.period_s) @ self.values / self.period_s)
+
+    def zero_for(self, begin_s: int) -> int:
+        """When it begins on the wall clock, for an episode that begins at `begin_s`."""
+        return self.zero_s if self.is_dated else begin_s - begin_s % DAY_S + self.zero_s
+
+    def at(self, clock_s: Array, begin_s: int) -> Array:
+        """Its values at wall-clock times of that episode."""
+        offsets_s = (clock_s - self.zero_for(begin_s)) % self.period_s
+        return np.asarray(self.values[np.searchsorted(self.times_s, offsets_s, side="right") - 1])
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How one of the three signals is given."""
+
+    name: str
+    unit: str
+    low: float
+    high: float
+    default: Callable[[], Signal]
+    columns: Mapping[str, float]
+    """Accepted column names, with the factor to `unit`."""
+
+    def load(self, source: float | Path | None) -> Signal:
+        """The embedded series, a constant or a table."""
+        if source is None:
+            return self.default()
+        if isinstance(source, Path):
+            return self._read(source)
+        if not self.low <= source <= self.high:
+            raise UserError(f"{self.name} must be from {self.low:g} to {self.high:g} {self.unit}")
+        return Signal(f"{source:g} {self.unit}", np.zeros(1, np.int64), np.array([source]))
+
+    def _read(self, path: Path) -> Signal:
+        text = read_text(path)
+        headers = [names for _, _, names in possible_headers(text) if len(names) > 1]
+        time = next((name for names in headers for name in _TIME_COLUMNS if name in names), "time")
+        table = parse_table(path, text, [time], [*self.columns, "dry_bulb_c", "humidity_pct"])
+        times_s = table.numbers(time) * HOUR_S if time == "hour" else table.instants_s(time)
+        table.refuse(np.abs(times_s) > 1e10, time, "is too large for a time in seconds")
+        order = np.argsort(times_s, kind="stable")
+        return _as_signal(path.name, np.round(times_s[order]), self._values(table)[order])
+
+    def _values(self, table: Table) -> Array:
+        for column, factor in self.columns.items():
+            if column in table:
+                return factor * table.numbers(
+                    column, low=self.low / factor, high=self.high / factor
+                )
+        if self is WEATHER and "dry_bulb_c" in table and "humidity_pct" in table:
+            dry_bulb_c = table.numbers("dry_bulb_c", low=-60, high=60)
+            return wet_bulb_c(dry_bulb_c, table.numbers("humidity_pct", low=0, high=100))
+        pair = ", or both dry_bulb_c and humidity_pct" * (self is WEATHER)
+        raise UserError(f"{table.path} needs a column {' or '.join(self.columns)}{pair}")
+
+
+def _as_signal(name: str, times_s: Array, values: Array) -> Signal:
+    """Repeat after whole days, so that each value keeps its time of day."""
+    zero_s, last_gap_s = int(times_s[0]), np.diff(times_s[-2:]).sum()
+    offsets_s = (times_s - zero_s).astype(np.int64)
+    days = max(1, math.ceil((offsets_s[-1] + last_gap_s - _END_TOLERANCE_S) / DAY_S))
+    # Of rows with one time, as when the clocks go back, the last holds.
+    kept = np.diff(np.minimum(offsets_s, days * DAY_S), append=days * DAY_S) > 0
+    is_dated = zero_s >= _FIRST_DATE_S
+    begin = np.datetime64(zero_s, "s") if is_dated else "each episode's first day"
+    label = f"{name}, from {begin} and repeating every {days:,} d"
+    return Signal(label, offsets_s[kept], values[kept], days * DAY_S, zero_s, is_dated)
+
+
+def wet_bulb_c(dry_bulb_c: Array, humidity_pct: Array) -> Array:
+    """Stull's formula (Journal of Applied Meteorology and Climatology, 2011)."""
+    return np.asarray(
+        dry_bulb_c * np.arctan(0.151977 * np.sqrt(humidity_pct + 8.313659))
+        + np.arctan(dry_bulb_c + humidity_pct)
+        - np.arctan(humidity_pct - 1.676331)
+        + 0.00391838 * humidity_pct**1.5 * np.arctan(0.023101 * humidity_pct)
+        - 4.686035
+    )
+
+
+def _tariff() -> Signal:
+    prices = FLAT_USD_PER_KWH * np.array([1.5, 0.5])
+    return Signal("a day and night tariff", np.array([0, 12 * HOUR_S]), prices, zero_s=9 * HOUR_S)
+
+
+def _daily_intensity() -> Signal:
+    hours = np.arange(24)
+    swing = 0.25 * np.cos(2 * np.pi * (hours + 0.5 - 19) / 24)
+    return Signal("a daily cycle", hours * HOUR_S, FLAT_T_PER_MWH * (1 + swing))
+
+
+@cache
+def _seasons() -> Signal:
+    """Four years, after which the calendar repeats."""
+    hours = np.arange("1970", "1974", dtype="datetime64[h]")
+    in_year = (hours - hours.astype("datetime64[Y]")).astype(float) + 0.5
+    yearly = 10 * np.cos(2 * np.pi * (in_year / 24 - 20) / 365)
+    daily = 2 * np.cos(2 * np.pi * (in_year - 5) / 24)
+    times_s = np.arange(len(hours)) * HOUR_S
+    return Signal("a seasonal cycle", times_s, 12 - yearly - daily, len(hours) * HOUR_S)
+
+
+PRICE = Kind("price", "$/kWh", -20, 20, _tariff, {"usd_per_kwh": 1, "usd_per_mwh": 1e-3})
+CARBON = Kind("carbon", "t/MWh", 0, 5, _daily_intensity, {"t_per_mwh": 1, "g_per_kwh": 1e-3})
+WEATHER = Kind("weather", "°C wet-bulb", -60, 50, _seasons, {"wet_bulb_c": 1, "oa_wetbulb_temp": 1})

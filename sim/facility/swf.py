@@ -1,0 +1,89 @@
+"""The Standard Workload Format of the Parallel Workloads Archive."""
+
+import math
+import re
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pandas as pd
+
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.facility.log import SAMPLE, Log, job_table
+from rackgym.sim.facility.system import MAX_NODES, System
+
+_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_ROW = rf"{_NUMBER}(?:[ \t]+{_NUMBER}){{17,}}"
+_FIELDS = {"id": 0, "submit": 1, "wait": 2, "run": 3, "allocated": 4, "requested": 7, "limit": 8}
+_FIELDS |= {"status": 10, "user": 11, "account": 12, "name": 13}
+_STATES = {0: "FAILED", 1: "COMPLETED", 5: "CANCELLED"}
+_OPENING_CHARACTERS = 2**18
+
+
+def is_swf(text: str) -> bool:
+    """Whether one of the first lines is a row of 18 numbers."""
+    return re.search(rf"(?m)^[ \t]*{_ROW}[ \t]*$", text[:_OPENING_CHARACTERS]) is not None
+
+
+def parse_swf(path: Path, text: str, system: System, procs_per_node: int | None) -> Log:
+    """The log's jobs, on `system` resized to the log's own size if its header gives one."""
+    lines = pd.Series(text.split("\n"), dtype=str).str.strip()
+    is_header = lines.str.startswith(";")
+    is_row = lines.str.fullmatch(_ROW)
+    pairs = lines[is_header].str.extract(r"^;\s*(\w+)\s*:\s*(\S+)").dropna()
+    header = dict(zip(pairs[0].str.lower(), pairs[1], strict=True))
+    rows = np.loadtxt(lines[is_row], usecols=list(_FIELDS.values()), ndmin=2)
+    known = np.isfinite(rows) & (rows >= 0)
+    fields = dict(zip(_FIELDS, np.where(known, rows, np.nan).T, strict=True))
+    procs_per_node, num_nodes = _size(path, header, procs_per_node)
+    procs = np.where(fields["requested"] > 0, fields["requested"], fields["allocated"])
+    columns = {
+        **{name: _as_text(fields[name]) for name in ("id", "name", "user", "account")},
+        "state": pd.Series(fields["status"]).map(_STATES).fillna(""),
+        "submit_s": fields["submit"],
+        "start_s": fields["submit"] + fields["wait"],
+        "run_s": fields["run"],
+        "limit_s": fields["limit"],
+        "nodes": procs / procs_per_node,
+    }
+    return Log(
+        path.name,
+        "SWF",
+        system.resized(num_nodes),
+        job_table(columns),
+        np.zeros(0, SAMPLE),
+        system.sample_period_s,
+        _origin_s(header),
+        dropped={"they are not 18 numbers": int((~is_row & ~is_header & (lines != "")).sum())},
+        notes=(f"{procs_per_node} processors count as one node.",) * (procs_per_node > 1),
+    )
+
+
+def _as_text(numbers: np.typing.NDArray[np.float64]) -> pd.Series:
+    return pd.Series(np.floor(numbers.clip(max=2**53))).astype("Int64").astype(str).fillna("")
+
+
+def _whole(header: dict[str, str], name: str) -> int:
+    text = header.get(name, "")
+    return int(text) if re.fullmatch(r"[+-]?[0-9]{1,11}", text) else 0
+
+
+def _size(path: Path, header: dict[str, str], procs_per_node: int | None) -> tuple[int, int | None]:
+    """Processors on a node, and the number of nodes if the header tells."""
+    procs, nodes = (max(_whole(header, name), 0) for name in ("maxprocs", "maxnodes"))
+    procs_per_node = procs_per_node or (math.ceil(procs / nodes) if procs and nodes else 1)
+    nodes = math.ceil(procs / procs_per_node) or nodes
+    if nodes > MAX_NODES:
+        raise UserError(f"{path} has over {MAX_NODES:,} nodes; give procs_per_node")
+    return procs_per_node, nodes or None
+
+
+def _origin_s(header: dict[str, str]) -> int:
+    """The log's start on its own wall clock."""
+    start_s = max(_whole(header, "unixstarttime"), 0)
+    try:
+        offset = datetime.fromtimestamp(start_s, ZoneInfo(header["timezonestring"])).utcoffset()
+    except (KeyError, ValueError, OSError, ZoneInfoNotFoundError):
+        return start_s + _whole(header, "timezone")
+    return start_s + int(offset.total_seconds() if offset else 0)

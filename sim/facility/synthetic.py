@@ -1,0 +1,285 @@
+"""Generated jobs: the standard workloads of RAPS, and our own in the shape of the KTH SP2 log."""
+
+import math
+from abc import abstractmethod
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.durations import DAY_S, HOUR_S
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.streams import Episode
+from rackgym.sim.facility import power
+from rackgym.sim.facility.log import MAX_JOBS, Log, job_table, new_samples
+from rackgym.sim.facility.system import System
+from rackgym.sim.facility.workload import (
+    DEFAULT_NUM_JOBS,
+    Draw,
+    Selection,
+    Workload,
+    describe_load,
+    new_jobs,
+)
+
+Columns: TypeAlias = dict[str, Array]
+
+NEW_YEAR_S = 1_672_531_200  # 1 January 2023
+MAX_PRIORITY = 500_000
+PHASES = {  # Whole-machine jobs in turn: name, seconds, CPU and GPU utilisation.
+    "idle": [("idle", 10_800, 0.0, 0.0)],
+    "peak": [("peak", 10_800, 1.0, 1.0)],
+    "benchmark": [
+        ("peak", 10_800, 1.0, 1.0),
+        ("OpenMxP", 3600, 0.0, 1.0),
+        ("HPL", 3600, 0.33, 0.79),
+        ("idle", 3600, 0.0, 0.0),
+    ],
+}
+_END_STATES = {"COMPLETED": 0.63, "FAILED": 0.13, "CANCELLED": 0.12, "TIMEOUT": 0.11}
+_END_STATES |= {"NODE_FAIL": 0.01}
+_RANDOM_MAX_NODES = 3000
+_SAMPLE_JOBS = 20_000
+
+# Figures of the KTH SP2 log (Parallel Workloads Archive; Lars Malinowsky and Dror Feitelson).
+KTH_LOAD = 0.686
+_SIZE_EDGES = np.array([1, 2, 5, 17, 51, 101])  # nodes of 100
+_SIZE_SHARES = np.array([0.329, 0.286, 0.293, 0.069, 0.023])
+_QUANTILES = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1])
+_RUNS_S = np.array(  # by size class
+    [
+        [1, 13, 64, 2692, 10800, 26363, 109061, 215994],
+        [1, 13, 18, 118, 1334, 14365, 53944, 216000],
+        [1, 16, 59, 1800, 13316, 35978, 69341, 215883],
+        [1, 20, 59, 1035, 8843, 18645, 124189, 215332],
+        [3, 39, 164, 2245, 12019, 15039, 55356, 179220],
+    ]
+)
+_RUN_EDGES_S = np.array([60, 900, 7200])
+_OVERESTIMATES = np.array(  # time limit over run time, by run-time class
+    [
+        [1, 3.53, 7.5, 20, 100, 1200, 22500, 22500],
+        [1, 1.11, 1.71, 3.7, 9.2, 30.83, 291.34, 291.34],
+        [1, 1.01, 1.16, 1.77, 3.16, 7.32, 26.21, 26.21],
+        [1, 1, 1, 1.09, 1.28, 1.75, 4.72, 4.72],
+    ]
+)
+_MAX_LIMIT_S = 216_000
+_ARRIVAL_RATES = np.array([0.38, 0.13, 0.27, 1.63, 1.88, 2.04, 1.07, 0.59])  # by 3 h from midnight
+
+
+class SyntheticWorkload(Workload):
+    """Jobs of constant utilisation, drawn anew for each episode."""
+
+    mean_gap_s = math.inf
+
+    def __init__(
+        self, name: str, system: System, selection: Selection, cap_w: float | None
+    ) -> None:
+        super().__init__(system, cap_w)
+        self.name, self.selection = name, selection
+
+    @abstractmethod
+    def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
+        """Up to `count` jobs, the first at time 0: log columns, `cpu_util` and `gpu_util`."""
+
+    @abstractmethod
+    def about(self) -> list[str]:
+        """Sentences about what is drawn."""
+
+    def labels(self, generator: np.random.Generator, count: int) -> Columns:
+        """Columns that only outputs show."""
+        return {}
+
+    def describe(self) -> list[str]:
+        sample = self._records(self.columns(np.random.default_rng(0), _SAMPLE_JOBS, 0))
+        share = (sample["peak_w"] > self.room_w).mean()
+        rejected = f"About {100 * share:.3g} % of jobs alone break the power cap and are left out."
+        return self.about() + [rejected] * bool(share)
+
+    def draw(self, episode: Episode) -> Draw:
+        origin_s, columns = self._drawn(episode)
+        jobs = self._records(columns)
+        if (too_hot := jobs["peak_w"] > self.room_w).any():
+            jobs = jobs[~too_hot]
+        if not len(jobs):
+            raise UserError(f"each job of the workload {self.name} alone breaks the power cap")
+        return Draw(jobs, origin_s, 0, self.selection.stop_s(0))
+
+    def log(self, episode: Episode) -> Log:
+        origin_s, columns = self._drawn(episode)
+        rows = np.arange(len(columns["nodes"]))
+        columns |= {"id": rows + 1, "first_sample": rows, "num_samples": np.ones_like(rows)}
+        jobs = job_table(columns | self.labels(episode.generator("labels"), len(rows)))
+        samples = new_samples(columns["cpu_util"], columns["gpu_util"])
+        return Log(
+            self.name, "generated", self.system, jobs, samples, self.sample_period_s, origin_s
+        )
+
+    def count(self) -> int:
+        """How many jobs to draw: for a duration, far more than can be expected in it."""
+        selection = self.selection
+        if selection.num_jobs or selection.duration_s is None:
+            return selection.num_jobs or DEFAULT_NUM_JOBS
+        expected = (selection.duration_s + DAY_S) / self.mean_gap_s
+        if expected > MAX_JOBS:
+            raise UserError(f"that duration would pass the limit of {MAX_JOBS:,} jobs")
+        return math.ceil(expected + 8 * math.sqrt(expected) + 20)
+
+    def _records(self, columns: Columns) -> Array:
+        node_w = power.node_w(self.system, columns["cpu_util"], columns["gpu_util"])
+        added_w = power.added_w(self.system, node_w)
+        return new_jobs(columns, added_w, added_w)
+
+    def _drawn(self, episode: Episode) -> tuple[int, Columns]:
+        generator, selection = episode.generator("jobs"), self.selection
+        origin_s = NEW_YEAR_S + self.varies * int(generator.integers(365 * DAY_S))
+        if selection.start_s is not None:
+            origin_s = selection.start_s
+        columns = self.columns(generator, self.count(), origin_s)
+        for name in ("cpu_util", "gpu_util"):  # As exact as a snapshot keeps them.
+            columns[name] = columns[name].astype(np.float32).astype(float)
+        count = np.searchsorted(columns["submit_s"], selection.duration_s or np.inf)
+        return origin_s, {name: values[:count] for name, values in columns.items()}
+
+    def _describe_arrivals(self, what: str, load: float) -> list[str]:
+        count = f"{self.count():,} jobs" if self.selection.duration_s is None else "jobs"
+        return [
+            f"Workload {self.name}: {count} {what}, {self.mean_gap_s:,.0f} s apart on average.",
+            describe_load(load),
+        ]
+
+
+class PhaseWorkload(SyntheticWorkload):
+    """`idle`, `peak` and `benchmark`."""
+
+    varies = False
+
+    def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
+        names, run_s, cpu_util, gpu_util = map(np.array, zip(*PHASES[self.name], strict=True))
+        return {
+            "name": names,
+            "submit_s": np.cumsum(run_s) - run_s,
+            "run_s": run_s,
+            "limit_s": run_s,
+            "nodes": np.full(len(names), self.system.num_nodes),
+            "priority": np.zeros(len(names)),
+            "cpu_util": cpu_util,
+            "gpu_util": gpu_util,
+        }
+
+    def about(self) -> list[str]:
+        phases = ", then ".join(f"{name} for {run_s:,} s" for name, run_s, *_ in PHASES[self.name])
+        return [f"Workload {self.name}: all nodes run {phases}."]
+
+
+class RandomWorkload(SyntheticWorkload):
+    """`random`, which asks for many times what the machine can do."""
+
+    def __init__(
+        self, name: str, system: System, selection: Selection, cap_w: float | None
+    ) -> None:
+        super().__init__(name, system, selection, cap_w)
+        self.mean_gap_s = system.random_gap_s
+
+    def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
+        gaps_s = generator.exponential(self.mean_gap_s, count)
+        run_s = self._normal_above(self.system.random_min_run_s, generator.random(count))
+        limit_s = self._normal_above(run_s, generator.random(count))
+        most_nodes = min(_RANDOM_MAX_NODES, self.system.num_nodes)
+        return _any_use(generator, count) | {
+            "submit_s": np.floor(np.cumsum(gaps_s) - gaps_s[0]),
+            "run_s": np.maximum(run_s // HOUR_S, 1) * HOUR_S,
+            "limit_s": np.maximum(limit_s // HOUR_S, 1) * HOUR_S,
+            "nodes": generator.integers(1, most_nodes + 1, count),
+        }
+
+    def labels(self, generator: np.random.Generator, count: int) -> Columns:
+        return {"state": generator.choice(list(_END_STATES), count, p=list(_END_STATES.values()))}
+
+    def about(self) -> list[str]:
+        sample = self.columns(np.random.default_rng(0), _SAMPLE_JOBS, 0)
+        node_s = (sample["nodes"] * sample["run_s"]).mean()
+        load = node_s / (self.mean_gap_s * self.system.num_nodes)
+        return self._describe_arrivals("of whole hours", load)
+
+    def _normal_above(self, low_s: Array | int, quantiles: Array) -> Array:
+        """The run range's normal distribution, cut to between `low_s` and the range's end."""
+        from scipy.special import ndtr, ndtri
+
+        least_s, most_s = self.system.random_min_run_s, self.system.random_max_run_s
+        mean_s, sigma_s = (least_s + most_s) / 2, (most_s - least_s) / 6
+        low, high = ndtr((low_s - mean_s) / sigma_s), ndtr((most_s - mean_s) / sigma_s)
+        return np.asarray(
+            np.maximum(mean_s + sigma_s * ndtri(low + quantiles * (high - low)), low_s)
+        )
+
+
+class KthLikeWorkload(SyntheticWorkload):
+    """`default`: the sizes, run times, time limits and daily rhythm of the KTH log."""
+
+    def __init__(
+        self, name: str, system: System, selection: Selection, cap_w: float | None
+    ) -> None:
+        super().__init__(name, system, selection, cap_w)
+        self.load = selection.load or KTH_LOAD
+        self.mean_gap_s = _mean_node_s(system.num_nodes) / (system.num_nodes * self.load)
+
+    def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
+        for_class, for_size, for_run, for_limit = generator.random((4, count))
+        classes = np.searchsorted(np.cumsum(_SIZE_SHARES)[:-1], for_class)
+        of_100 = _SIZE_EDGES[classes] + (for_size * np.diff(_SIZE_EDGES)[classes]).astype(int)
+        run_s = np.round(_interpolate(_RUNS_S, classes, for_run))
+        factors = _interpolate(_OVERESTIMATES, np.searchsorted(_RUN_EDGES_S, run_s), for_limit)
+        return _any_use(generator, count) | {
+            "submit_s": self._arrivals_s(generator.exponential(self.mean_gap_s, count), origin_s),
+            "run_s": run_s,
+            "limit_s": np.minimum(np.round(run_s * factors), _MAX_LIMIT_S),
+            "nodes": _scaled(of_100, self.system.num_nodes),
+        }
+
+    def about(self) -> list[str]:
+        return self._describe_arrivals("like those of the KTH SP2 log", self.load)
+
+    @staticmethod
+    def _arrivals_s(gaps_s: Array, origin_s: int) -> Array:
+        """Poisson arrivals on a clock that runs faster in the busy hours."""
+        wall_s = np.linspace(0, DAY_S, len(_ARRIVAL_RATES) + 1)
+        busy_s = DAY_S * np.cumsum([0, *_ARRIVAL_RATES]) / _ARRIVAL_RATES.sum()
+        begin_s = origin_s % DAY_S
+        times_s = np.interp(begin_s, wall_s, busy_s) + np.cumsum(gaps_s) - gaps_s[0]
+        days, rest_s = np.divmod(times_s, DAY_S)
+        return np.asarray(np.round(days * DAY_S + np.interp(rest_s, busy_s, wall_s) - begin_s))
+
+
+def _any_use(generator: np.random.Generator, count: int) -> Columns:
+    cpu_util, gpu_util = generator.random((2, count))
+    priority = generator.integers(MAX_PRIORITY + 1, size=count)
+    return {"cpu_util": cpu_util, "gpu_util": gpu_util, "priority": priority}
+
+
+def _scaled(of_100: Array, num_nodes: int) -> Array:
+    return np.asarray(np.maximum(of_100 * num_nodes // 100, 1))
+
+
+def _interpolate(table: Array, rows: Array, quantiles: Array) -> Array:
+    """Each row's distribution at a quantile, with the logarithm linear between the known ones."""
+    knots = 2 * np.arange(len(table))[:, None] + _QUANTILES
+    return np.asarray(np.exp(np.interp(2 * rows + quantiles, knots.ravel(), np.log(table).ravel())))
+
+
+@cache
+def _mean_node_s(num_nodes: int) -> float:
+    quantiles, total = (np.arange(10_000) + 0.5) / 10_000, 0.0
+    for row, share in enumerate(_SIZE_SHARES):
+        nodes = _scaled(np.arange(*_SIZE_EDGES[row : row + 2]), num_nodes)
+        total += share * nodes.mean() * _interpolate(_RUNS_S, np.array(row), quantiles).mean()
+    return total
+
+
+WORKLOADS: dict[str, type[SyntheticWorkload]] = {
+    "default": KthLikeWorkload,
+    "random": RandomWorkload,
+    **dict.fromkeys(PHASES, PhaseWorkload),
+}

@@ -1,0 +1,95 @@
+"""Real FMUs, built by pythonfmu and run by FMPy."""
+
+import math
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from rackgym.sim.core.errors import UserError
+from tests.facility.logs import ENV
+from tests.support import ROOT, played
+
+pytest.importorskip("fmpy")
+pytest.importorskip("pythonfmu")
+
+MAP = ROOT / "examples" / "facility_plant.toml"
+WITH_EXADIGIT_NAMES = """
+from pythonfmu import Fmi2Causality, Fmi2Slave, Real
+
+HEAT = "simulator_1_datacenter_1_computeBlock_{}_cabinet_1_sources_Q_flow_total"
+WEATHER = "simulator_1_centralEnergyPlant_1_coolingTowerLoop_1_sources_Towb"
+CDU = "simulator[1].datacenter[1].computeBlock[{}].cdu[1].summary.T_{}_C"
+PLANT = "simulator[1].centralEnergyPlant[1].{}Loop[1].summary.W_flow_{}_kW"
+
+class Echo(Fmi2Slave):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.given = dict.fromkeys([WEATHER, *(HEAT.format(i) for i in range(1, 26))], 0.0)
+        for name in self.given:
+            self.register_variable(Real(
+                name, causality=Fmi2Causality.input, getter=lambda name=name: self.given[name],
+                setter=lambda value, name=name: self.given.update({name: value})))
+        for loop, part in (("hotWater", "HTWP"), ("coolingTower", "CTWP"), ("coolingTower", "CT")):
+            self.register_variable(Real(PLANT.format(loop, part), getter=lambda: 100.0))
+        for i in range(1, 26):
+            for side in ("prim_s", "prim_r", "sec_s", "sec_r"):
+                name = WEATHER if side == "prim_s" else HEAT.format(i)
+                echo = Real(CDU.format(i, side), getter=lambda name=name: self.given[name])
+                self.register_variable(echo)
+
+    def do_step(self, current_time, step_size):
+        return current_time < 100
+"""
+
+
+def build(script, folder):
+    command = [sys.executable, "-m", "pythonfmu", "build", "-f", script, "-d", folder]
+    subprocess.run(command, check=True)
+    return next(folder.glob("*.fmu"))
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    return build(ROOT / "examples" / "facility_plant.py", tmp_path_factory.mktemp("toy"))
+
+
+def test_it_steps_by_the_time_that_passed_and_sets_pue_cost_and_return(toy):
+    options = {"workload": "peak", "duration": 70, "weather": 25, "price": 0.1}
+    task = played(ENV, "fcfs", fmu=toy, fmu_map=MAP, **options)
+    series, found = task.timeline(0).series, task.results(0)
+    assert series["facility_supply_c"][3] == pytest.approx(26.3212056)
+    assert series["facility_supply_c"][4] == pytest.approx(30 - 10 * math.exp(-70 / 60))
+    assert series["rack_return_c"].isna().all()
+    plant_kw = 0.04 * 26_475.165
+    assert found["pue"] == pytest.approx(1 + plant_kw / 28_227.884)
+    assert found["cost_usd"] == pytest.approx((28_227.884 + plant_kw) * 70 / 3600 * 0.1)
+    assert found["return"] < played(ENV, "fcfs", **options).results(0)["return"]
+
+
+def test_exadigit_s_names_are_the_default_and_a_failing_step_is_reported(tmp_path):
+    (script := tmp_path / "echo_plant.py").write_text(WITH_EXADIGIT_NAMES)
+    options = {"workload": "idle", "weather": 16.85, "fmu": build(script, tmp_path)}
+    row = played(ENV, "fcfs", duration=30, **options).timeline(0).series.iloc[-1]
+    assert row["plant_kw"] == 300
+    assert row["facility_supply_c"] == pytest.approx(290)
+    assert row["rack_return_c"] == pytest.approx(0.945 * 287_622.449 / 3)
+    with pytest.raises(UserError, match=r"Echo\.fmu failed"):
+        played(ENV, "fcfs", **options).results(0)
+
+
+def test_what_is_missing_is_named(toy, tmp_path, monkeypatch):
+    with pytest.raises(
+        UserError, match=r"no real variable simulator_1_datacenter_1_computeBlock_1_"
+    ):
+        played(ENV, "fcfs", fmu=toy)
+    with zipfile.ZipFile(toy) as whole, zipfile.ZipFile(tmp_path / "bare.fmu", "w") as bare:
+        bare.writestr("modelDescription.xml", whole.read("modelDescription.xml"))
+    with pytest.raises(UserError, match="has no binary for"):
+        played(ENV, "fcfs", fmu=tmp_path / "bare.fmu", fmu_map=MAP)
+    with pytest.raises(UserError, match="cannot be read as an FMU"):
+        played(ENV, "fcfs", fmu=MAP)
+    monkeypatch.setitem(sys.modules, "fmpy", None)
+    with pytest.raises(UserError, match=r"pip install '\.\[fmu\]'"):
+        played(ENV, "fcfs", fmu=toy)
