@@ -1,0 +1,3 @@
+"""Holding a feeder's voltages in band by choosing the batch sizes of an LLM datacenter."""
+
+TASKS = {"grid-v0": "GridTask"}

@@ -1,0 +1,163 @@
+"""grid-v0: each step, choose one of seven batch sizes for each model."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rackgym.envs.grid import features
+from rackgym.envs.grid.options import GridOptions, chosen_feeder, chosen_scenario
+from rackgym.envs.grid.view import GridView, checked_rungs
+from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.metrics import RETURN, Metric
+from rackgym.sim.grid.dynamics import KEEP
+from rackgym.sim.grid.feeder import Feeder
+from rackgym.sim.grid.profiles import LADDER, NUM_RUNGS
+from rackgym.sim.grid.scenario import Scenario
+from rackgym.sim.grid.simulator import SCREEN_PU_S, GridSimulator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+class GridTask(Task):
+    """Candidate k of model m is batch size `LADDER[k]`. No candidate is ever masked."""
+
+    options: GridOptions
+    simulator: GridSimulator
+    options_type = GridOptions
+    method_options = ("control_period_s",)
+    ends_by_truncation = True
+    trade_off = ("violation_pu_s", "tokens_per_s")
+    candidate_features = features.CANDIDATE_FEATURES
+    context_features = features.CONTEXT_FEATURES
+    domain_metrics = (
+        RETURN,
+        Metric("tokens_per_s", "Tokens served, by the fitted throughput", "higher"),
+        Metric("violation_pu_s", "Voltage outside the band, summed over nodes and time", "lower"),
+        Metric("violation_time_s", "Time with any node outside the band", "lower"),
+        Metric("slo_miss_pct", "Share of model-seconds over the latency deadline", "lower"),
+        Metric("batch_changes", "Times that a model's batch size changed", "lower"),
+        Metric("min_voltage_pu", "Lowest voltage of any monitored node"),
+        Metric("max_voltage_pu", "Highest voltage of any monitored node"),
+    )
+
+    def __init__(
+        self,
+        options: GridOptions,
+        num_slots: int = 1,
+        *,
+        record: bool = False,
+        scenario: Scenario | None = None,
+        feeder: Feeder | None = None,
+    ) -> None:
+        """A `scenario` or `feeder` built in Python takes the place of the one that is named."""
+        self._scenario_name = "Scenario" if scenario else f"Scenario {options.scenario}"
+        feeder = feeder or chosen_feeder(options)
+        scenario = chosen_scenario(options, feeder, scenario)
+        self.simulator = GridSimulator(
+            feeder,
+            scenario,
+            num_slots,
+            control_period_s=options.control_period_s,
+            duration_s=options.duration_s,
+            record=record,
+        )
+        self.choice_shape = (len(scenario.models), NUM_RUNGS)
+        largest = self.simulator.plant.points["tokens_per_s"][:, NUM_RUNGS - 1]
+        self.full_tokens_per_s = float(largest @ [model.replicas for model in scenario.models])
+        """What the initial replicas serve at batch 512."""
+        self._forecast = features.new_forecast(len(scenario.models))
+        super().__init__(options, num_slots, record=record)
+
+    def fill_observation(
+        self, slots: Array, candidates: Array, context: Array, mask: Array
+    ) -> None:
+        plant, state, full = self.simulator.plant, self.simulator.state, self.full_tokens_per_s
+        features.observe(plant, state, self._forecast, full, slots, candidates, context)
+        mask[:] = 1
+
+    def advance(self, slots: Array, actions: Array) -> None:
+        self.simulator.decide(slots, actions)
+
+    def returns(self) -> Array:
+        heads, options = self.simulator.state.heads, self.options
+        return np.asarray(
+            options.token_weight / self.full_tokens_per_s * heads["tokens"]
+            - options.violation_weight * (heads["under_pu_s"] + heads["over_pu_s"])
+            - options.slo_weight * heads["late_model_s"]
+            - options.switching_weight * heads["rungs_moved"]
+        )
+
+    def measure(self, slot: int) -> dict[str, float]:
+        self.simulator.require_convergence(self.all_slots[slot : slot + 1])
+        head = self.simulator.state.heads[slot]
+        return {
+            "tokens_per_s": head["tokens"] / (head["time_s"] + 1),
+            "violation_pu_s": head["under_pu_s"] + head["over_pu_s"],
+            "violation_time_s": head["violation_time_s"],
+            "slo_miss_pct": 100 * head["late_model_s"] / max(head["served_model_s"], 1),
+            "batch_changes": head["batch_changes"],
+            "min_voltage_pu": head["lowest_pu"],
+            "max_voltage_pu": head["highest_pu"],
+        }
+
+    def describe(self) -> list[str]:
+        simulator = self.simulator
+        scenario, feeder = simulator.scenario, simulator.feeder
+        gpus = sum(each.replicas * each.measurements.gpus_per_replica for each in scenario.models)
+        taps = [
+            f"{name} {round(tap):+d}"
+            for name, tap in {**feeder.taps, **scenario.taps}.items()
+            if round(tap) or name in scenario.taps
+        ]
+        lines = [
+            f"{self._scenario_name}: {simulator.duration_s:,} s of {len(scenario.models)} "
+            f"model{'s' * (len(scenario.models) > 1)} on {gpus:,} GPUs, at bus "
+            f"{scenario.datacenter_bus} of {feeder.name}.",
+            f"{len(simulator.plant.monitored):,} of {len(feeder.nodes):,} nodes should stay from "
+            f"{scenario.band_pu[0]:g} to {scenario.band_pu[1]:g} pu. The source is at "
+            f"{scenario.source_pu or feeder.source_pu:g} pu; taps: {', '.join(taps) or 'all 0'}.",
+        ]
+        if scenario.screen:
+            lines.append(
+                f"Episodes that sag by {SCREEN_PU_S:g} pu·s even at batch 8 are drawn again."
+            )
+        return lines
+
+    def view(self, slot: int) -> GridView:
+        return GridView(self.simulator, slot)
+
+    def act(self, slot: int, action: Any) -> None:
+        rungs = checked_rungs(self.simulator, slot, action)
+        self.simulator.decide(self.all_slots[slot : slot + 1], rungs[None])
+        self.steps[slot] += 1
+
+    def candidate_for(self, slot: int, action: Any) -> Array:
+        rungs = checked_rungs(self.simulator, slot, action)
+        if (rungs == KEEP).any():
+            raise UserError("no candidate keeps a batch size that is not on the ladder")
+        return rungs
+
+    def describe_action(self, slot: int, action: Array) -> str:
+        head = self.simulator.state.heads[slot]
+        batches = ", ".join(str(LADDER[rung]) for rung in action)
+        voltages = f"{head['min_pu']:.4f} to {head['max_pu']:.4f} pu"
+        return f"at {head['time_s']} s, {voltages}: batch sizes {batches}"
+
+    def draw(self, slot: int) -> "Figure":
+        from rackgym.envs.grid.pictures import draw_present
+
+        return draw_present(self.view(slot))
+
+    def tables(self, slot: int, outputs: Any) -> dict[str, "DataFrame"]:
+        from rackgym.envs.grid.history import tables
+
+        return tables(self.simulator, slot)
+
+    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
+        from rackgym.envs.grid.pictures import draw_timeline
+
+        return {"timeline": draw_timeline(self.tables(slot, outputs), self.view(slot))}

@@ -1,0 +1,1 @@
+"""An LLM datacenter on an unbalanced three-phase distribution feeder."""

@@ -1,0 +1,163 @@
+"""A batch of episodes of one scenario on one feeder."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.simulator import Simulator
+from rackgym.sim.core.streams import Episode
+from rackgym.sim.grid import state as records
+from rackgym.sim.grid.dynamics import measure_sensitivities, sag_pu_s, take_decisions, tick
+from rackgym.sim.grid.feeder import Feeder
+from rackgym.sim.grid.power_flow import Attachment, PowerFlow
+from rackgym.sim.grid.profiles import LADDER
+from rackgym.sim.grid.scenario import Scenario
+from rackgym.sim.grid.state import Plant, State
+from rackgym.sim.grid.workload import Events, draw_events, neighbour_shapes
+
+DATACENTER_POWER_FACTOR, LOAD_POWER_FACTOR = 0.95, 0.96
+SCREEN_PU_S = 1.0
+MAX_DRAWS = 100
+MAX_LOG_BYTES = 2**30
+_PROBE_KW = 10.0
+# A draw is first judged on a sample of its ticks, and on all of them unless that is this clear.
+_SCREEN_STRIDE_S, _CLEAR_FACTOR = 8, 2.5
+
+
+class GridSimulator(Simulator):
+    """`duration_s` cuts the scenario short or runs on past it, and moves none of its events."""
+
+    def __init__(
+        self,
+        feeder: Feeder,
+        scenario: Scenario,
+        num_slots: int = 1,
+        *,
+        control_period_s: int = 1,
+        duration_s: int | None = None,
+        record: bool = False,
+    ) -> None:
+        super().__init__(num_slots)
+        self.feeder, self.scenario = feeder, scenario
+        self.duration_s = duration_s or scenario.duration_s
+        initial = {batch for model in scenario.models for batch in model.initial_batch}
+        self.batches = (*LADDER, *sorted(initial - set(LADDER)))
+        """The batch size of each operating point."""
+        self.plant = self._new_plant(control_period_s)
+        self.state = self._new_state(self.duration_s if record else 0)
+
+    @property
+    def arrays(self) -> Sequence[Array]:
+        return self.state
+
+    def finished(self) -> Array:
+        return self.state.heads["finished"]
+
+    def start(self, slot: int, episode: Episode) -> None:
+        self._set_up(slot, episode, self._screened_events(slot, episode))
+        if tick(self.plant, self.state, slot, 0):
+            sensitivities = self.state.sensitivities[slot]
+            measure_sensitivities(self.plant, self.state, slot, _PROBE_KW, sensitivities)
+        self.require_convergence(np.array([slot]))
+
+    def decide(self, slots: Array, rungs: Array) -> None:
+        """Set [slot, model] batch sizes by rung or `KEEP`, and run to the next decision."""
+        take_decisions(self.plant, self.state, slots, rungs)
+        self.require_convergence(slots)
+
+    def require_convergence(self, slots: Array) -> None:
+        """Raise if a power flow failed, so that the episode is never scored."""
+        for slot in slots[self.state.heads["diverged"][slots]]:
+            raise UserError(
+                f"the power flow did not converge at {self.state.heads[slot]['time_s']} s: "
+                f"{self.feeder.name} cannot carry {self.state.attached_kw[slot, :3].sum():,.0f} kW "
+                f"at bus {self.scenario.datacenter_bus}; lower load_scale or choose another bus"
+            )
+
+    def _screened_events(self, slot: int, episode: Episode) -> Events:
+        generator = episode.generator("events")
+        for _ in range(MAX_DRAWS):
+            events = draw_events(self.scenario, generator)
+            if not self.scenario.screen or self._can_be_held(slot, episode, events):
+                return events
+        raise UserError(
+            f"in {MAX_DRAWS} draws, the datacenter at bus {self.scenario.datacenter_bus} of "
+            f"{self.feeder.name} always sagged by {SCREEN_PU_S:g} pu·s or more even with every "
+            "batch size at 8; lower load_scale, raise taps or source_pu, or set screen = false"
+        )
+
+    def _can_be_held(self, slot: int, episode: Episode, events: Events) -> bool:
+        smallest = events._replace(initial_batches=[LADDER[0]] * len(events.initial_batches))
+
+        def sag(stride_s: int, enough_pu_s: float) -> float:
+            self._set_up(slot, episode, smallest)
+            return sag_pu_s(self.plant, self.state, slot, stride_s, enough_pu_s)
+
+        estimate = sag(_SCREEN_STRIDE_S, SCREEN_PU_S * _CLEAR_FACTOR)
+        if SCREEN_PU_S / _CLEAR_FACTOR < estimate < SCREEN_PU_S * _CLEAR_FACTOR:
+            estimate = sag(1, SCREEN_PU_S)
+        return estimate < SCREEN_PU_S
+
+    def _set_up(self, slot: int, episode: Episode, events: Events) -> None:
+        state = self.state
+        for array in state:
+            array[slot] = 0
+        head = state.heads[slot]
+        head["noise_key"], head["training_key"] = episode.key("noise"), episode.key("training")
+        head["training_start_s"], head["training_end_s"] = events.training
+        head["training_gpus"], head["lowest_pu"] = events.training_gpus, np.inf
+        for index, model in enumerate(self.scenario.models):
+            service, (ramp, share) = state.services[slot, index], events.ramps[index]
+            service["point"] = self.batches.index(events.initial_batches[index])
+            service["initial_replicas"] = model.replicas
+            service["final_replicas"] = round(share * model.replicas)
+            service["ramp_start_s"], service["ramp_end_s"] = ramp
+        state.peaks_kw[slot] = events.peaks_kw
+        state.u[slot] = self.plant.network.nominal_u[0]
+
+    def _new_plant(self, control_period_s: int) -> Plant:
+        scenario, feeder = self.scenario, self.feeder
+        attachments = [Attachment(scenario.datacenter_bus, DATACENTER_POWER_FACTOR)]
+        attachments += [Attachment(each.bus, 1.0, each.min_pu) for each in scenario.pv]
+        attachments += [Attachment(x.bus, LOAD_POWER_FACTOR, x.min_pu) for x in scenario.loads]
+        tap_times_s, tap_settings = scenario.tap_schedule()
+        network = PowerFlow(feeder, attachments, tap_settings, scenario.source_pu).network
+        training_w = (scenario.training and scenario.training.constant_w_per_gpu) or 0.0
+        clock = (self.duration_s, control_period_s)
+        loads = (scenario.noise, scenario.base_kw_per_phase, training_w)
+        profiles = [model.measurements for model in scenario.models]
+        models = [(each.gpus_per_replica, each.deadline_ms / 1000, *each.fits) for each in profiles]
+        points = [[(math.log2(b), *each.at(b)) for b in self.batches] for each in profiles]
+        return Plant(
+            settings=np.array([(*clock, *loads, *scenario.band_pu)], records.SETTINGS),
+            models=np.array(models, records.MODEL),
+            points=np.array(points, records.POINT),
+            shapes=neighbour_shapes(scenario, self.duration_s),
+            tap_times_s=np.array(tap_times_s, float),
+            monitored=feeder.monitored(scenario.unmonitored),
+            network=network,
+            probe_u=np.zeros_like(network.next_u),
+            probe_v=np.zeros((2, len(feeder.nodes))),
+        )
+
+    def _new_state(self, logged_ticks: int) -> State:
+        plant, slots = self.plant, self.num_slots
+        models, neighbours, nodes = len(plant.models), plant.shapes.shape[1], len(self.feeder.nodes)
+        if 8 * slots * logged_ticks * (nodes + 2 * models) > MAX_LOG_BYTES:
+            raise UserError(f"recording {logged_ticks:,} s of {nodes:,} nodes needs over 1 GiB")
+        return State(
+            heads=np.zeros(slots, records.HEAD),
+            services=np.zeros((slots, models), records.SERVICE),
+            peaks_kw=np.zeros((slots, neighbours)),
+            attached_kw=np.zeros((slots, 3 + 3 * neighbours)),
+            u=np.zeros((slots, len(plant.probe_u))),
+            voltages=np.zeros((slots, nodes)),
+            sensitivities=np.zeros((slots, len(plant.monitored), 3)),
+            recent=np.zeros((slots, records.RECENT_TICKS), records.RECENT),
+            tick_log=np.zeros((slots, logged_ticks), records.TICK_LOG),
+            service_log=np.zeros((slots, logged_ticks, models), records.SERVICE_LOG),
+            voltage_log=np.zeros((slots, logged_ticks, nodes)),
+        )

@@ -1,0 +1,116 @@
+"""The simulator's records. A tick is one second, so a sum over ticks is an integral."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array, Record, record_type
+from rackgym.sim.core.kernel import inlined
+from rackgym.sim.grid.power_flow import Network
+from rackgym.sim.grid.profiles import OperatingPoint
+
+GPUS_PER_SERVER = 8
+RECENT_TICKS = 20
+
+SETTINGS = record_type(
+    duration_s=np.int64,
+    control_period_s=np.int64,
+    noise=np.bool_,
+    base_kw=np.float64,  # on each phase
+    training_w_per_gpu=np.float64,  # 0 for the alternating pattern
+    low_pu=np.float64,
+    high_pu=np.float64,
+)
+MODEL = record_type(
+    gpus_per_replica=np.int64,
+    deadline_s=np.float64,
+    power_fit=(np.float64, 4),
+    latency_fit=(np.float64, 4),
+    throughput_fit=(np.float64, 4),
+)
+POINT = record_type(log2_batch=np.float64, **dict.fromkeys(OperatingPoint._fields, np.float64))
+HEAD = record_type(
+    time_s=np.int64,  # of the last tick
+    finished=np.bool_,
+    diverged=np.bool_,
+    tap_setting=np.int64,
+    noise_key=np.uint64,
+    training_key=np.uint64,
+    training_gpus=np.float64,
+    training_start_s=np.float64,
+    training_end_s=np.float64,
+    training_stages=np.int64,  # begun so far; the odd ones compute
+    stage_end_s=np.float64,  # since the job began
+    min_pu=np.float64,  # over the monitored nodes, in the last tick
+    max_pu=np.float64,
+    lowest_node=np.int64,  # among the monitored ones
+    tokens_per_s=np.float64,
+    # Over the episode so far.
+    tokens=np.float64,
+    under_pu_s=np.float64,
+    over_pu_s=np.float64,
+    violation_time_s=np.int64,
+    lowest_pu=np.float64,
+    highest_pu=np.float64,
+    served_model_s=np.int64,
+    late_model_s=np.int64,
+    batch_changes=np.int64,
+    rungs_moved=np.float64,
+)
+SERVICE = record_type(  # One model in one episode.
+    point=np.int64,  # a rung, or past the ladder for an initial size that is not on it
+    initial_replicas=np.float64,
+    final_replicas=np.float64,
+    ramp_start_s=np.float64,
+    ramp_end_s=np.float64,
+    servers=np.int64,
+    replicas=np.int64,  # as many as fit on those servers
+    latency_s=np.float64,  # NaN without replicas
+)
+RECENT = record_type(min_pu=np.float64, fitted_kw=(np.float64, 3))
+TICK_LOG = record_type(power_kw=(np.float64, 3), tokens_per_s=np.float64)
+SERVICE_LOG = record_type(batch=np.int32, replicas=np.int32, latency_s=np.float64)
+
+
+class Plant(NamedTuple):
+    """What all episodes share."""
+
+    settings: Array  # one record
+    models: Array
+    points: Array  # [model, point]
+    shapes: Array  # [tick, neighbour]
+    tap_times_s: Array
+    monitored: Array
+    network: Network
+    probe_u: Array  # Scratch space for measuring sensitivities.
+    probe_v: Array
+
+
+class State(NamedTuple):
+    """Every episode's arrays. The first axis is the slot."""
+
+    heads: Array
+    services: Array
+    peaks_kw: Array
+    attached_kw: Array  # phases A, B and C of the datacenter, then of each neighbour
+    u: Array  # where the next solve starts
+    voltages: Array
+    sensitivities: Array  # [monitored node, phase], in pu for each kW of the datacenter
+    recent: Array  # tick t is at t % RECENT_TICKS
+    tick_log: Array  # The logs have a row for each tick, or no rows.
+    service_log: Array
+    voltage_log: Array
+
+
+class Site(NamedTuple):
+    """The part of one slot that controllers read."""
+
+    head: Record
+    services: Array
+    voltages: Array
+
+
+@inlined
+def site_at(state: State, slot: int) -> Site:
+    """One slot."""
+    return Site(state.heads[slot], state.services[slot], state.voltages[slot])
