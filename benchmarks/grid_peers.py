@@ -146,7 +146,7 @@ def openg2g_fixed_hour(path):
         dss_case_dir=path.parent,
         dss_master_file=path.name,
         source_pu=1.0,
-        initial_tap_position=TapPosition(regulators=RATIOS),
+        initial_tap_position=TapPosition(**dict(zip("abc", RATIOS.values(), strict=True))),
         exclude_buses=UNMONITORED,
     )
     grid.attach_dc(datacenter, bus="671")

@@ -145,7 +145,7 @@ def _source_impedance() -> Array:
 
 def _windings(first_v: float, second_v: float, rated_va: float, impedance_pu: complex) -> Array:
     per_volt = np.array([1 / first_v, -1 / second_v])
-    return rated_va / impedance_pu * np.outer(per_volt, per_volt)
+    return np.asarray(rated_va / impedance_pu * np.outer(per_volt, per_volt))
 
 
 def _line(code: int, feet: float) -> Array:
@@ -158,7 +158,7 @@ def _line(code: int, feet: float) -> Array:
 
 
 def _in_series(admittance: Array) -> Array:
-    return np.block([[admittance, -admittance], [-admittance, admittance]])
+    return np.asarray(np.kron([[1, -1], [-1, 1]], admittance))
 
 
 def _symmetric(lower_triangle: Sequence[float]) -> Array:
