@@ -1,0 +1,3 @@
+"""Giving each model of a workflow its GPU types, parallelism and replicas."""
+
+TASKS = {"provision-v0": "ProvisionTask"}

@@ -1,0 +1,43 @@
+"""A provisioning problem in real units, for policies written in plain Python."""
+
+from collections.abc import Iterable
+
+from rackgym.sim.provision.layout import Group
+from rackgym.sim.provision.simulator import ProvisionSimulator
+from rackgym.sim.provision.workflow import Gpu, Workflow
+
+
+class ProvisionView:
+    """Copies of the problem and of the present allocation.
+
+    A policy answers with a whole allocation, as groups of (stage, gpu, devices, replicas), and
+    that ends the episode.
+    """
+
+    def __init__(self, simulator: ProvisionSimulator, slot: int) -> None:
+        self._simulator, self._problem = simulator, simulator.problems[slot]
+        layout = self._problem.layout
+        self.name = layout.name
+        self.workflow: Workflow = layout.workflow.model_copy(deep=True)
+        self.objective = self._problem.objective
+        self.budget = self._problem.budget
+        self.gpus: dict[str, Gpu] = {gpu: layout.catalog.gpus[gpu] for gpu in layout.gpus}
+        self.widths = {
+            stage.name: dict(zip(layout.gpus, map(tuple, row), strict=True))
+            for stage, row in zip(layout.workflow.stages, layout.widths, strict=True)
+        }
+        """[stage][gpu]: the allowed GPUs per replica."""
+        self.allocation: list[Group] = simulator.allocation(slot)
+
+    def free(self, allocation: Iterable[tuple[str, str, int, int]]) -> dict[str, int]:
+        """The GPUs of each type that an allocation leaves; negative where it takes too many."""
+        free = self._problem.budget
+        for _, gpu, devices, replicas in allocation:
+            free[gpu] -= devices * replicas
+        return free
+
+    def evaluate(self, allocation: Iterable[tuple[str, str, int, int]]) -> dict[str, float]:
+        """An allocation's `score`, times, costs and energy. An invalid one raises `UserError`."""
+        sandbox = self._simulator.sandbox(self._problem)
+        sandbox.allocate(0, allocation)
+        return sandbox.figures(0)

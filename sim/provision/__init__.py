@@ -1,0 +1,1 @@
+"""A chain of models on a budget of mixed GPUs, after StreamWise."""

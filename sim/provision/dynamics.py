@@ -1,0 +1,176 @@
+"""The env's moves: two ways to stop, then four for each cell."""
+
+import numpy as np
+
+from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.provision.model import combine, commit, keep_if_best, list_groups, refresh
+from rackgym.sim.provision.state import (
+    Plan,
+    State,
+    copy_items,
+    gpus_in,
+    plan_at,
+    set_group,
+    span_of,
+)
+
+STOP, STOP_AT_BEST, NUM_STOPS = range(3)
+ADD_ONE, ADD_SEVERAL, REMOVE_ONE, REGROUP, NUM_KINDS = range(5)
+RECUT = ADD_SEVERAL
+"""Only the narrowest width adds several replicas. At the others, that place holds a recut."""
+
+
+@subkernel
+def move_number(cell: int, kind: int) -> int:
+    """A move's index among the env's candidates."""
+    return NUM_STOPS + NUM_KINDS * cell + kind
+
+
+@subkernel
+def several(replicas: int) -> int:
+    """How many replicas ADD_SEVERAL gives a group, so that a large one grows in few moves."""
+    return max(4, replicas // 4)
+
+
+@subkernel
+def draft_move(plan: Plan, cell: int, kind: int, spare: int) -> int:
+    """Write the stage's groups after a move into the draft, and count them; 0 if it is illegal.
+
+    `spare` is how many more GPUs the cell's pool can give.
+    """
+    stage, replicas = plan.stages[plan.cells[cell]["stage"]], plan.replicas[cell]
+    if kind == REGROUP:
+        return _regroup(plan, stage, cell, spare)
+    if stage["max_replicas"] == 1:
+        return 0
+    if kind == RECUT and not plan.cells[cell]["is_narrowest"]:
+        return _recut(plan, stage, cell, spare)
+    if replicas == 0 and kind != ADD_ONE:
+        return 0
+    change = 1 if kind == ADD_ONE else several(replicas) if kind == ADD_SEVERAL else -1
+    added = change * plan.cells[cell]["devices"]
+    if added > spare or stage["gpus"] + added == 0:
+        return 0
+    count, place = copy_items(plan.groups[span_of(stage)], plan.draft), 0
+    while place < count and plan.draft[place]["cell"] != cell:
+        place += 1
+    set_group(plan.draft[place], plan.cells, cell, replicas + change)
+    return max(count, place + 1)
+
+
+@subkernel
+def _regroup(plan: Plan, stage: Record, cell: int, spare: int) -> int:
+    """The whole stage becomes replicas of `cell`, on as many GPUs as it had, if they fit."""
+    devices = plan.cells[cell]["devices"]
+    room = spare + gpus_in(plan.groups[span_of(stage)], plan.cells[cell]["pool"])
+    if devices > room or (plan.replicas[cell] > 0 and stage["num_groups"] == 1):
+        return 0
+    replicas = 1 if stage["max_replicas"] == 1 else max(1, min(stage["gpus"], room) // devices)
+    set_group(plan.draft[0], plan.cells, cell, replicas)
+    return 1
+
+
+@subkernel
+def _recut(plan: Plan, stage: Record, cell: int, spare: int) -> int:
+    """One replica of `cell` is cut from the stage's GPUs, and all the rest become narrow.
+
+    That suits TTFF: the wide replica makes the first chunk, and narrow ones waste the least.
+    """
+    cells, groups = plan.cells, plan.groups[span_of(stage)]
+    held, missing = gpus_in(groups, cells[cell]["pool"]), cells[cell]["devices"]
+    if held == 0 or missing > held + spare:
+        return 0
+    set_group(plan.draft[0], cells, cell, 1)
+    is_new = plan.replicas[cell] != 1
+    for index in range(len(groups)):
+        own, gpus = groups[index]["cell"], groups[index]["gpus"]
+        is_new |= own != cell and not cells[own]["is_narrowest"]
+        if groups[index]["pool"] == cells[cell]["pool"]:
+            gpus, missing = max(0, gpus - missing), max(0, missing - gpus)
+        narrow = cells[own]["narrowest"]
+        set_group(plan.draft[index + 1], cells, narrow, gpus // cells[narrow]["devices"])
+    return combine(cells, plan.draft[: len(groups) + 1]) if is_new else 0
+
+
+@subkernel
+def is_gridlocked(head: Record) -> bool:
+    """With one GPU for each stage, none can move alone. Regrouping then trades places."""
+    return bool(head["budget"] == head["num_stages"])
+
+
+@subkernel
+def trading_cell(plan: Plan, cell: int) -> int:
+    """Where the next stage goes if it gives its GPU to `cell`'s stage; NONE if it cannot."""
+    cells, index = plan.cells, plan.cells[cell]["stage"]
+    if index + 1 == len(plan.stages) or cells[cell]["devices"] > 1 or plan.replicas[cell] > 0:
+        return NONE
+    own, following = plan.groups[plan.stages[index]["first_cell"]], plan.stages[index + 1]
+    if plan.groups[following["first_cell"]]["pool"] == cells[cell]["pool"]:
+        for other in range(following["first_cell"], following["end_cell"]):
+            if cells[other]["pool"] == own["pool"] and cells[other]["devices"] == 1:
+                return other
+    return NONE
+
+
+@subkernel
+def trade(plan: Plan, cell: int) -> None:
+    """Exchange the GPUs of `cell`'s stage and the next. Call `refresh` next."""
+    for target in (cell, trading_cell(plan, cell)):
+        set_group(plan.draft[0], plan.cells, target, 1)
+        commit(plan, plan.stages[plan.cells[target]["stage"]], plan.draft[:1])
+
+
+@subkernel
+def visited_place(visited: Array, fingerprint: np.uint64) -> int:
+    """Where a fingerprint stands in the table, or would."""
+    place = np.int64(fingerprint >> np.uint64(32)) & (len(visited) - 1)
+    while visited[place] != 0 and visited[place] != fingerprint:
+        place = (place + 1) & (len(visited) - 1)
+    return int(place)
+
+
+@subkernel
+def _arrive(plan: Plan) -> None:
+    refresh(plan)
+    keep_if_best(plan)
+    plan.visited[visited_place(plan.visited, plan.head["fingerprint"])] = plan.head["fingerprint"]
+
+
+@subkernel
+def _change(plan: Plan, move: int) -> None:
+    cell, kind = divmod(move - NUM_STOPS, NUM_KINDS)
+    if is_gridlocked(plan.head):
+        trade(plan, cell)
+    else:
+        pool = plan.pools[plan.cells[cell]["pool"]]
+        count = draft_move(plan, cell, kind, pool["budget"] - pool["used"])
+        commit(plan, plan.stages[plan.cells[cell]["stage"]], plan.draft[:count])
+    plan.head["moves"] += 1
+    _arrive(plan)
+
+
+@kernel
+def take_moves(state: State, slots: Array, moves: Array) -> None:
+    """One legal move in each unfinished slot. The move limit acts like STOP_AT_BEST."""
+    for row, slot in enumerate(slots):
+        plan = plan_at(state, slot)
+        head = plan.head
+        if head["finished"]:
+            continue
+        if moves[row] >= NUM_STOPS:
+            _change(plan, moves[row])
+        head["finished"] = moves[row] < NUM_STOPS or head["moves"] == head["max_moves"]
+        if head["finished"] and moves[row] != STOP:
+            copy_items(plan.best_replicas, plan.replicas)
+            list_groups(plan)
+            refresh(plan)
+
+
+@kernel
+def load_replicas(state: State, slot: int) -> None:
+    """Evaluate the allocation that was just written into the slot's `replicas`."""
+    plan = plan_at(state, slot)
+    list_groups(plan)
+    refresh(plan)
+    keep_if_best(plan)

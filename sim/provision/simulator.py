@@ -1,0 +1,129 @@
+"""The batched provisioning simulator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.simulator import Simulator
+from rackgym.sim.core.streams import Episode
+from rackgym.sim.provision.dynamics import load_replicas, visited_place
+from rackgym.sim.provision.layout import Group
+from rackgym.sim.provision.model import HOURS_PER_S, present
+from rackgym.sim.provision.objectives import terms_of
+from rackgym.sim.provision.state import CELL, GROUP, HEAD, POOL, STAGE, Plan, State, plan_at
+from rackgym.sim.provision.workload import Problem, Workload
+
+
+class ProvisionSimulator(Simulator):
+    """Allocations that are each being improved, one move at a time."""
+
+    def __init__(self, workload: Workload, num_slots: int = 1, max_moves: int | None = None):
+        super().__init__(num_slots)
+        self.workload, self.max_moves = workload, max_moves
+        self.problems: dict[int, Problem] = {}
+        """By slot."""
+        stages, cells, gpus = workload.max_stages, workload.max_cells, workload.max_gpus
+        most_moves = max_moves or max(_enough_moves(stages, n, n) for n in (stages, gpus))
+        self.state = State(
+            np.zeros(num_slots, HEAD),
+            np.zeros((num_slots, stages), STAGE),
+            np.zeros((num_slots, workload.max_pools), POOL),
+            np.zeros((num_slots, cells), CELL),
+            np.zeros((num_slots, cells), np.int64),
+            np.zeros((num_slots, cells), np.int64),
+            np.zeros((num_slots, cells), GROUP),
+            np.zeros((num_slots, 2 * cells + 1), GROUP),
+            np.zeros((num_slots, 2 ** (most_moves * 3 // 2 + 1).bit_length()), np.uint64),
+        )
+        self.state.heads["finished"] = True
+        self._sandbox: ProvisionSimulator | None = None
+
+    @property
+    def arrays(self) -> Sequence[Array]:
+        return self.state
+
+    def finished(self) -> Array:
+        return self.state.heads["finished"]
+
+    def reset(self, slot: int, episode: Episode) -> None:
+        """A start costs no more to compute than to copy, so none is remembered."""
+        self.start(slot, episode)
+
+    def start(self, slot: int, episode: Episode) -> None:
+        self.pose(slot, self.workload.draw(episode))
+
+    def pose(self, slot: int, problem: Problem) -> None:
+        """Put one of the workload's problems into a slot, at its starting allocation."""
+        layout, state = problem.layout, self.state
+        self.problems[slot] = problem
+        state.heads[slot] = np.zeros((), HEAD)
+        head = state.heads[slot]
+        for name in ("stages", "pools", "cells"):
+            records = getattr(layout, name)
+            head[f"num_{name}"] = len(records)
+            # NumPy copies records field by field, which is far slower than copying their bytes.
+            getattr(state, name)[slot, : len(records)].view(np.uint8)[:] = records.view(np.uint8)
+        state.pools[slot]["budget"][: len(problem.counts)] = problem.counts
+        head["terms"], head["playback_s"] = terms_of(problem.objective), layout.workflow.playback_s
+        head["budget"], head["best_score"] = sum(problem.counts), np.inf
+        self.load(slot, layout.start(problem.counts))
+        head["start_score"] = head["score"]
+        enough = _enough_moves(len(layout.stages), sum(problem.counts), int(head["gpus"]))
+        head["max_moves"] = self.max_moves or enough
+        visited = state.visited[slot]
+        visited[:] = 0
+        visited[visited_place(visited, head["fingerprint"])] = head["fingerprint"]
+
+    def sandbox(self, problem: Problem) -> "ProvisionSimulator":
+        """A simulator with `problem` in slot 0, to try things in. The next call reuses it."""
+        self._sandbox = self._sandbox or ProvisionSimulator(self.workload)
+        self._sandbox.pose(0, problem)
+        return self._sandbox
+
+    def plan(self, slot: int) -> Plan:
+        """One slot of the state."""
+        return plan_at(self.state, slot)
+
+    def load(self, slot: int, replicas: Array) -> None:
+        """Jump to a valid allocation, given by cell."""
+        self.state.replicas[slot, : len(replicas)] = replicas
+        load_replicas(self.state, slot)
+
+    def allocate(self, slot: int, allocation: Any) -> None:
+        """Jump to an allocation given as groups, or raise `UserError` if it is not valid."""
+        problem = self.problems[slot]
+        self.load(slot, problem.layout.replicas(allocation, problem.counts))
+
+    def finish(self, slot: int) -> None:
+        """End the episode with the present allocation."""
+        self.state.heads[slot]["finished"] = True
+
+    def allocation(self, slot: int) -> list[Group]:
+        """The present allocation."""
+        return self.problems[slot].layout.allocation(self.plan(slot).replicas)
+
+    def figures(self, slot: int) -> dict[str, float]:
+        """The present allocation's score, times, costs and energy."""
+        head = self.state.heads[slot]
+        outcome, workflow = present(head), self.problems[slot].layout.workflow
+        hours = outcome.time_s * HOURS_PER_S
+        figures = {
+            "score": head["score"],
+            "time_s": outcome.time_s,
+            "first_s": outcome.first_s,
+            "ttff_s": outcome.ttff_s,
+            "tbf_s": max(0.0, outcome.time_s - outcome.first_s) / workflow.frames_after_first,
+            "cost_usd": hours * head["billed_price"],
+            "used_cost_usd": hours * outcome.price,
+            "energy_j": outcome.energy_j,
+            "gpus": outcome.gpus,
+        }
+        return {name: float(value) for name, value in figures.items()}
+
+
+def _enough_moves(num_stages: int, budget: int, start_gpus: int) -> int:
+    """More than `routes.next_move` needs to reach any allocation from the start."""
+    trades = num_stages**2 // 2 if budget == num_stages else 0
+    return start_gpus + 4 * num_stages + budget + trades
