@@ -22,7 +22,7 @@ def new_figure(rows: int = 1, height_in: float = 4.0, **layout: Any) -> tuple[Fi
     for panel in panels:
         panel.set_prop_cycle(color=COLOURS)
         panel.spines[["top", "right"]].set_visible(False)
-        panel.grid(alpha=0.25)
+        panel.grid(color="0.92")
         panel.set_axisbelow(True)
     return figure, panels
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "train": "Train a policy and write a run folder",
     "evaluate": "Compare policies on the same episodes and write a report",
     "simulate": "Run one episode and write its tables and pictures",
+    "sweep": "Train a grid of seeds and options, and compare across seeds",
     "list": "List the envs and their policies",
     "data": "Inspect a cluster log, or download the public Alibaba files",
     "bench": "Measure each env's speed against CartPole's",

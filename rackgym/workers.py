@@ -1,92 +1,109 @@
-"""Spreads independent jobs over processes. Results come back in order, whoever ran them."""
+"""Spreads independent jobs over local processes or a Dask cluster, through one code path."""
 
 import multiprocessing
+import os
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import cloudpickle
 
-from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.errors import UserError, missing_extra
 
 Result = TypeVar("Result")
-Shared = TypeVar("Shared")
 
 _ATTEMPTS = 3
-_kept: dict[str, Any] = {}
+_CONNECT_TIMEOUT_S = 10
+_kept = threading.local()
 
 
 class Workers:
-    """`count` processes; with one, jobs run in this process."""
+    """`count` processes, or the cluster at `dask_address`. With one, jobs run in this process."""
 
-    def __init__(self, count: int = 1) -> None:
-        self.count = count
-        self._executor: ProcessPoolExecutor | None = None
+    def __init__(self, count: int = 1, dask_address: str | None = None) -> None:
+        self.count, self.is_remote = count, dask_address is not None
+        self._pool: Executor | None = None
+        self._client: Any = _connect(dask_address) if dask_address else None
+        if self._client:
+            self.count = max(len(self._client.nthreads()), 1)
 
-    @classmethod
-    @contextmanager
-    def reuse(cls, workers: "int | Workers") -> Iterator["Workers"]:
-        """The given workers, or that many for the length of the block."""
-        if isinstance(workers, Workers):
-            yield workers
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop_pool()
+        if self._client:
+            self._client.close()
+
+    def run(
+        self, function: Callable[..., Result], shared: Any, jobs: Sequence[tuple[Any, ...]]
+    ) -> Iterator[tuple[int, Result]]:
+        """Yield (index, `function(shared, *job)`) as jobs finish. A dead worker's are run again.
+
+        Each worker keeps one copy of `shared`, so it may hold a cache.
+        """
+        if self.count == 1 and not self.is_remote:
+            yield from enumerate(function(shared, *job) for job in jobs)
             return
-        started = cls(workers)
-        try:
-            yield started
-        finally:
-            started.close()
-
-    def share(self, value: Shared) -> Shared:
-        """A job argument of which each worker keeps one copy, so that it can hold a cache."""
-        return value if self.count == 1 else _Kept(value)  # type: ignore[return-value]
-
-    def map(self, function: Callable[..., Result], jobs: Sequence[Any]) -> Iterator[Result]:
-        """`function(*job)` for each job. Those of a worker that dies are run again."""
-        if self.count == 1:
-            yield from (function(*job) for job in jobs)
-            return
-        payloads = [cloudpickle.dumps((function, job)) for job in jobs]
-        done = 0
+        # Pickling by value lets workers run code that they cannot import.
+        key, common = uuid.uuid4().hex, cloudpickle.dumps((function, shared))
+        if self._client:
+            common = self._client.submit(bytes, common, pure=False)  # So that it is sent once.
+        remaining = {index: cloudpickle.dumps(job) for index, job in enumerate(jobs)}
         for _ in range(_ATTEMPTS):
             try:
-                for result in self._started().map(_run, payloads[done:]):
-                    done += 1
-                    yield result
+                submit = self._executor().submit
+                futures = {submit(_run, key, common, job): at for at, job in remaining.items()}
+                for future in as_completed(futures):
+                    yield futures[future], future.result()
+                    del remaining[futures[future]]
                 return
-            except BrokenProcessPool:
-                self.close()
+            except BrokenProcessPool:  # Dask retries by itself.
+                self._stop_pool()
         raise UserError(f"worker processes died {_ATTEMPTS} times; is there enough memory?")
 
-    def close(self) -> None:
-        """Stop the processes."""
-        if self._executor:
-            self._executor.shutdown(cancel_futures=True)
-            self._executor = None
+    def _executor(self) -> Executor:
+        if self._client:
+            executor: Executor = self._client.get_executor(pure=False)
+            return executor
+        if self._pool is None:
+            # Forking would copy the threads and locks of torch and Numba.
+            spawn = multiprocessing.get_context("spawn")
+            self._pool = ProcessPoolExecutor(self.count, spawn, _end_with_parent)
+        return self._pool
 
-    def _started(self) -> ProcessPoolExecutor:
-        # Forking would copy threads and locks of torch and Numba.
-        spawn = multiprocessing.get_context("spawn")
-        self._executor = self._executor or ProcessPoolExecutor(self.count, spawn)
-        return self._executor
-
-
-class _Kept:
-    def __init__(self, value: Any) -> None:
-        self.key, self.value = uuid.uuid4().hex, value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _keep, (self.key, self.value)
+    def _stop_pool(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+            self._pool = None
 
 
-def _keep(key: str, value: Any) -> Any:
-    if key not in _kept:
-        _kept.clear()
-    return _kept.setdefault(key, value)
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise missing_extra("distributed", "a Dask cluster") from None
+    try:
+        return Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
 
-def _run(payload: bytes) -> Any:
-    function, job = cloudpickle.loads(payload)
-    return function(*job)
+def _end_with_parent() -> None:
+    """Otherwise a killed command would leave its workers waiting for ever."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _run(key: str, common: bytes, job: bytes) -> Any:
+    if getattr(_kept, "key", None) != key:
+        _kept.key, (_kept.function, _kept.shared) = key, cloudpickle.loads(common)
+    return _kept.function(_kept.shared, *cloudpickle.loads(job))

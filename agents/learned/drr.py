@@ -29,9 +29,10 @@ class DRR(PPO):
     def __init__(self, lesson: Lesson, options: DRROptions, start: Scorer) -> None:
         super().__init__(lesson, options, start)
         names = list(self.env.task.candidate_features)
-        if options.gain_feature and options.gain_feature not in names:
-            raise unknown("gain_feature", options.gain_feature, names)
-        self._gain = names.index(options.gain_feature) if options.gain_feature else None
+        for name in options.gain.keys() - names:
+            raise unknown("feature in gain", name, names)
+        self._gain_weights = {names.index(name): weight for name, weight in options.gain.items()}
+        self._fgd_column = names.index("fragmentation_gain") if options.teacher == "fgd" else None
 
     def bonus(self, observation: Tensors, log_p: Tensor) -> Tensor:
         bonus = super().bonus(observation, log_p)
@@ -43,9 +44,9 @@ class DRR(PPO):
     def imitation_target(self, observation: Tensors) -> Tensor:
         """The teacher's probability for each candidate."""
         candidates, is_legal = observation["candidates"], observation["action_mask"] != 0
-        if self.options.teacher != "fgd" or self._gain is None:
+        if self._fgd_column is None:
             return candidates[..., -1] * is_legal
-        preferences = candidates[..., self._gain] / self.options.fgd_scaling
+        preferences = candidates[..., self._fgd_column] / self.options.fgd_scaling
         return preferences.masked_fill(~is_legal, -torch.inf).softmax(-1)
 
     def adjust_advantages(self, rollout: Any) -> None:
@@ -62,7 +63,8 @@ class DRR(PPO):
     def _surplus(self, rollout: Any, step: int) -> Array:
         arrays = {name: array[step] for name, array in rollout.observations.items()}
         observation: Any = obs_as_tensor(arrays, self.policy.device)
-        gains = observation["candidates"][..., self._gain]
+        candidates = observation["candidates"]
+        gains: Any = sum(weight * candidates[..., at] for at, weight in self._gain_weights.items())
         actions = torch.as_tensor(rollout.actions[step], device=gains.device).long()
         chosen = gains.gather(-1, actions.view(*gains.shape[:-1], 1))
         expected = self.policy.log_probabilities(observation).exp() * gains

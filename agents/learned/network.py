@@ -79,18 +79,13 @@ class Actor(nn.Module):
 
 
 class Critic(nn.Module):
-    """A value from the context, and the sum and mean of a small network over legal candidates.
+    """A value from the context, and the sum and mean of a small network over legal candidates."""
 
-    Given `only_context`, it reads just those columns of the context.
-    """
-
-    def __init__(self, num_features: int, num_context: int, only_context: list[int] | None) -> None:
+    def __init__(self, num_features: int, num_context: int) -> None:
         super().__init__()
-        self.only_context = only_context
         self.row = nn.Linear(num_features, _CRITIC_ROW_SIZE)
-        num_inputs = len(only_context) if only_context else num_context + 2 * _CRITIC_ROW_SIZE
         self.head = nn.Sequential(
-            nn.Linear(num_inputs, _CRITIC_SIZE),
+            nn.Linear(num_context + 2 * _CRITIC_ROW_SIZE, _CRITIC_SIZE),
             nn.SiLU(),
             nn.Linear(_CRITIC_SIZE, _CRITIC_SIZE),
             nn.SiLU(),
@@ -99,17 +94,12 @@ class Critic(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Values of shape (batch, 1)."""
-        value: Tensor = self.head(self._summary(inputs))
-        return value
-
-    def _summary(self, inputs: Inputs) -> Tensor:
-        if self.only_context:
-            return inputs.context[:, self.only_context]
         mask = inputs.mask.flatten(1)
         sums = inputs.rows.new_zeros(len(mask), _CRITIC_ROW_SIZE)
         sums = sums.index_add(0, inputs.step, self.row(inputs.rows).relu_())
         pooled = (sums / math.sqrt(mask.shape[1]), sums / mask.sum(1, keepdim=True))
-        return torch.cat([inputs.context, *pooled], dim=1)
+        value: Tensor = self.head(torch.cat([inputs.context, *pooled], dim=1))
+        return value
 
 
 def _scatter(values: Tensor, legal: Tensor, mask: Tensor) -> Tensor:
@@ -122,14 +112,8 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
     It reads the mask from the observation, so it never takes a masked action.
     """
 
-    def __init__(
-        self,
-        *args: Any,
-        start: Scorer | None = None,
-        critic_context: list[int] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.start, self.critic_context = start, critic_context
+    def __init__(self, *args: Any, start: Scorer | None = None, **kwargs: Any) -> None:
+        self.start = start
         self.bonus: Callable[[Tensors, Tensor], Tensor] = entropy
         """What PPO maximises beside its objective, given observations and log-probabilities."""
         super().__init__(*args, **kwargs)
@@ -140,7 +124,7 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         generator = np.random.default_rng(int(torch.randint(2**31, ())))
         start = self.start or Scorer.untrained(array_shapes(*inputs, 32, 16, False), 4.0, generator)
         self.actor = Actor(start)
-        self.critic = Critic(*inputs, self.critic_context)
+        self.critic = Critic(*inputs)
         groups = [{"params": list(part.parameters())} for part in (self.actor, self.critic)]
         self.optimizer = torch.optim.Adam(groups, lr=lr_schedule(1), eps=1e-5)
 

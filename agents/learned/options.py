@@ -70,8 +70,6 @@ class GradientOptions(AgentOptions):
     """The same for the critic's own targets. Default: gae_lambda."""
     critic_warm_up: float = Field(0.0, ge=0, lt=1)
     """The opening share of training in which only the critic learns."""
-    critic_features: list[str] = []
-    """The only context features that the critic reads. Default: all, and the candidates too."""
     eps_clip: float = Field(0.2, gt=0)
     """PPO's clip range."""
     reward_scale: float = Field(1.0, gt=0)
@@ -104,7 +102,7 @@ class DRROptions(GradientOptions):
     imitation_loss_weight: float = Field(0.01, ge=0)
     """Weight of that loss."""
     fgd_scaling: float = Field(0.2, gt=0)
-    """With the teacher fgd, imitate softmax(gain / fgd_scaling) instead of its one choice."""
+    """With the teacher fgd, imitate softmax(fall in F / fgd_scaling), not its one choice."""
     use_dynamic_entropy: bool = True
     """Move the entropy coefficient from beta0 to beta1; otherwise it stays at beta0."""
     beta0: float = Field(0.01, ge=0)
@@ -115,8 +113,8 @@ class DRROptions(GradientOptions):
     """Let each candidate see an attention-weighted summary of all legal ones."""
     use_advantage_adjustment: float = Field(0.1, ge=0, le=1)
     """Share of the advantage that comes from the choice's immediate gain; 0 turns it off."""
-    gain_feature: str | None = None
-    """The candidate feature that is that gain."""
+    gain: Pairs[float] = {}
+    """That gain, as a weighted sum of candidate features: name=weight,..."""
 
     @model_validator(mode="after")
     def _parts_have_what_they_need(self) -> Self:
@@ -124,8 +122,8 @@ class DRROptions(GradientOptions):
             raise ValueError("use_attn needs a mix_size above 0")
         if self.use_imitation and self.teacher is None:
             raise ValueError("imitation needs a teacher: give --teacher or --no-use-imitation")
-        if self.use_advantage_adjustment and self.gain_feature is None:
-            raise ValueError("give --gain-feature, or --use-advantage-adjustment 0")
+        if self.use_advantage_adjustment and not self.gain:
+            raise ValueError("give --gain, or --use-advantage-adjustment 0")
         return self
 
     @property

@@ -17,7 +17,7 @@ from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.vec_env import VecEnv
 from rackgym.envs.batch import Batch
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.errors import UserError, unknown
+from rackgym.sim.core.errors import UserError
 
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
@@ -140,7 +140,7 @@ class _Model(MaskablePPO):
             ent_coef=1.0,  # The policy reports the agent's whole bonus as its entropy.
             rollout_buffer_class=_Rollout,
             rollout_buffer_kwargs={"env": agent.env},
-            policy_kwargs={"start": start, "critic_context": _critic_context(agent)},
+            policy_kwargs={"start": start},
             seed=agent.lesson.seed,
             device=_device(options.device),
         )
@@ -163,13 +163,6 @@ class _Model(MaskablePPO):
         actor, critic = optimizers.param_groups
         actor["lr"] = options.lr_actor * (1 - progress) * (progress >= options.critic_warm_up)
         critic["lr"] = options.lr_critic * (1 - progress)
-
-
-def _critic_context(agent: PPO) -> list[int] | None:
-    names = list(agent.env.task.context_features)
-    for name in set(agent.options.critic_features) - set(names):
-        raise unknown("feature in critic_features", name, names)
-    return [names.index(name) for name in agent.options.critic_features] or None
 
 
 def _device(name: str) -> torch.device:

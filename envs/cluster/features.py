@@ -35,7 +35,7 @@ QUEUE_NODE_FEATURES = {
     "oldest_age": "Age of the oldest job, squashed at 4 hours",
     "mean_age": "Mean age of the jobs, squashed at 2 hours",
     "lead": "Free GPUs behind the node with the most, squashed at 1",
-    "spoils": "(Free GPUs / 8) to the fourth power: near 1 if a large job could soon use the node",
+    "spoils": "For a job that is not large, (free GPUs / 8) to the fourth power",
     "spoils_for_waiting": "The same, times `large_waiting`",
     "is_hold": "This row holds the job. It repeats BestFit's node, but spoils nothing",
     "hold_backlog": "On that row, `queue_length`",
@@ -61,7 +61,7 @@ QUEUE_CONTEXT_FEATURES = {
     "queue_length": "Other waiting jobs per 64 nodes, squashed at 16",
     "large_waiting": "Other waiting large jobs per 64 nodes, squashed at 2",
     "gpu_waiting": "Waiting GPU demand over the cluster's GPUs, squashed at 0.1",
-    "nearly_empty_nodes": "Sum of `spoils` over all nodes, per 64 nodes, squashed at 2",
+    "nearly_empty_nodes": "Sum of (free GPUs / 8) to the fourth per 64 nodes, squashed at 2",
     "most_free_gpu": "Free GPUs / 8 of the node with the most",
     "emptiest_jobs": "That node's `jobs`",
     "emptiest_age": "That node's `oldest_age`",
@@ -121,7 +121,9 @@ def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -
             _resources(typical, node, index / len(nodes), out)
             _effects(head, typical, node, shape, out[_EFFECTS:])
             if has_queue:
-                _drain(node, head["now_s"], most_free, context[_LARGE_WAITING], out[_AGES:])
+                _drain(node, head["now_s"], most_free, out[_AGES:])
+                out[_SPOILS] = 0.0 if is_large(shape) else _nearly_empty(node)
+                out[_SPOILS + 1] = out[_SPOILS] * context[_LARGE_WAITING]
             if has_estimates:
                 _estimates(node, head["now_s"], estimate_s, out[_ESTIMATES:])
             fitting += 1
@@ -169,13 +171,11 @@ def _effects(head: Record, typical: Typical, node: Record, shape: Record, out: A
 
 
 @subkernel
-def _drain(node: Record, now_s: float, most_free: int, large_waiting: float, out: Array) -> None:
+def _drain(node: Record, now_s: float, most_free: int, out: Array) -> None:
     out[0], out[1] = _jobs(node), _oldest_age(node, now_s)
     if node["num_parts"] > 0:
         out[2] = squash(now_s - node["mean_start_s"], 2 * _HOUR_S)
     out[3] = squash(most_free - node["gpu_free"], 1.0 * WHOLE)
-    out[4] = _nearly_empty(node)
-    out[5] = out[4] * large_waiting
 
 
 @subkernel

@@ -30,11 +30,11 @@ def run(flags: Sequence[str]) -> None:
     env_types = {each: task_type(each).options_type for each in peek(flags, "env")["env"]}
     given = parse("bench", flags, {"bench": BenchOptions, **env_types})
     options = BenchOptions.parse(pick(given, BenchOptions))
-    jobs: list[tuple[str, str | None, dict[str, Any], float]] = []
+    jobs: list[tuple[str, str | None, dict[str, Any]]] = []
     for env_id in options.env or REGISTRY:
         env_options = pick(given, env_types.get(env_id, Options))
         labels = [None, *(each.label for each in benchmarks_of(env_id))]
-        jobs += [(env_id, label, env_options, options.seconds) for label in labels]
+        jobs += [(env_id, label, env_options) for label in labels]
 
     table = Table("env", "work", box=None)
     for name in ("per CPU-second", "yardstick", "ratio", "peak MB"):
@@ -42,8 +42,8 @@ def run(flags: Sequence[str]) -> None:
     with progress("Measuring", len(jobs)) as show:
         for done, job in enumerate(jobs, start=1):
             # A fresh process for each, so that the peak memory is its own.
-            with Workers.reuse(2) as workers:
-                ((result, peak_mb),) = workers.map(_measure, [job])
+            with Workers(2) as workers:
+                ((_, (result, peak_mb)),) = workers.run(_measure, options.seconds, [job])
             rates = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in result)
             work = job[1] or f"steps of {speed.NUM_ENVS} envs"
             table.add_row(job[0], work, *rates, f"{result.ratio:.3g} x", f"{peak_mb:,.0f}")
@@ -52,7 +52,7 @@ def run(flags: Sequence[str]) -> None:
 
 
 def _measure(
-    env_id: str, label: str | None, options: Mapping[str, Any], seconds: float
+    seconds: float, env_id: str, label: str | None, options: Mapping[str, Any]
 ) -> tuple[speed.Speed, float]:
     if label is None:
         work = speed.env_steps(env_id, options)

@@ -19,7 +19,16 @@ from rackgym.terminal import stdout
 from rackgym.workers import Workers
 
 
-class EvaluateOptions(Options):
+class WorkerOptions(Options):
+    """Where work runs. Results do not depend on it."""
+
+    workers: int = Field(1, ge=1, le=1024)
+    """Local processes to spread the work over."""
+    dask_address: str | None = None
+    """A Dask scheduler to use instead, as in tcp://host:8786."""
+
+
+class EvaluateOptions(WorkerOptions):
     """Compare policies on the same episodes. `--env ID --help` also lists that env's options."""
 
     env: list[str] = []
@@ -33,8 +42,6 @@ class EvaluateOptions(Options):
     """Picks the evaluation episodes."""
     out: Path | None = None
     """A new folder for the results. Default: a dated one under results/."""
-    workers: int = Field(1, ge=1, le=1024)
-    """Processes to spread the episodes over. Results do not depend on it."""
 
 
 def run(flags: Sequence[str]) -> None:
@@ -52,10 +59,10 @@ def run(flags: Sequence[str]) -> None:
     for env_id in named or REGISTRY:
         env_options = pick(given, env_types[env_id]) if named else {}
         plans[env_id] = env_options, _lineup(env_id, env_options, options.policy, len(named) == 1)
-    folder = new_folder(options.out, Path("results"), named[0] if len(named) == 1 else "all")
 
     console, evaluations = stdout(), []
-    with Workers.reuse(options.workers) as workers:
+    with Workers(options.workers, options.dask_address) as workers:
+        folder = new_folder(options.out, Path("results"), named[0] if len(named) == 1 else "all")
         for env_id, (env_options, lineup) in plans.items():
             shared: dict[str, Any] = {"episodes": options.episodes, "seed": options.seed}
             evaluations.append(evaluate(env_id, lineup, workers=workers, **shared, **env_options))

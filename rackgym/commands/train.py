@@ -1,6 +1,6 @@
 """`rackgym train`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from rackgym.sim.core.options import Options, read_toml
 from rackgym.training.config import RunConfig, plan_run, read_config
 
 
-class TrainOptions(Options):
-    """Train a policy. `--env ID --help` also lists that env's and its agent's options."""
+class RunOptions(Options):
+    """What `train` and `sweep` share."""
 
     env: str = "cluster-v0"
     """The env's id."""
@@ -25,11 +25,15 @@ class TrainOptions(Options):
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the weights and the training episodes."""
     out: Path | None = None
-    """A new folder for the run. Default: a dated one under runs/."""
+    """A new folder. Default: a dated one under runs/."""
     resume: Path | None = None
-    """A run folder to go on with. It takes no other option."""
+    """A folder to go on with. It holds all other options."""
     config: Path | None = None
     """A TOML file with any of these options as keys. Flags override it."""
+
+
+class TrainOptions(RunOptions):
+    """Train a policy. `--env ID --help` also lists that env's and its agent's options."""
 
 
 def run(flags: Sequence[str]) -> None:
@@ -41,31 +45,34 @@ def run(flags: Sequence[str]) -> None:
         folder = Path(peek(flags, "resume")["resume"][0])
         resume(folder, read_config(folder))
     else:
-        config, options = configure(flags)
-        folder = train(config, options.out)
+        given = read_flags("train", flags, TrainOptions)
+        config = plan(given, TrainOptions, command_line("train", flags))
+        folder = train(config, TrainOptions.parse(pick(given, TrainOptions)).out)
     print(folder)
 
 
-def configure(flags: Sequence[str]) -> tuple[RunConfig, TrainOptions]:
-    """The run that the flags, and any file that they name, ask for."""
+def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dict[str, Any]:
+    """What the flags, and any file that they name, ask for. It always has `env` and `agent`."""
     early = peek(flags, "env", "agent", "config")
     stored: dict[str, Any] = {}
     for path in early["config"]:
         stored |= {k.replace("-", "_").lower(): v for k, v in read_toml(Path(path)).items()}
-    env_id = str((early["env"] or [stored.get("env", TrainOptions().env)])[-1])
+    env_id = str((early["env"] or [stored.get("env", RunOptions().env)])[-1])
     env_type, recipe = task_type(env_id).options_type, recipe_for(env_id)
     agent = str((early["agent"] or [stored.get("agent", recipe.agent)])[-1])
     defaults = recipe.defaults(agent) | recipe.method | {"agent": agent}
-    groups: dict[str, type[Options]] = {
-        "train": TrainOptions,
-        agent: AGENT_OPTIONS[agent],
-        env_id: env_type,
-    }
-    given = stored | parse("train", flags, groups, defaults)
-    known = [name for model in groups.values() for name in model.model_fields]
+    groups: dict[str, type[Options]] = {command: own, agent: AGENT_OPTIONS[agent], env_id: env_type}
+    return stored | parse(command, flags, groups, defaults) | {"env": env_id, "agent": agent}
+
+
+def plan(given: Mapping[str, Any], own: type[RunOptions], command: str) -> RunConfig:
+    """The run that flat options describe."""
+    env_id, agent = given["env"], given["agent"]
+    if agent not in AGENT_OPTIONS:
+        raise unknown("agent", agent, AGENT_OPTIONS)
+    env_type, agent_type = task_type(env_id).options_type, AGENT_OPTIONS[agent]
+    known = [*own.model_fields, *agent_type.model_fields, *env_type.model_fields]
     for name in given.keys() - known:
-        raise UserError(f"{early['config'][-1]}: {unknown('option', name, known)}")
-    options = TrainOptions.parse(pick(given, TrainOptions))
-    agent_options, env_options = pick(given, AGENT_OPTIONS[agent]), pick(given, env_type)
-    command = command_line("train", flags)
-    return plan_run(env_id, agent, options.seed, env_options, agent_options, command), options
+        raise unknown("option", name, known)
+    seed = own.parse(pick(given, own)).seed
+    return plan_run(env_id, agent, seed, pick(given, env_type), pick(given, agent_type), command)

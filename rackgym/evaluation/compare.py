@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from rackgym.envs.task import Task
 from rackgym.evaluation.episodes import MOST_SLOTS, Played, Player
 from rackgym.evaluation.lineup import default_lineup, named_lineup
 from rackgym.evaluation.results import Evaluation, Row
+from rackgym.luggage import Luggage
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.terminal import log, progress
@@ -48,7 +50,7 @@ def evaluate(
 
     everyone = [*lineup, *(each.untrained for each in lineup if each.untrained)]
     numbered = [Episode("evaluate", seed, number) for number in range(count)]
-    with Workers.reuse(workers) as pool:
+    with nullcontext(workers) if isinstance(workers, Workers) else Workers(workers) as pool:
         played = _play_all(env_id, options, everyone, numbered, pool)
     groups: dict[str, list[Contender]] = defaultdict(list)
     for contender in lineup:
@@ -67,21 +69,33 @@ def _play_all(
     """Each contender's episodes, by its `id`."""
     num_chunks = min(max(-(-len(episodes) // MOST_SLOTS), workers.count), len(episodes))
     size = -(-len(episodes) // num_chunks)
-    player = workers.share(Player(env_id, size))
+    luggage = Luggage.pack(env_id, [options] if workers.is_remote else [])
     # Neighbours with equal options share a simulator, and with it the episodes' starts.
     in_order = sorted(contenders, key=lambda each: repr(sorted(each.env_options({}).items())))
     jobs = [
-        (player, contender, options, episodes[first : first + size])
+        (contender, episodes[first : first + size])
         for first in range(0, len(episodes), size)
         for contender in in_order
     ]
-    played = {id(contender): Played([], 0.0) for contender in contenders}
+    parts: dict[int, Played] = {}
     with progress(env_id, len(jobs)) as show:
-        for done, (job, part) in enumerate(zip(jobs, workers.map(Player.play, jobs), strict=True)):
-            results, cpu_s = played[id(job[1])]
-            played[id(job[1])] = Played(results + part.results, cpu_s + part.cpu_s)
-            show(done + 1)
+        for index, part in workers.run(_play, (Player(env_id, size), luggage, options), jobs):
+            parts[index] = part
+            show(len(parts))
+    played = {id(contender): Played([], 0.0) for contender in contenders}
+    for index, (contender, _) in enumerate(jobs):
+        results, cpu_s = played[id(contender)]
+        played[id(contender)] = Played(results + parts[index].results, cpu_s + parts[index].cpu_s)
     return played
+
+
+def _play(
+    shared: tuple[Player, Luggage, Mapping[str, Any]],
+    contender: Contender,
+    episodes: Sequence[Episode],
+) -> Played:
+    player, luggage, options = shared
+    return player.play(contender, luggage.relocate(options), episodes)
 
 
 def _row(name: str, members: Sequence[Contender], played: Mapping[int, Played], task: Task) -> Row:

@@ -36,9 +36,12 @@ _CHECKPOINT_INTERVAL_S = 10.0
 _LEARNERS = {"ppo": "ppo:PPO", "drr": "drr:DRR", "es": "es:EvolutionStrategies"}
 
 
-def train(config: RunConfig, out: Path | None) -> Path:
-    """Train from scratch in a new folder, and return it."""
-    session = Session(config)
+def train(config: RunConfig, out: Path | None, env_options: Mapping[str, Any] | None = None) -> Path:
+    """Train from scratch in a new folder, and return it.
+
+    `env_options` stand in for the config's on a machine where its files lie elsewhere.
+    """
+    session = Session(config, env_options)
     folder = new_folder(out, Path("runs"), f"{config.env}-{config.agent}")
     write_json(folder / CONFIG_FILE, config)
     session.run(folder)
@@ -60,11 +63,11 @@ def resume(folder: Path, config: RunConfig) -> None:
 class Session:
     """Building one checks all its input, so that a mistake leaves no folder behind."""
 
-    def __init__(self, config: RunConfig) -> None:
-        self.config = config
+    def __init__(self, config: RunConfig, env_options: Mapping[str, Any] | None = None) -> None:
+        self.config, env_options = config, dict(env_options or config.env_options)
         self.options = options = AGENT_OPTIONS[config.agent].parse(config.agent_options)
         num_slots = min(options.validation_episodes, MOST_SLOTS)
-        self.task = make_task(config.env, config.env_options, num_slots)
+        self.task = make_task(config.env, env_options, num_slots)
         self.task.simulator.remembers_starts = True
         for line in self.task.describe():
             log.info(line)
@@ -73,7 +76,7 @@ class Session:
             for number in range(options.validation_episodes)
         ]
         self.teacher = resolve_teacher(config.env, options.teacher)[1] if options.teacher else None
-        training_options = config.env_options | options.training_env_options
+        training_options = env_options | options.training_env_options
         lesson = Lesson(config.env, training_options, self.teacher, config.seed)
         self.card = self._new_card()
         self.start = untrained_scorer(lesson, options, self.card)
@@ -157,7 +160,7 @@ class Session:
 
     def _new_card(self) -> Card:
         config, options, task = self.config, self.options, self.task
-        changed = task.options.changed()
+        changed = task.options_type.parse(config.env_options).changed()
         method = {name: config.env_options[name] for name in task.method_options}
         method |= {name: changed[name] for name in task.add_on_options if name in changed}
         return Card(

@@ -6,6 +6,8 @@ import json
 import os
 import time
 import zlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,28 @@ import pydantic_core
 from rackgym.sim.core.errors import UserError
 
 MAX_TEXT_BYTES = 2**30
+_INPUTS: ContextVar[set[Path]] = ContextVar("inputs")
+
+
+@contextlib.contextmanager
+def recording_inputs() -> Iterator[set[Path]]:
+    """Collects the files that are read inside the block."""
+    inputs: set[Path] = set()
+    token = _INPUTS.set(inputs)
+    try:
+        yield inputs
+    finally:
+        _INPUTS.reset(token)
+
+
+def note_input(path: Path) -> None:
+    """Readers that bypass `read_text` call this, so that the file also reaches remote workers."""
+    _INPUTS.get(set()).add(path.resolve())
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """A UTF-8 file, or one named `*.gz`, with every line ending as a newline."""
+    note_input(path)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         if path.stat().st_size <= max_bytes:
