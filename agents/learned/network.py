@@ -112,8 +112,14 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
     It reads the mask from the observation, so it never takes a masked action.
     """
 
-    def __init__(self, *args: Any, start: Scorer | None = None, **kwargs: Any) -> None:
-        self.start = start
+    def __init__(
+        self,
+        *args: Any,
+        start: Scorer | None = None,
+        critic_sees_masked: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self.start, self.critic_sees_masked = start, critic_sees_masked
         self.bonus: Callable[[Tensors, Tensor], Tensor] = entropy
         """What PPO maximises beside its objective, given observations and log-probabilities."""
         super().__init__(*args, **kwargs)
@@ -139,17 +145,23 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         inputs = self.actor.read(obs)
         log_p = self.actor(inputs)
         actions = _pick(log_p, deterministic)
-        return actions, self.critic(inputs), _of_actions(log_p, actions)
+        return actions, self._value(obs, inputs), _of_actions(log_p, actions)
 
     def evaluate_actions(
         self, obs: Any, actions: Tensor, action_masks: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         inputs = self.actor.read(obs)
         log_p = self.actor(inputs)
-        return self.critic(inputs), _of_actions(log_p, actions), self.bonus(obs, log_p)
+        return self._value(obs, inputs), _of_actions(log_p, actions), self.bonus(obs, log_p)
 
     def predict_values(self, obs: Any) -> Tensor:
-        value: Tensor = self.critic(self.actor.read(obs))
+        return self._value(obs, self.actor.read(obs))
+
+    def _value(self, observation: Tensors, inputs: Inputs) -> Tensor:
+        if self.critic_sees_masked:
+            everything = torch.ones_like(observation["action_mask"])
+            inputs = self.actor.read(observation | {"action_mask": everything})
+        value: Tensor = self.critic(inputs)
         return value
 
     def get_distribution(self, obs: Any, action_masks: Any = None) -> MaskableDistribution:

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from rackgym.agents.learned.dense import LANES
+from rackgym.sim.core.dense import LANES
 from rackgym.sim.core.options import Options, Pairs
 
 
@@ -70,6 +70,8 @@ class GradientOptions(AgentOptions):
     """The same for the critic's own targets. Default: gae_lambda."""
     critic_warm_up: float = Field(0.0, ge=0, lt=1)
     """The opening share of training in which only the critic learns."""
+    critic_sees_masked: bool = False
+    """The critic also reads the rows of masked candidates, in envs that fill them in."""
     eps_clip: float = Field(0.2, gt=0)
     """PPO's clip range."""
     reward_scale: float = Field(1.0, gt=0)

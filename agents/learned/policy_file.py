@@ -11,9 +11,9 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from rackgym.agents.learned.dense import LANES
 from rackgym.agents.learned.scorer import Scorer, array_shapes
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.dense import LANES
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import check_format_version, write_atomically
 from rackgym.sim.core.options import Options

@@ -140,7 +140,7 @@ class _Model(MaskablePPO):
             ent_coef=1.0,  # The policy reports the agent's whole bonus as its entropy.
             rollout_buffer_class=_Rollout,
             rollout_buffer_kwargs={"env": agent.env},
-            policy_kwargs={"start": start},
+            policy_kwargs={"start": start, "critic_sees_masked": options.critic_sees_masked},
             seed=agent.lesson.seed,
             device=_device(options.device),
         )

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackgym.agents.learned.dense import dense
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.dense import dense
 from rackgym.sim.core.kernel import kernel, subkernel
 
 TEACHER_FEATURE = "is_teacher_choice"

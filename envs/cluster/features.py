@@ -116,9 +116,10 @@ def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -
         mask[index] = can_take(node, shape, job)
     fitting, rival, rival_score = 0, 0, -(2**62)
     for index, node in enumerate(nodes):
-        if mask[index]:
-            out = candidates[index]
+        out = candidates[index]
+        if mask[index] or not has_queue:  # While filling, a critic needs to see every node.
             _resources(typical, node, index / len(nodes), out)
+        if mask[index]:
             _effects(head, typical, node, shape, out[_EFFECTS:])
             if has_queue:
                 _drain(node, head["now_s"], most_free, out[_AGES:])

@@ -36,7 +36,9 @@ _CHECKPOINT_INTERVAL_S = 10.0
 _LEARNERS = {"ppo": "ppo:PPO", "drr": "drr:DRR", "es": "es:EvolutionStrategies"}
 
 
-def train(config: RunConfig, out: Path | None, env_options: Mapping[str, Any] | None = None) -> Path:
+def train(
+    config: RunConfig, out: Path | None, env_options: Mapping[str, Any] | None = None
+) -> Path:
     """Train from scratch in a new folder, and return it.
 
     `env_options` stand in for the config's on a machine where its files lie elsewhere.

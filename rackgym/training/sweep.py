@@ -75,7 +75,9 @@ class Sweep(Options):
         for name, path, config in self.runs(folder):
             run = resolve(self.env, path)
             lineup.append(replace(run, name=f"{name}/seed{config.seed}", group=name))
-        return evaluate(self.env, lineup, episodes=self.episodes, workers=workers, **self.env_options)
+        return evaluate(
+            self.env, lineup, episodes=self.episodes, workers=workers, **self.env_options
+        )
 
 
 def _train(luggage: Luggage, config: RunConfig) -> dict[str, bytes]:

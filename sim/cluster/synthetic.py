@@ -66,18 +66,18 @@ def vary_mix(
     """Requests, and `count` different ways to weight them, for training a general policy.
 
     The first is the trace's own. The others rescale each kind of job and each request, and a
-    quarter of them tie some GPU jobs to one model.
+    few of them tie some GPU jobs to one model.
     """
     generator = np.random.default_rng(0)
     kinds = kinds_of(trace.requests)
     tied = [trace.requests.assign(models=model) for model in models]
     mixes = [np.concatenate([trace.counts, np.zeros(len(tied) * len(kinds), int)])]
     while len(mixes) < count:
-        kind_weights = np.exp(generator.normal(0, (0.7, 0.7, 1.0, 1.5)))
-        if generator.random() < 0.15:
+        kind_weights = np.exp(generator.normal(0, (0.5, 0.4, 0.4, 1.2)))
+        if generator.random() < 0.1:
             kind_weights[ONE_GPU:] = 0
-        weights = trace.counts * kind_weights[kinds] * generator.lognormal(0, 0.3, len(kinds))
-        tied_share = generator.uniform(0.1, 0.4) * (generator.random() < 0.25) * (kinds > CPU_ONLY)
+        weights = trace.counts * kind_weights[kinds] * generator.lognormal(0, 0.2, len(kinds))
+        tied_share = generator.uniform(0.1, 0.4) * (generator.random() < 0.15) * (kinds > CPU_ONLY)
         demand = generator.dirichlet(1 + 8 * model_shares)
         weights = np.concatenate(
             [weights * (1 - tied_share), *np.outer(demand, weights * tied_share)]

@@ -16,7 +16,9 @@ def mirror(tmp_path_factory, monkeypatch):
     shutil.copy(shared_file("cluster", "data", SOUND), folder)
     (folder / ALTERED).write_text("something else")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
+    ) as server:
         threading.Thread(target=server.serve_forever).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()

@@ -37,12 +37,18 @@ class RoundRobin:
 
 
 def returns(policy, episodes=3):
-    return rackgym.evaluate(FILL, {"it": policy}, episodes=episodes, **OPTIONS).row("it").values("return")[0]
+    return (
+        rackgym.evaluate(FILL, {"it": policy}, episodes=episodes, **OPTIONS)
+        .row("it")
+        .values("return")[0]
+    )
 
 
 @pytest.mark.parametrize("env_id", ["cluster-v0", FILL])
 def test_best_fit_in_plain_python_equals_the_kernel(env_id):
-    evaluation = rackgym.evaluate(env_id, ["best-fit", BEST_FIT], episodes=3, **quick_options(env_id))
+    evaluation = rackgym.evaluate(
+        env_id, ["best-fit", BEST_FIT], episodes=3, **quick_options(env_id)
+    )
     ours, theirs = (evaluation.row(name).played[0].results for name in ("best-fit", "BestFit"))
     np.testing.assert_equal(theirs, ours)
 
@@ -102,7 +108,9 @@ def test_stock_sb3_agents_train(monkeypatch, tmp_path, capsys):
     assert capsys.readouterr().out.count("PPO trained for 256 steps") == 2
 
 
-@pytest.mark.parametrize(("name", "steps"), [("maskable_ppo.py", 25_000), ("single_file_ppo.py", 8000)])
+@pytest.mark.parametrize(
+    ("name", "steps"), [("maskable_ppo.py", 25_000), ("single_file_ppo.py", 8000)]
+)
 def test_own_trainers_run_and_are_evaluated(name, steps, monkeypatch, tmp_path, capsys):
     run_example(name, steps, monkeypatch, tmp_path)
     output = capsys.readouterr().out

@@ -63,7 +63,9 @@ def test_the_two_scripts_end_to_end(tmp_path):
 
 def test_groups_labels_and_the_reproducing_command(rackgym_command, tmp_path):
     for seed in range(2):
-        assert rackgym_command("train", *QUICK_ES, "--seed", seed, "--out", f"runs/<i>{seed}")[0] == 0
+        assert (
+            rackgym_command("train", *QUICK_ES, "--seed", seed, "--out", f"runs/<i>{seed}")[0] == 0
+        )
     policies = ["mine=runs/<i>*", "paper=fgd", "runs/<i>0"]
     flags = [*FILL, "--num-node", "8", "--episodes", "4", "--policy", *policies]
     assert rackgym_command("evaluate", *flags, "--out", "first")[0] == 0
