@@ -62,12 +62,12 @@ class OFOSettings(Options):
 class TunedOFOSettings(OFOSettings):
     """The best gains that benchmarks/grid_tune_ofo.py finds on training hours."""
 
-    step_size: float = Field(0.1, ge=0, le=1e15)
-    throughput_weight: float = Field(0.017, ge=0, le=1e15)
-    switching_weight: float = Field(0.19, ge=0, le=1e15)
-    voltage_gain: float = Field(5.1e7, ge=0, le=1e15)
-    voltage_step: float = Field(1.0, ge=0, le=1e15)
-    latency_step: float = Field(2.4e4, ge=0, le=1e15)
+    step_size: float = Field(5.9, ge=0, le=1e15)
+    throughput_weight: float = Field(2e-4, ge=0, le=1e15)
+    switching_weight: float = Field(0.014, ge=0, le=1e15)
+    voltage_gain: float = Field(2.3e6, ge=0, le=1e15)
+    voltage_step: float = Field(0.55, ge=0, le=1e15)
+    latency_step: float = Field(820.0, ge=0, le=1e15)
 
 
 NO_CONTROL, RULE, OFO = range(3)

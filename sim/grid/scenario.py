@@ -69,7 +69,7 @@ class Ramp(Options):
 class Deployment(Options):
     """One model that the datacenter serves."""
 
-    name: str
+    name: str = Field(min_length=1, max_length=100)
     replicas: int = Field(ge=1, le=MAX_REPLICAS)
     initial_batch: Annotated[tuple[Batch, ...], BeforeValidator(_as_list)] = Field(
         (128,), min_length=1, max_length=16
