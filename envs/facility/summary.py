@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rackgym.sim.core.arrays import Array, Record
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.metrics import RETURN, Metric
 from rackgym.sim.facility import power
@@ -51,6 +51,10 @@ def measure(facility: Facility) -> dict[str, float]:
 def details(head: Record, timeline: Timeline) -> dict[Metric, float]:
     """The rest of the summary."""
     rows = [*_of_jobs(head, timeline), *_of_power(head, timeline)]
+    jobs = timeline.records[head["num_carried"] :]
+    if (recorded := jobs[jobs["recorded_start_s"] != NONE]).size:
+        kept_pct = 100 * np.mean(recorded["start_s"] == recorded["recorded_start_s"])
+        rows.append(("as_recorded_pct", kept_pct, "Jobs that started when the log says they did"))
     return {Metric(name, meaning): float(value) for name, value, meaning in rows}
 
 

@@ -1,6 +1,6 @@
 """Slurm's accounting log, as `sacct --parsable2` prints it. Columns are found by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +48,8 @@ def parse_sacct(path: Path, text: str) -> Accounting:
     table = parse_table(path, text, [size], (*_SIZES, *_TIMES, *_LABELS, *_OTHERS))
     if not ("elapsed" in table or "elapsedraw" in table or ("start" in table and "end" in table)):
         raise UserError(f"{path} needs the column Elapsed, or both Start and End")
+    counts = ("nnodes", "allocnodes", "elapsedraw", "timelimitraw", *_OTHERS)
+    refuse_spreadsheet_forms(table, dates=("submit", "start", "end"), counts=counts)
     jobs = pd.DataFrame(_labels(table) | _times(table) | _amounts(table), index=table.cells.index)
     reasons = {
         "they are steps of a job": jobs["id"].str.contains(".", regex=False),
@@ -63,6 +65,17 @@ def parse_sacct(path: Path, text: str) -> Accounting:
             dropped[reason] = count
         keep &= ~applies.to_numpy(bool)
     return Accounting(jobs[keep], dropped)
+
+
+def refuse_spreadsheet_forms(table: Table, dates: Sequence[str], counts: Sequence[str]) -> None:
+    """Stop at cells that a spreadsheet has turned into what would pass for other numbers."""
+    forms = (
+        (dates, r"[0-9]{5}([.,][0-9]+)?", "is a spreadsheet's day number; save it as a date"),
+        (counts, r"[0-9]{1,3}([^0-9][0-9]{3})+", "has a thousands separator; save it without"),
+    )
+    for columns, pattern, problem in forms:
+        for column in filter(table.__contains__, columns):
+            table.refuse(table.cells[column].str.fullmatch(pattern), column, problem)
 
 
 def _size_column(text: str) -> str | None:

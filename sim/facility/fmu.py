@@ -11,6 +11,7 @@ from pydantic import Field
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, missing_extra
+from rackgym.sim.core.files import note_input
 from rackgym.sim.core.options import Options, read_toml
 from rackgym.sim.facility.cooling import COOLING
 from rackgym.sim.facility.system import System
@@ -98,6 +99,7 @@ class FmuPlant:
         except ImportError:
             raise missing_extra("fmu", "a cooling FMU") from None
         self.path = path
+        note_input(path)
         links = VariableMap.parse(read_toml(map_path), map_path) if map_path else None
         links = links or exadigit_map(system)
         if not any(link.quantity == "plant_kw" for link in links.outputs):

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import MINUTE_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import read_text
-from rackgym.sim.core.sacct import is_sacct, parse_sacct
+from rackgym.sim.core.files import note_input, read_text
+from rackgym.sim.core.sacct import is_sacct, parse_sacct, refuse_spreadsheet_forms
 from rackgym.sim.core.tables import Table, possible_headers, read_table
 from rackgym.sim.facility import power
 from rackgym.sim.facility.log import Log, cleaned, job_table, new_samples, ragged
@@ -35,8 +35,10 @@ def read_log(
     procs_per_node: int | None = None,
 ) -> Log:
     """A cleaned log. Without a `system` it is on the machine that its format comes from."""
-    files = (file.stat() for file in (path, profile) if file and file.exists())
-    versions = tuple((each.st_ino, each.st_mtime_ns, each.st_size) for each in files)
+    files = [file for file in (path, profile) if file and file.exists()]
+    for file in files:
+        note_input(file)
+    versions = tuple((s.st_ino, s.st_mtime_ns, s.st_size) for s in map(Path.stat, files))
     return _read_once(path, system, profile, procs_per_node, versions)
 
 
@@ -180,6 +182,7 @@ def _read_frontier(path: Path, profile: Path | None, system: System) -> Log:
     """Frontier's job table, with the power of its profile table if that is given."""
     labels = {"id": "job_id", "name": "name", "account": "account", "state": "state_current"}
     table = _table(path, _FRONTIER_JOBS, ("time_limit", *labels.values()))
+    refuse_spreadsheet_forms(table, _FRONTIER_JOBS[2:], ("node_count", "time_limit"))
     start_s = table.instants_s("time_start", optional=True)
     columns: dict[str, Any] = _optional(table, **labels) | {
         "submit_s": table.instants_s("time_submission", optional=True),
@@ -202,6 +205,7 @@ def _sampled_profile(
     if not path.is_file():
         raise UserError(f"cannot read {path}: there is no such file")
     table = _table(path, _FRONTIER_PROFILE, ["mean_node_power"])
+    refuse_spreadsheet_forms(table, ["timestamp"], [])
     codes = pd.factorize(np.concatenate([allocations, table.text("allocation_id")]))[0]
     job_codes = codes[: len(allocations)]
     readings = pd.DataFrame(

@@ -79,6 +79,8 @@ class Kind:
         table = parse_table(path, text, [time], [*self.columns, "dry_bulb_c", "humidity_pct"])
         times_s = table.numbers(time) * HOUR_S if time == "hour" else table.instants_s(time)
         table.refuse(np.abs(times_s) > 1e10, time, "is too large for a time in seconds")
+        if time != "hour" and 0 != times_s.min() < _FIRST_DATE_S:
+            table.refuse(times_s == times_s.min(), time, "is neither a date nor second 0")
         order = np.argsort(times_s, kind="stable")
         return _as_signal(path.name, np.round(times_s[order]), self._values(table)[order])
 

@@ -184,9 +184,9 @@ def load_system(source: str | Path) -> System:
     if not source.suffix and not source.exists():
         raise unknown("system", str(source), SYSTEMS)
     values = read_toml(source)
-    base = values.pop("base", None)
-    if base is not None and str(base) not in SYSTEMS:
-        raise UserError(f"{source}: {unknown('base', str(base), SYSTEMS)}")
+    base = str(values.pop("base", "")).lower()
+    if base and base not in SYSTEMS:
+        raise UserError(f"{source}: {unknown('base', base, SYSTEMS)}")
     inherited = SYSTEMS[base].model_dump() if base else {}
     if values.keys() & {"num_cdus", "racks_per_cdu"}:
         inherited.pop("absent_racks", None)  # The base's gaps mean nothing in another layout.

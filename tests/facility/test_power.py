@@ -164,9 +164,13 @@ def test_wet_bulb_from_dry_bulb_and_humidity(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("time,price\n0,1\n", "usd_per_kwh"), ("time,usd_per_kwh\n0,1\n9,94\n", "line 3")],
+    [
+        ("time,price\n0,1\n", "usd_per_kwh"),
+        ("time,usd_per_kwh\n0,1\n9,94\n", "line 3"),
+        ("time,usd_per_kwh\n45372.25,1\n", "neither a date"),
+    ],
 )
-def test_a_series_without_a_unit_or_in_the_wrong_one_is_refused(tmp_path, text, message):
+def test_a_series_in_an_unknown_or_wrong_unit_is_refused(tmp_path, text, message):
     (path := tmp_path / "prices.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         signals.PRICE.load(path)

@@ -62,3 +62,9 @@ def test_missing_columns_are_named():
     assert not is_sacct("submit,nodes\n1,2\n")
     with pytest.raises(UserError, match="Elapsed"):
         parsed("JobID|NNodes\n1|2\n")
+
+
+@pytest.mark.parametrize("row", ["45372.33|05:00|2", "2024-03-01T10:00:00|05:00|1.200"])
+def test_what_a_spreadsheet_has_mangled_is_refused(row):
+    with pytest.raises(UserError, match=r"line 2.*save it"):
+        parsed(f"Submit|Elapsed|NNodes\n{row}\n")

@@ -174,7 +174,9 @@ def test_headroom_holds_a_long_job_unless_the_machine_is_empty(tmp_path):
 def test_replay_keeps_recorded_starts_but_never_overbooks(tmp_path):
     jobs = [[0, 100, 3, 100], [5, 100, 1, 100], [6, 100, 2, 100]]
     trace = write_swf(tmp_path / "log", jobs, 4, waits=[77, 8, 94])
-    assert starts(whole(trace, "replay")) == [77, 13, 177]
+    task = whole(trace, "replay")
+    assert starts(task) == [77, 13, 177]
+    assert summary(task)["as_recorded_pct"] == pytest.approx(200 / 3)
     with pytest.raises(UserError, match="no recorded starts"):
         played(ENV, "replay")
 
@@ -235,3 +237,9 @@ def test_a_view_policy_that_answers_nonsense_is_told(answer):
 
     with pytest.raises(UserError, match=r"step 0.*position"):
         played(ENV, Wrong, num_jobs=5)
+
+
+def test_the_pretrained_policy_clearly_beats_easy():
+    learned, easy = (played(ENV, policy, episodes=100).returns() for policy in ("es", "easy"))
+    gains = learned - easy
+    assert gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains))

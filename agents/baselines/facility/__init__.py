@@ -41,7 +41,7 @@ BASELINES = (
     _order("priority", "Highest priority first"),
     _order("saf", "Smallest nodes times time limit first"),
     _order("wfp3", "Highest (wait / time limit)³ times nodes first"),
-    _order("f1", "The F1 function of Carastan-Santos and de Camargo"),
+    _order("f1", "Least nodes x log(time limit) + 870 log(submit time) first"),
     Baseline(
         "tuned",
         "The best order, backfill and holds on training episodes, under the age limit",

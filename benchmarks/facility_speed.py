@@ -1,0 +1,73 @@
+"""What whole facility runs cost, in yardstick steps, and how that grows with the work.
+
+    python benchmarks/facility_speed.py [KTH-SP2.swf]
+
+A run is everything from the options to the time series with cooling, a log's parsing included.
+"""
+
+import resource
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from rackgym.agents.contender import resolve
+from rackgym.envs.registry import make_task
+from rackgym.sim.core.stopwatch import running_cpu_s
+from rackgym.sim.core.streams import Episode
+from rackgym.speed import against_yardstick
+
+ENV = "facility-v0"
+SECONDS = 0.5
+
+
+def report(label, folder, policy="easy", **options):
+    def run():
+        given = dict(options)
+        if "trace" in given:  # Under a new name, so that it is parsed again.
+            given["trace"] = shutil.copy(given["trace"], Path(tempfile.mkdtemp(dir=folder)))
+        started_s = running_cpu_s()
+        contender = resolve(ENV, policy)
+        task = make_task(ENV, contender.env_options(given))
+        task.reset(0, Episode("evaluate", 0, 0))
+        contender.build(task).play(task.all_slots)
+        task.results(0)
+        task.tables(0, task.output_options_type())
+        return 1, running_cpu_s() - started_s
+
+    speed = against_yardstick(run, SECONDS)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak_mb = peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
+    cost = f"{1 / speed.ratio:>10,.0f} yardstick steps {1 / speed.per_s:8.3f} CPU-s"
+    print(f"{label:<34}{cost} {peak_mb:6,.0f} MB at most so far", flush=True)
+
+
+def write_log(path, num_jobs):
+    """The default workload on 100 nodes, as SWF."""
+    task = make_task(ENV, {"num_jobs": num_jobs, "num_nodes": 100})
+    jobs = task.workload.draw(Episode("train", 0, 0)).jobs
+    rows = np.full((num_jobs, 18), -1, np.int32)
+    rows[:, 0] = np.arange(num_jobs)
+    for field, name in {1: "submit_s", 3: "run_s", 7: "nodes", 8: "estimate_s"}.items():
+        rows[:, field] = jobs[name]
+    np.savetxt(path, rows, "%d", header="MaxProcs: 100", comments="; ")
+    return path
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        report("A Frontier day, workload random", folder, "fcfs", workload="random", duration="1d")
+        for trace in sys.argv[1:]:
+            report(f"All of {Path(trace).name}", folder, trace=trace, first_job=0)
+        for num_jobs in (1000, 10_000):
+            report(f"{num_jobs:,} jobs on Frontier", folder, num_jobs=num_jobs)
+        report("1,000 jobs on 94,720 nodes", folder, num_nodes=94_720)
+        for num_jobs in (100_000, 1_000_000):
+            trace = write_log(Path(folder) / "log.swf", num_jobs)
+            report(f"A log of {num_jobs:,} jobs", folder, trace=trace, first_job=0)
+
+
+if __name__ == "__main__":
+    main()
