@@ -67,7 +67,10 @@ QUEUE_CONTEXT_FEATURES = {
     "emptiest_age": "That node's `oldest_age`",
 }
 ESTIMATE_CONTEXT_FEATURES = {"job_estimate": "The job's estimated run time, squashed at 1 hour"}
-FILL_CONTEXT_FEATURES = {"arrived_demand": "GPUs asked for so far, over the cluster's GPUs"}
+FILL_CONTEXT_FEATURES = {
+    "arrived_demand": "GPUs asked for so far, over the cluster's GPUs",
+    "cpu_pressure": "(`cpu_allocation` + 0.04) / (`gpu_allocation` + 0.05), at most 2",
+}
 
 _COLUMNS = [*NODE_FEATURES, *QUEUE_NODE_FEATURES, *ESTIMATE_NODE_FEATURES]
 _EFFECTS, _AGES, _SPOILS, _IS_HOLD, _ESTIMATES = map(
@@ -109,6 +112,7 @@ def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -
         most_free = _room_context(nodes, head["now_s"], context[_ROOM:])
     else:
         context[_OWN] = min(head["arrived_gpu"] / max(head["gpu"], 1), _MAX_SIZE)
+        context[_OWN + 1] = min((context[_USE + 1] + 0.04) / (context[_USE] + 0.05), 2.0)
     if has_estimates:
         context[_JOB_ESTIMATE] = squash(estimate_s, _HOUR_S)
 

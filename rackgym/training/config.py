@@ -48,6 +48,14 @@ def plan_run(
         if Path(options.teacher).exists() and teacher.source:
             options = options.replace(teacher=str(Path(options.teacher).resolve()))
     parsed = task_type(env_id).options_type.parse(method | dict(env_options), env_id)
+    if "train_with" not in agent_options:
+        # A recipe only shrinks episodes. Larger ones could reach past the user's window of a log.
+        sizes = {name: size for name, size in parsed if isinstance(size, int)}
+        capped = {
+            name: min(value, sizes[name]) if name in sizes and name in env_options else value
+            for name, value in options.train_with.items()
+        }
+        options = options.replace(train_with=capped)
     return RunConfig(
         env=env_id,
         agent=agent,

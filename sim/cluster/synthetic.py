@@ -73,7 +73,7 @@ def vary_mix(
     tied = [trace.requests.assign(models=model) for model in models]
     mixes = [np.concatenate([trace.counts, np.zeros(len(tied) * len(kinds), int)])]
     while len(mixes) < count:
-        kind_weights = np.exp(generator.normal(0, (0.5, 0.4, 0.4, 1.2)))
+        kind_weights = np.exp(generator.normal(0, (0.7, 0.4, 0.4, 1.2)))
         if generator.random() < 0.1:
             kind_weights[ONE_GPU:] = 0
         weights = trace.counts * kind_weights[kinds] * generator.lognormal(0, 0.2, len(kinds))
