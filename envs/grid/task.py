@@ -1,5 +1,6 @@
 """grid-v0: each step, choose one of seven batch sizes for each model."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class GridTask(Task):
         feeder: Feeder | None = None,
     ) -> None:
         """A `scenario` or `feeder` built in Python takes the place of the one that is named."""
-        self._scenario_name = "Scenario" if scenario else f"Scenario {options.scenario}"
+        self._scenario_name = "Scenario" if scenario else f"Scenario {Path(options.scenario).name}"
         feeder = feeder or chosen_feeder(options)
         scenario = chosen_scenario(options, feeder, scenario)
         self.simulator = GridSimulator(

@@ -1,6 +1,7 @@
 """Reading a feeder from an OpenDSS script. OpenDSS parses it once, and takes no further part."""
 
 import math
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, missing_extra
+from rackgym.sim.core.files import note_input
 from rackgym.sim.grid.feeder import (
     CONSTANT_CURRENT,
     CONSTANT_IMPEDANCE,
@@ -33,6 +35,12 @@ _LOAD_MODELS = (CONSTANT_POWER, CONSTANT_IMPEDANCE, EXPONENTIAL, CONSTANT_CURREN
 _SOURCE = "vsource.source"
 _DEAD_V = 1e-3
 _AGREEMENT_PU = 1e-4
+_COMMENT = re.compile(r"(!|//).*")
+_NAMED_FILE = re.compile(
+    r"""\b(?:(redirect|compile)\s+|\w+coords\s+|\w*file\s*=\s*)(?:file\s*=\s*)?"""
+    r"""(?:["'(\[]([^"')\]]+)|([^\s,)\]]+))""",
+    re.IGNORECASE,
+)
 
 
 def read_feeder(path: Path) -> Feeder:
@@ -43,6 +51,7 @@ def read_feeder(path: Path) -> Feeder:
         raise missing_extra("dss", "reading a .dss file") from None
     if not path.is_file():
         raise UserError(f"there is no feeder file {path}")
+    _note_script(path.resolve(), set())
     engine = opendssdirect.NewContext()
     engine.Basic.AllowChangeDir(False)
     engine.Basic.AllowEditor(False)
@@ -54,6 +63,22 @@ def read_feeder(path: Path) -> Feeder:
             return _Circuit(engine, path.name).checked_feeder()
     except opendssdirect.DSSException as error:
         raise UserError(f"{path}: {' '.join(str(error).split())}") from None
+
+
+def _note_script(path: Path, seen: set[Path]) -> None:
+    """Declare a script and the files that it names, so that they reach remote workers."""
+    seen.add(path)
+    note_input(path)
+    try:
+        script = _COMMENT.sub("", path.read_text(encoding="utf-8", errors="replace"))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    for runs_it, quoted, bare in _NAMED_FILE.findall(script):
+        named = (path.parent / (quoted or bare).replace("\\", "/")).resolve()
+        if named.is_file() and named not in seen:
+            note_input(named)
+            if runs_it:
+                _note_script(named, seen)
 
 
 class _Circuit:

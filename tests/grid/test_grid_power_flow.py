@@ -8,6 +8,7 @@ import pytest
 
 from rackgym.envs.registry import make_task
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.files import recording_inputs
 from rackgym.sim.grid.feeder import bus_of
 from rackgym.sim.grid.ieee13 import ieee13
 from rackgym.sim.grid.power_flow import Attachment, PowerFlow
@@ -163,6 +164,22 @@ def test_reports_in_a_file_are_not_left_behind(small_feeder, monkeypatch):
     monkeypatch.chdir(path.parent)
     read_feeder(path)
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_files_that_a_script_names_are_declared_as_inputs(small_feeder):
+    path = small_feeder('Redirect "more parts/outer.dss" ! redirect unused.dss')
+    folder = path.parent / "more parts"
+    folder.mkdir()
+    needed = {
+        folder / "outer.dss": "redirect inner.dss",
+        folder / "inner.dss": "new loadshape.day npts=2 mult=(file=day.csv)",
+        folder / "day.csv": "1\n2\n",
+    }
+    for file, text in (needed | {path.parent / "unused.dss": ""}).items():
+        file.write_text(text)
+    with recording_inputs() as inputs:
+        read_feeder(path)
+    assert inputs == {path, *needed}
 
 
 def test_only_files_need_opendss(monkeypatch):
