@@ -16,6 +16,8 @@ COMMANDS = {
     "list": "List the envs and their policies",
     "data": "Inspect a cluster log, or download the public Alibaba files",
     "bench": "Measure each env's speed against CartPole's",
+    "serve": "Watch and compare policies in a browser",
+    "check-loop": "Check that a grid controller's choices reach the power, over a websocket",
 }
 
 

@@ -1,0 +1,162 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from rackgym.web import grid
+from tests.support import ROOT, played, shared_file
+from tests.web.rig import serving, wait_until
+
+REQUEST = {
+    "targetBus": 9,
+    "topology": "ieee13",
+    "numBuses": 13,
+    "modelLabel": "Llama-3.1-8B",
+    "numGpus": 1,
+    "maxNumSeqs": 128,
+    "numReplicas": 1,
+    "substationVoltage": 1.05,
+    "sampleInterval": 1,
+    "durationS": 60,
+}
+
+
+def rows_of(server, **changes):
+    *rows, ending = server.stream_of(REQUEST | changes)
+    assert ending == {"done": True}
+    return rows
+
+
+def running(server):
+    return server.get("/api/grid").json()["streams"]["running"]
+
+
+@pytest.mark.parametrize("mode", ["ofo", "ppo"])
+def test_batch_size_and_then_power_come_to_differ(server, rackgym_command, mode):
+    idle, active = rows_of(server, controlMode="baseline"), rows_of(server, controlMode=mode)
+    assert [row["time"] for row in idle] == [row["time"] for row in active] == list(range(60))
+    assert all(row["batch_size_by_model"] == {"Llama-3.1-8B": 128} for row in idle)
+    first = next(t for t in range(60) if idle[t]["batch_by_model"] != active[t]["batch_by_model"])
+    assert idle[:first] == active[:first]
+    assert any(
+        round(idle[t]["gpu_power_kW"], 2) != round(active[t]["gpu_power_kW"], 2) for t in range(60)
+    )
+    assert rows_of(server, ofoEnabled=True, ppoEnabled=mode == "ppo") == active
+    host = f"ws://127.0.0.1:{server.port}"
+    status, printed, _ = rackgym_command("check-loop", "--host", host, "--mode", mode)
+    assert (status, printed.splitlines()[-1][:17]) == (0, "PASS: both differ")
+
+
+def test_a_row(server):
+    changes = {"modelLabel": "Llama-3.1-70B", "numGpus": 4, "numReplicas": 30, "targetBus": 6}
+    rows = rows_of(server, **changes, sampleInterval=25)
+    assert [row["time"] for row in rows] == [0, 25, 50]
+    for row in rows:
+        kw, voltages = row["gpu_power_kW"], row["voltages"]
+        assert (row["active_gpus"], row["gpu_power_raw_kW"]) == (120, pytest.approx(120 * 0.5458))
+        assert [row["gpu_power_W"], row["total_load_kW"], row["gpu_reactive_kVAR"]] == (
+            pytest.approx([1000 * kw, kw, 0.329 * kw])
+        )
+        assert (len(voltages), voltages[0]) == (13, pytest.approx(1.05, abs=1e-3))
+        assert row["target_bus_voltage"] == voltages[5]
+        assert (row["min_voltage"], row["max_voltage"]) == (min(voltages), max(voltages))
+    assert rows == rows_of(server, **changes)[::25]
+
+
+def test_defaults_and_a_batch_size_off_the_ladder(server):
+    *rows, _ = server.stream_of(b'{"maxNumSeqs": 96, "numReplicas": 0}')
+    assert (len(rows), rows[-1]["batch_size_by_model"]) == (300, {"Llama-3.1-8B": 96})
+    assert np.mean([row["gpu_power_kW"] for row in rows]) == pytest.approx(20.3, abs=1)
+
+
+def test_tap_schedule_moves_the_voltage_twice(server):
+    rows = rows_of(server, controlMode="tap_schedule", durationS=220)
+    changes = np.diff([row["max_monitored_voltage"] for row in rows])
+    assert np.flatnonzero(abs(changes) > 0.004).tolist() == [75, 200]
+
+
+def test_a_named_scenario_is_the_episode_that_evaluate_plays(server):
+    request = {"scenario": "random-hour", "controlMode": "ppo", "episode": 1, "durationS": 200}
+    *_, ending = server.stream_of(request | {"withMetrics": True, "sampleInterval": 150})
+    assert ending["metrics"] == pytest.approx(
+        played("grid-v0", "ppo", 2, duration_s=200).results(1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        ("not json", "not valid JSON"),
+        ({"targetBus": 14}, "targetBus must be from 1 to 13"),
+        ({"targetBus": 8}, "bus 611 of ieee13 lacks a phase"),
+        ({"controlMode": "pid"}, "unknown controlMode 'pid'"),
+        ({"controlMode": "examples/grid_policy.py:Thermostat"}, "unknown controlMode"),
+        ({"topology": "feeder.dss"}, "unknown topology"),
+        ({"scenario": "examples/grid_own_models.toml"}, "unknown scenario"),
+        ({"modelLabel": "GPT"}, "unknown modelLabel"),
+        ({"numGpus": 2}, "takes numGpus 1"),
+        ({"durationS": 10**9}, "durationS"),
+        ({"sampleInterval": 0}, "sampleInterval"),
+        ({"numReplicas": 10**6}, "cannot carry"),
+    ],
+)
+def test_a_bad_request_gets_one_error(server, request_, words):
+    (message,) = server.stream_of(request_)
+    assert list(message) == ["error"]
+    assert words in message["error"]
+
+
+def test_twenty_streams_at_once_get_the_rows_that_they_get_alone(server):
+    modes = ["baseline", "ofo", "ppo", "rule"] * 5
+    requests = [
+        {"controlMode": mode, "numReplicas": 1 + 30 * index} for index, mode in enumerate(modes)
+    ]
+    alone = [rows_of(server, **request) for request in requests]
+    with ThreadPoolExecutor(20) as pool:
+        together = pool.map(lambda request: rows_of(server, **request, speed=60), requests)
+        assert list(together) == alone
+
+
+def test_rows_come_as_they_are_computed_and_leaving_stops_the_run(server, monkeypatch):
+    computed, ticks = [], grid.Run.ticks
+    monkeypatch.setattr(
+        grid.Run, "ticks", lambda run: (computed.append(1) or t for t in ticks(run))
+    )
+    with server.websocket(close_timeout=0) as socket:
+        socket.send(json.dumps({"durationS": 86_400, "sampleInterval": 86_400, "ppoEnabled": True}))
+        assert json.loads(socket.recv())["time"] == 0
+        assert running(server) == 1
+    wait_until(lambda: running(server) == 0)
+    assert len(computed) < 86_400
+
+
+def test_streams_beyond_the_limit_are_refused_until_one_leaves(server, monkeypatch):
+    monkeypatch.setattr(grid, "MAX_STREAMS", 2)
+    with ExitStack() as open_sockets:
+        for _ in range(2):
+            socket = open_sockets.enter_context(server.websocket())
+            socket.send('{"speed": 1}')
+            socket.recv()
+        assert "at most 2 streams" in server.stream_of({})[0]["error"]
+    wait_until(lambda: running(server) == 0)
+    assert len(rows_of(server)) == 60
+
+
+def test_feeders_scenarios_and_policies_named_at_the_start(tmp_path):
+    feeder = shared_file("grid", "data", "feeders", "datacenter", "ieee34", "IEEE34Bus.dss")
+    with serving(
+        tmp_path,
+        feeder=[f"ieee34={feeder}"],
+        scenario=[f"site={ROOT}/examples/grid_ieee34.toml"],
+        policy=[f"mine={ROOT}/examples/grid_policy.py:Thermostat"],
+    ) as server:
+        built_in, added = server.get("/api/grid").json()["feeders"]
+        assert (added["scenarios"], "site" in built_in["scenarios"]) == (["site"], False)
+        rows = rows_of(server, topology="ieee34", scenario="site", controlMode="mine")
+        assert len(rows[0]["voltages"]) == len(added["buses"]) > 30
+        assert rows[0]["batch_by_model"] != rows[-1]["batch_by_model"]
+        assert len(rows_of(server, topology="ieee34")) == 60
+        (message,) = server.stream_of({"topology": "ieee34", "durationS": 86_400 + 1})
+        assert "durationS" in message["error"]
