@@ -38,8 +38,10 @@ IEEE13_BUSES = [
     str(bus) for bus in (650, 632, 633, 645, 646, 671, 684, 611, 634, 675, 652, 680, 692)
 ]
 _SCENARIOS = {"fixed-hour": "fixed-hour", "random-hour": "random-hour"}
-_POLICIES = {"baseline": "none", "tap_schedule": "none"} | {
-    name: name for name in ("ofo", "ppo", "ofo-tuned", "rule")
+_POLICIES = {
+    "baseline": "none",
+    **{name: name for name in ("ofo", "ppo", "ofo-tuned", "rule")},
+    "tap_schedule": "none",
 }
 _TAP_SCHEDULE = (
     TapChange(time_s=75, taps={"reg1a": 16, "reg1b": 6, "reg1c": 17}),

@@ -14,6 +14,8 @@ Document = dict[str, Any]
 MAX_REQUEST_BYTES = 2**20
 _MAX_ERROR_CHARACTERS = 1000
 _TOO_LARGE = f"the request is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB"
+_SLICE_ITEMS = 100
+_encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
 
 
 def parse_request(text: str | bytes) -> Document:
@@ -45,8 +47,14 @@ def as_json(content: Any) -> str:
 
 
 def as_sorted_json(content: Any) -> str:
-    """JSON with sorted keys, for plain values that are all finite."""
-    return json.dumps(content, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    """JSON with sorted keys. Long lists go in slices, since the encoder holds up other threads."""
+    if isinstance(content, dict):
+        members = (f"{_encode(name)}:{as_sorted_json(content[name])}" for name in sorted(content))
+        return "{" + ",".join(members) + "}"
+    if isinstance(content, list):
+        starts = range(0, len(content), _SLICE_ITEMS)
+        return "[" + ",".join(_encode(content[at : at + _SLICE_ITEMS])[1:-1] for at in starts) + "]"
+    return _encode(content)
 
 
 def reply(json_text: str, status: int = 200) -> Response:

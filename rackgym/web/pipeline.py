@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import anyio
 from fastapi import APIRouter, Request, Response
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 from starlette.concurrency import iterate_in_threadpool
 from starlette.requests import ClientDisconnect
 
@@ -54,7 +54,7 @@ class CompareRequest(_Request):
 class Limits(Options):
     """What one request may ask for."""
 
-    max_microbatches: int = Field(MAX_MICROBATCHES, ge=1)
+    max_microbatches: Annotated[PositiveInt, AfterValidator(lambda m: min(m, MAX_MICROBATCHES))]
     max_ops: int = MAX_OPS
 
     def check(self, shape: Shape, names: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ SAG = """card => {
     const bottom = (selector) => card.querySelector(selector).getBoundingClientRect().bottom;
     return bottom("[data-name=lowest]") - bottom(".band");
 }"""
+POWER_WIDTH = "card => card.querySelector('[data-name=power]').getBBox().width"
 
 
 def tile(card, name):
@@ -20,13 +21,13 @@ def test_the_opening_scenario_streams_and_control_matters(page):
     expect(page.locator("#runs h2")).to_have_text(["No control", "OFO", "PPO"])
     idle, *controlled = page.locator("#runs .card").all()
     expect(idle.get_by_role("status")).to_have_text(re.compile(r"^[\d,]+ s$"))
-    power = idle.locator("[data-name=power]")
-    early_width = power.bounding_box()["width"]
+    early_width = idle.evaluate(POWER_WIDTH)
     expect(page.locator("#runs").get_by_role("status")).to_have_text(["Done"] * 3)
-    assert early_width < power.bounding_box()["width"]
+    assert early_width < idle.evaluate(POWER_WIDTH)
 
     assert idle.evaluate(SAG) > 5
     assert idle.locator(".batch path").count() == idle.locator("[data-value='128']").count() == 5
+    power = idle.locator("[data-name=power]")
     for card in controlled:
         assert tile(card, "Violation, pu·s") < tile(idle, "Violation, pu·s") / 5
         assert card.locator(".batch path").count() > 5

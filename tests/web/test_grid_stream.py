@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from rackgym.web import grid
+from rackgym.web import grid, grid_runs
 from tests.support import ROOT, played, shared_file
 from tests.web.rig import serving, wait_until
 
@@ -144,7 +144,7 @@ def test_streams_beyond_the_limit_are_refused_until_one_leaves(server, monkeypat
     assert len(rows_of(server)) == 60
 
 
-def test_feeders_scenarios_and_policies_named_at_the_start(tmp_path):
+def test_feeders_scenarios_and_policies_named_at_the_start(tmp_path, monkeypatch):
     feeder = shared_file("grid", "data", "feeders", "datacenter", "ieee34", "IEEE34Bus.dss")
     with serving(
         tmp_path,
@@ -158,5 +158,6 @@ def test_feeders_scenarios_and_policies_named_at_the_start(tmp_path):
         assert len(rows[0]["voltages"]) == len(added["buses"]) > 30
         assert rows[0]["batch_by_model"] != rows[-1]["batch_by_model"]
         assert len(rows_of(server, topology="ieee34")) == 60
-        (message,) = server.stream_of({"topology": "ieee34", "durationS": 86_400 + 1})
-        assert "durationS" in message["error"]
+        monkeypatch.setattr(grid_runs, "MAX_NODE_SECONDS", 1000)
+        (message,) = server.stream_of({"topology": "ieee34"})
+        assert "durationS must be at most 10 on ieee34" in message["error"]

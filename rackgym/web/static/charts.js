@@ -1,9 +1,11 @@
 // Line charts and coloured strips in SVG, drawn to the width that they are given.
 
-import { compact, shape } from "./page.js";
+import { compact, number, shape } from "./page.js";
 
 const LEFT = 44, RIGHT = 14, TOP = 6, BOTTOM = 20;
 const STRIP = 10, STRIP_PITCH = 26;
+
+const label = (value) => (Math.abs(value) < 1e4 ? number(value) : compact(value));
 
 /** Round values from `low` to `high`, about `count` of them. */
 export function ticks(low, high, count) {
@@ -39,7 +41,7 @@ export function drawLines(svg, { end, range: [low, high], series, band, height =
     parts.push(shape("rect", { class: "band", x: LEFT, width: right - LEFT, y: y(band[1]), height: y(band[0]) - y(band[1]) }));
   }
   for (const value of ticks(low, high, height / 36)) {
-    parts.push(across("rule", value), shape("text", { x: LEFT - 5, y: y(value) + 3.5, "text-anchor": "end" }, compact(value)));
+    parts.push(across("rule", value), shape("text", { x: LEFT - 5, y: y(value) + 3.5, "text-anchor": "end" }, label(value)));
   }
   for (const { xs, ys, name, colour, width = 1, dots } of series) {
     const points = xs.map((value, index) => [x(value), y(ys[index] ?? NaN)]).filter((point) => Number.isFinite(point[1]));
@@ -69,8 +71,8 @@ function frame(svg, end, height) {
   svg.setAttribute("height", height);
   const right = svg.clientWidth - RIGHT;
   const x = (value) => LEFT + (value / (end || 1)) * (right - LEFT);
-  const label = (value) => shape("text", { x: x(value), y: height - 5, "text-anchor": "middle" }, end < 1e4 ? +value.toPrecision(6) : compact(value));
-  return { x, right, axis: ticks(0, end, (right - LEFT) / 70).map(label) };
+  const tick = (value) => shape("text", { x: x(value), y: height - 5, "text-anchor": "middle" }, label(value));
+  return { x, right, axis: ticks(0, end, (right - LEFT) / 70).map(tick) };
 }
 
 /** A path through the points. Of those in one pixel column it keeps the extremes, so no dip is lost. */

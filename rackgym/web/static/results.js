@@ -117,8 +117,9 @@ function list() {
 const open = latestOnly(async (signal) => {
   list();
   redraw = () => {};
-  $("#detail").replaceChildren();
-  const result = await api(`/api/results/${encodeURIComponent(chosenId())}`, { signal });
+  const notice = quiet("Loading");
+  $("#detail").replaceChildren(notice);
+  const result = await api(`/api/results/${encodeURIComponent(chosenId())}`, { signal }).finally(() => notice.remove());
   try {
     $("#detail").append(...VIEWS[result.kind](result));
     redraw();
