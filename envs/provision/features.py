@@ -34,6 +34,7 @@ CANDIDATE_FEATURES = {
     "gpu_change": "Change in the number of GPUs, squashed at 4",
     "pool_free": "Share of its GPU type that is free afterwards",
     "server_slack": "Share of a server of that type that is then paid for and unused",
+    "advantage": "How far it puts the stage on the types that suit it more than the others",
     "width": "1 - 1 / GPUs per replica",
     "efficiency": "Work per GPU at this width, over the stage's best width on this type",
     "speed": "The stage's speed on this type, over that on the fastest",
@@ -63,10 +64,10 @@ CONTEXT_FEATURES = {
     "best_gain": "The best gain per GPU, squashed at 0.02",
 }
 GAIN, SOFT_GAIN, MERIT, NET_MERIT, TIME_MERIT, GPUS_SAVED, FIRST_MERIT = range(7)
-PRICE_CHANGE, GPU_CHANGE, POOL_FREE, SERVER_SLACK = range(7, 11)
-WIDTH, EFFICIENCY, SPEED, THRIFT, STAGE_TIME, STAGE_FIRST = range(11, 17)
-IS_NEW_GROUP, IS_REMOVE, IS_REGROUP, IS_RECUT, IS_STOP = range(17, 22)
-IS_REVISIT, BEATS_BEST, LOSES_BEST = range(22, 25)
+PRICE_CHANGE, GPU_CHANGE, POOL_FREE, SERVER_SLACK, ADVANTAGE = range(7, 12)
+WIDTH, EFFICIENCY, SPEED, THRIFT, STAGE_TIME, STAGE_FIRST = range(12, 18)
+IS_NEW_GROUP, IS_REMOVE, IS_REGROUP, IS_RECUT, IS_STOP = range(18, 23)
+IS_REVISIT, BEATS_BEST, LOSES_BEST = range(23, 26)
 
 _LEAST_GAIN = 1e-3
 _NOISE = 1e-12
@@ -222,6 +223,15 @@ def _describe_change(
     features[GPU_CHANGE] = _squash(float(after.gpus - head["gpus"]), 4.0)
     features[POOL_FREE] = 1 - used / pool["budget"]
     features[SERVER_SLACK] = (billed_gpus(pool, used) - used) / pool["server_size"]
+    features[ADVANTAGE] = _squash(_advantage(plan.cells, draft) - _advantage(plan.cells, old), 0.1)
+
+
+@subkernel
+def _advantage(cells: Array, groups: Array) -> float:
+    total = 0.0
+    for index in range(len(groups)):
+        total += groups[index]["gpus"] * cells[groups[index]["cell"]]["advantage"]
+    return total
 
 
 @subkernel

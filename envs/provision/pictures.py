@@ -62,14 +62,20 @@ def draw_frontier(problem: Problem, table: pd.DataFrame) -> Figure:
     panel.plot(best["ttff_s"], best["cost_usd"], "o-", color=BLUE, label="frontier")
     if len(rest):
         panel.plot(rest["ttff_s"], rest["cost_usd"], "o", color=GREY, label="beaten on both")
-    for point in best.drop_duplicates(["ttff_s", "cost_usd"]).itertuples():
-        place = (point.ttff_s, point.cost_usd)
-        panel.annotate(literal(point.budget), place, (5, 5), textcoords="offset points", size=8)
+    labels, by = table["budget"], "budget"
+    kinds = labels.str.replace(r"=\d+", "", regex=True).unique()
+    if len(kinds) == 1:
+        labels = labels.str.findall(r"=(\d+)").str.join("+")
+        by = f"budget of {kinds[0].replace(',', '+')}"
+    for index, point in table.drop_duplicates(["ttff_s", "cost_usd"]).iterrows():
+        offset, colour = ((4, -12), BLUE) if point["on_frontier"] else ((5, 3), GREY)
+        place, label = (point["ttff_s"], point["cost_usd"]), literal(labels[index])
+        panel.annotate(label, place, offset, textcoords="offset points", size=8, color=colour)
     panel.set(xscale="log", xlabel="time to first frame, s", ylabel="cost, US dollars")
     panel.xaxis.set_major_formatter("{x:,g}")
     panel.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     panel.margins(0.15)
-    title = f"{problem.layout.name}, objective {problem.objective}, by budget"
+    title = f"{problem.layout.name}, objective {problem.objective}, by {by}"
     panel.set_title(literal(title), loc="left")
     panel.legend(frameon=False)
     return figure

@@ -23,6 +23,12 @@ from rackgym.sim.provision.simulator import ProvisionSimulator
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_DETAILS = (
+    Metric("first_s", "Time until the first chunk is made"),
+    Metric("tbf_s", "Mean time between the later frames"),
+    Metric("used_cost_usd", "Cost of only the GPUs in use"),
+)
+
 
 class ProvisionTask(Task):
     """Candidates 0 and 1 stop; then each stage, GPU type and width has four moves."""
@@ -81,6 +87,10 @@ class ProvisionTask(Task):
 
     def measure(self, slot: int) -> dict[str, float]:
         return self.simulator.figures(slot)
+
+    def details(self, slot: int, outputs: Any) -> dict[Metric, float]:
+        figures = self.simulator.figures(slot)
+        return {metric: figures[metric.name] for metric in _DETAILS}
 
     def describe(self) -> list[str]:
         return self.workload.describe()

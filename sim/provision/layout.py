@@ -56,6 +56,7 @@ class Layout:
         self.stages = np.zeros(len(workflow.stages), STAGE)
         for index, stage in enumerate(workflow.stages):
             self._tabulate(index, stage)
+        self._compare_cells()
 
     def start(self, budget: Sequence[int]) -> Array:
         """Each stage's `start`; failing that narrower, then with one replica, then anywhere."""
@@ -155,12 +156,19 @@ class Layout:
         for pool, own in enumerate(by_pool):
             self._read_profiles(stage, pool, own)
         cells["rate"] = 1 / cells["first_s"]
-        work_s = cells["latency_s"] @ record["units"]
+
+    def _compare_cells(self) -> None:
+        """Rate each cell against the other ways to run its stage."""
+        cells, num_stages = self.cells, len(self.stages)
+        stage, pool = cells["stage"], cells["pool"]
+        work_s = (cells["latency_s"] * self.stages["units"][stage]).sum(axis=1)
         gpu_s, dollars = work_s * cells["devices"], work_s * cells["price"]
-        least_gpu_s = np.minimum.reduceat(gpu_s, np.flatnonzero(cells["is_narrowest"]))
-        cells["efficiency"] = least_gpu_s[cells["pool"]] / gpu_s
-        cells["speed"] = gpu_s.min() / least_gpu_s[cells["pool"]]
-        cells["thrift"] = dollars.min() / dollars
+        least_s = np.minimum.reduceat(gpu_s, np.unique(cells["narrowest"])).reshape(num_stages, -1)
+        cells["efficiency"] = least_s[stage, pool] / gpu_s
+        cells["speed"] = least_s.min(axis=1)[stage] / least_s[stage, pool]
+        cells["thrift"] = np.minimum.reduceat(dollars, self.stages["first_cell"])[stage] / dollars
+        advantage = np.log(least_s.sum(axis=0) / least_s)
+        cells["advantage"] = (advantage - advantage.mean(axis=1, keepdims=True))[stage, pool]
 
     def _read_profiles(self, stage: Stage, pool: int, cells: Array) -> None:
         """Fill in one stage's cells in one pool."""

@@ -13,6 +13,7 @@ from rackgym.sim.provision.workflow import MAX_GPUS, Catalog, Gpu, Profile, Prof
 MAX_PROFILE_BYTES = 2**20
 _WIDTH_COLUMNS = ("world_size", "tp")
 _LATENCY_COLUMNS = ("avg_steps_time", "per_scene_time", "time")
+_POINT_AND_THREE_DIGITS = r"\d{1,3}\.\d{3}"
 
 
 class _Header(Options):
@@ -59,11 +60,15 @@ def read_profiles(folder: Path, catalog: Catalog) -> Profiles:
     for stem, path in files.items():
         if stem.startswith("latency_"):
             model, gpu = _model_and_gpu(stem.removeprefix("latency_"), path, catalog)
-            for name, values in _read_latencies(path, model).items():
+            found, decoder = _read_latencies(path, model), f"{model}_vae_{gpu.lower()}"
+            if f"power_{decoder}" in files and f"latency_{decoder}" not in files and len(found) < 2:
+                raise UserError(f"{path} has no column vae_time, though the decoder has a power")
+            idle_w = catalog.gpus[gpu].idle_w
+            for name, values in found.items():
                 if name == "others" and f"power_others_{gpu.lower()}" not in files:
-                    values["power_w"] = [catalog.gpus[gpu].idle_w] * len(values["devices"])
+                    values["power_w"] = [idle_w] * len(values["devices"])
                 else:
-                    values |= _read_powers(folder, files, name, gpu, values)
+                    values |= _read_powers(folder, files, name, gpu, idle_w, values)
                 profiles.setdefault(name, {})[gpu] = Profile.parse(values, path)
     if not profiles:
         raise UserError(f"{folder} has no file named latency_<model>_<gpu>.csv")
@@ -112,7 +117,12 @@ def _read_latencies(path: Path, model: str) -> dict[str, dict[str, Any]]:
 
 
 def _read_powers(
-    folder: Path, files: dict[str, Path], model: str, gpu: str, latencies: dict[str, Any]
+    folder: Path,
+    files: dict[str, Path],
+    model: str,
+    gpu: str,
+    idle_w: float,
+    latencies: dict[str, Any],
 ) -> dict[str, list[float]]:
     sources = {"power_w": model}
     if "first_latency_s" in latencies:
@@ -123,6 +133,9 @@ def _read_powers(
         if stem not in files:
             raise UserError(f"profile {model!r} has no power on {gpu}: {folder} lacks {stem}.csv")
         table, devices, column = _read_by_width(files[stem], ("power_watts",))
+        is_low = table.numbers(column) < idle_w
+        is_unclear = is_low & table.cells[column].str.fullmatch(_POINT_AND_THREE_DIGITS)
+        table.refuse(is_unclear, column, "is below the idle power; write thousands without a point")
         watts = dict(zip(devices, _figures(table, column), strict=True))
         for width in set(latencies["devices"]) - set(devices):
             raise UserError(f"{files[stem]} has no row for {width} GPUs")

@@ -36,6 +36,7 @@ CELL = record_type(  # In order of stage, then pool, then width.
     efficiency=np.float32,  # work per GPU-second, over that of the stage's best width in the pool
     speed=np.float32,  # that best width's, over the stage's best in any pool
     thrift=np.float32,  # work per dollar, over the stage's best
+    advantage=np.float32,  # log of how much more the pool speeds up this stage than the workflow
 )
 GROUP = record_type(cell=np.int32, pool=np.int32, replicas=np.int32, gpus=np.int32)
 STAGE = record_type(

@@ -114,6 +114,8 @@ class Workload:
         self._block = _BLOCK_GPUS * math.ceil(least / _BLOCK_GPUS)
         largest_server = max(self.catalog.gpus[gpu].server_size for gpu in self.gpus)
         self.max_gpus = _MOST_BLOCKS * self._block + self.max_pools * (largest_server - 1)
+        if self.max_gpus > MAX_GPUS:
+            raise UserError(f"a drawn budget could pass the limit of {MAX_GPUS:,} GPUs; give one")
 
     def _draw_budget(
         self, size: float, mixed: float, first: float, second: float, split: float

@@ -126,6 +126,7 @@ def test_packed_table(tmp_path):
     [
         ({"power": ""}, "'flux' has no power on A100: .* lacks power_flux_a100.csv"),
         ({"power": POWER.replace("2,390", "")}, "a100.csv has no row for 2 GPUs"),
+        ({"power": POWER.replace("390", "1.390")}, "line 3: power_watts '1.390' is below the idle"),
         ({"latency": LATENCY + "2,0.4"}, "line 4: world_size '2' is there twice"),
         ({"latency": LATENCY + "4,"}, "line 4: avg_steps_time '' is no number"),
         ({"latency": "world_size,speed\n1,2"}, "no column avg_steps_time"),
@@ -134,3 +135,9 @@ def test_packed_table(tmp_path):
 def test_mistakes_in_a_folder_are_named(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         read_profiles(folder_with(tmp_path, **files), embedded_catalog())
+
+
+def test_a_decoders_power_needs_its_latency(tmp_path):
+    (folder_with(tmp_path) / "power_flux_vae_a100.csv").write_text(POWER)
+    with pytest.raises(UserError, match="no column vae_time"):
+        read_profiles(tmp_path, embedded_catalog())
