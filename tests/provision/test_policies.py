@@ -118,3 +118,12 @@ def test_frontier_keeps_the_budgets_that_nothing_beats():
     points = [(1, 9), (2, 5), (3, 5), (2, 5), (9, 1)]
     table = frontier_table([common | {"cost_usd": cost, "ttff_s": ttff} for cost, ttff in points])
     assert table["on_frontier"].tolist() == [True, True, False, True, True]
+
+
+@pytest.mark.parametrize("agent", ["es", "ppo"])
+def test_pretrained_policy_beats_marginal_and_runs_on_a_users_workflow(agent):
+    learned, marginal = (played(ENV, policy, 40) for policy in (agent, "marginal"))
+    assert (learned.returns() - marginal.returns()).mean() > 0.02
+    own = played(ENV, agent, workflow=EXAMPLE, budget="L40S=8,H100=16", objective="time")
+    assert_valid(own.simulator.problems[0], own.simulator.allocation(0))
+    assert own.returns()[0] > 1
