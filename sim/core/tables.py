@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,14 @@ SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 100
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "unknown")
 _THOUSANDS_OR_DECIMAL = r"[+-]?[1-9]\d{0,2},\d{3}"
+_COMMENT_OR_TOTAL = r"^#|^(?:grand )?totals?:? *$"
+_GROUPED_BY_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
+# A whole column of times within one of these ranges is more likely something else than seconds.
+_NOT_SECONDS = {
+    (36_526, 55_000): "could be a spreadsheet's day number; write dates, or seconds from 0",
+    (20_000_101, 20_500_000): "could be a date or seconds; write YYYY-MM-DD, or seconds from 0",
+    (1e11, np.inf): "is too large for seconds; write dates or seconds",
+}
 _DAY_OR_MONTH_FIRST = r"^(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}"
 
 
@@ -38,6 +46,7 @@ class Table:
 
     path: Path
     cells: pd.DataFrame
+    separator: str = ","
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -47,7 +56,7 @@ class Table:
 
     def where(self, keep: Array) -> "Table":
         """Only the rows where `keep` is true."""
-        return Table(self.path, self.cells[keep])
+        return replace(self, cells=self.cells[keep])
 
     def text(self, column: str) -> Array:
         """A column as an array of strings."""
@@ -58,6 +67,8 @@ class Table:
     ) -> Array:
         """A column of finite floats within [low, high]. If `optional`, an empty cell is NaN."""
         cells = self.cells[column]
+        if self.separator == ";":  # Where lists use semicolons, a point may mark thousands.
+            self._refuse_grouping_points(column)
         if cells.str.contains(",", regex=False).any():
             unclear = cells.str.fullmatch(_THOUSANDS_OR_DECIMAL)
             self.refuse(unclear, column, "has a comma that could mark thousands or decimals")
@@ -70,6 +81,7 @@ class Table:
 
     def integers(self, column: str, *, low: float = -np.inf, high: float = 2**31 - 1) -> Array:
         """A column of whole numbers within [low, high]."""
+        self._refuse_grouping_points(column)
         values = self.numbers(column, low=low, high=high)
         self.refuse(values != np.round(values), column, "is not a whole number")
         return values.astype(np.int64)
@@ -83,7 +95,7 @@ class Table:
             .notna()
             .all()
         ):
-            return self.numbers(column, optional=optional)
+            return self._seconds(column, optional)
         dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
         if (dates.isna() & ~absent).any():
             day_first = self._day_comes_first(column)
@@ -100,6 +112,22 @@ class Table:
         if rows.size:
             line, cell = self.cells.index[rows[0]], self.cells[column].iloc[rows[0]]
             raise UserError(f"{self.path}, line {line}: {column} {cell[:40]!r} {problem}")
+
+    def _seconds(self, column: str, optional: bool) -> Array:
+        values = self.numbers(column, optional=optional)
+        known = ~np.isnan(values)
+        for (low, high), problem in _NOT_SECONDS.items():
+            if ((low <= values[known]) & (values[known] < high)).all():
+                self.refuse(known, column, problem)
+        return values
+
+    def _refuse_grouping_points(self, column: str) -> None:
+        """Unless another cell shows that the column's points are decimal points."""
+        cells = self.cells[column]
+        pointed = cells.str.contains(".", regex=False)
+        is_grouped = pointed.any() and cells[pointed].str.fullmatch(_GROUPED_BY_POINTS).all()
+        if is_grouped and not cells.str.fullmatch(r"\d{4,}").any():
+            self.refuse(pointed, column, "has a point that could mark thousands or decimals")
 
     def _absent(self, column: str, optional: bool) -> Array:
         if not optional:
@@ -142,8 +170,8 @@ def parse_rows(path: Path, text: str, header: Header, columns: Sequence[str]) ->
             raise UserError(f"{path}, line {header_line}: there are two columns named {name}")
     rows = _split_rows(path, text, header_line, separator, len(names))
     cells = pd.DataFrame({name: rows[index].str.strip() for index, name in wanted.items()})
-    is_comment = rows[0].str.startswith("#")
-    table = Table(path, cells[(cells != "").any(axis=1) & ~is_comment])
+    is_comment = rows[0].str.contains(_COMMENT_OR_TOTAL, case=False)
+    table = Table(path, cells[(cells != "").any(axis=1) & ~is_comment], separator)
     if not len(table):
         raise UserError(f"{path} has no rows below its header")
     return table

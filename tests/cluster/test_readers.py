@@ -44,9 +44,10 @@ def assert_jobs(trace, **columns):
         OPENB.replace("cpu_milli", "CPU Milli"),
         OPENB.replace("4000", "4000.0"),
         "\ufeffJobs of May, by team,,\n\n" + OPENB + ",,,,,,,,\n",
+        OPENB + "Total,12500,3072,3,1250,,75,210,55\n",
         gzip.compress(OPENB.encode(), mtime=0),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_openb_however_it_was_saved(write, saved):
     trace = read_trace(write(saved, "log.csv.gz" if isinstance(saved, bytes) else "log.csv"))
@@ -61,6 +62,7 @@ def test_openb_however_it_was_saved(write, saved):
         ("8000", "-8000", "line 3: cpu_milli '-8000' is negative"),
         ("8000", "many", "line 3: cpu_milli 'many' is no number"),
         ("8000", '"8,000"', "line 3: .* thousands or decimals"),
+        ("8000,2048", "8000,2.048", "line 3: memory_mib '2.048' (has a point|is not a whole)"),
         ("2,1000", "2,500", "line 3: gpu_milli '500' must be 1000"),
         ("0,70,10", "0,7,10", "line 2: deletion_time '7' is before"),
         ("45,50,45", "45,50,45,1,2", "line 4: more cells"),
@@ -156,9 +158,19 @@ def test_any_table_by_its_columns(write, dates):
     assert_jobs(trace, submit_s=[12 * 86_400, 31 * 86_400])
 
 
-def test_ambiguous_dates_are_refused(write):
-    with pytest.raises(UserError, match=r"line 2: .* day or month first"):
-        read_trace(write("ts,g\n01/02/2024,1\n"), {"gpus": "g", "submit": "ts"})
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("01/02/2024", "day or month first"),
+        ("45372,33", "day number"),
+        ("20240321", "date or seconds"),
+        ("1711000000000", "too large for seconds"),
+        ("1.200", "thousands or decimals"),
+    ],
+)
+def test_ambiguous_times_are_refused(write, cell, message):
+    with pytest.raises(UserError, match=f"line 2: .*{message}"):
+        read_trace(write(f"ts;g\n{cell};1\n"), {"gpus": "g", "submit": "ts"})
 
 
 def test_a_job_larger_than_a_node_is_spread_unless_it_is_a_pod(write):
