@@ -16,14 +16,11 @@ def tile(card, name):
     return float(card.locator(f"dt:text-is('{name}') + dd").inner_text().replace(",", ""))
 
 
-def test_the_opening_scenario_streams_and_control_matters(page):
-    page.goto("/grid")
+def test_the_opening_scenario_is_one_where_control_matters(page):
+    page.goto("/grid?durationS=1200&speed=")  # Far enough into the training job.
     expect(page.locator("#runs h2")).to_have_text(["No control", "OFO", "PPO"])
     idle, *controlled = page.locator("#runs .card").all()
-    expect(idle.get_by_role("status")).to_have_text(re.compile(r"^[\d,]+ s$"))
-    early_width = idle.evaluate(POWER_WIDTH)
     expect(page.locator("#runs").get_by_role("status")).to_have_text(["Done"] * 3)
-    assert early_width < idle.evaluate(POWER_WIDTH)
 
     assert idle.evaluate(SAG) > 5
     assert idle.locator(".batch path").count() == idle.locator("[data-value='128']").count() == 5
@@ -37,20 +34,23 @@ def test_the_opening_scenario_streams_and_control_matters(page):
     expect(page.locator("#tooltip")).to_contain_text("Llama-3.1-405B128")
 
 
-def test_one_model_an_error_and_stopping(page, server):
+def test_one_model_an_error_streaming_and_stopping(page, server):
     page.set_viewport_size({"width": 360, "height": 700})
-    page.goto("/grid")
+    page.goto("/grid?speed=1")
     page.get_by_label("Scenario").select_option("")
     page.get_by_label("First batch size").fill("3")
     page.get_by_role("button", name="Run").click()
     expect(page.get_by_role("alert")).to_contain_text("maxNumSeqs")
 
     page.get_by_label("First batch size").fill("64")
-    page.get_by_label("Speed").select_option("1")
     page.get_by_label("PPO").uncheck()
     page.get_by_role("button", name="Run").click()
     expect(page.locator("[data-mode=baseline] .batch [data-value='64']")).to_have_count(1)
     expect(page.get_by_role("alert")).to_be_hidden()
+    idle = page.locator("[data-mode=baseline]")
+    early_width = idle.evaluate(POWER_WIDTH)
+    wait_until(lambda: idle.evaluate(POWER_WIDTH) > early_width)
+    expect(idle.get_by_role("status")).to_have_text(re.compile(r"^\d+ s$"))
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.get_by_role("button", name="Stop").click()
     expect(page.locator("#runs").get_by_role("status")).to_have_text(["Stopped"] * 2)

@@ -6,7 +6,7 @@ const OPENING_MODES = ["baseline", "ofo", "ppo"];
 const BATCH_COLOURS = ["#440f76", "#3e4a89", "#2c728e", "#21918c", "#3fbc73", "#a5d63a", "#f5d327"]; // 8 to 512
 const COLOURS = { lowest: "var(--accent)", highest: "#d9822b", power: "#8b5cd6", ghost: "var(--ghost)" };
 const ONE_MODEL = { duration_s: 300, band_pu: [0.95, 1.05] };
-const MOST_ROWS = 3600, FRAME_MS = 120;
+const MOST_ROWS = 3600, FRAME_MS = 160;
 const fields = $("form").elements;
 let offer, runs = [], band, isStale = false;
 
@@ -108,7 +108,7 @@ function tiles(metrics) {
 function draw() {
   if (!isStale) return;
   isStale = false;
-  const all = (...names) => runs.flatMap((run) => names.flatMap((name) => run.column(name)));
+  const all = (...names) => [].concat(...runs.flatMap((run) => names.map((name) => run.column(name))));
   const ranges = { voltage: padded([...all("min_monitored_voltage", "max_monitored_voltage"), ...band]), power: padded(all("gpu_power_kW")) };
   const baseline = runs.find(({ mode }) => mode === "baseline");
   for (const run of runs) if (!run.card.hidden) run.draw(ranges, baseline);
@@ -146,6 +146,20 @@ function adaptToScenario() {
   for (const label of document.querySelectorAll(".one-model")) label.hidden = label.control.disabled = scenario() !== ONE_MODEL;
 }
 
+/** Lets a link such as /grid?scenario=random-hour&episode=3 open on that run. */
+function fillFromAddress() {
+  const given = new URLSearchParams(location.search);
+  for (const field of fields) {
+    if (!given.has(field.name) || field.name === "mode") continue;
+    const value = given.get(field.name);
+    if (field.options && ![...field.options].some((option) => option.value === value)) {
+      throw new Error(`This server offers no ${field.name} "${value}".`);
+    }
+    field.value = value;
+    field.dispatchEvent(new Event("change"));
+  }
+}
+
 await latestOnly(async () => {
   offer = await api("/api/grid");
   setOptions(fields.topology, offer.feeders.map(({ name }) => [name]));
@@ -173,5 +187,6 @@ await latestOnly(async () => {
   addEventListener("resize", () => (isStale = true));
   setInterval(draw, FRAME_MS);
   adaptToFeeder();
+  fillFromAddress();
   start();
 })();
