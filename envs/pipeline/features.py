@@ -3,8 +3,8 @@
 from rackgym.envs.task import FEATURE_LIMIT
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.pipeline.dynamics import first_in_lane, home_work
-from rackgym.sim.pipeline.ops import GENERATOR, LLM, VB, B, F
+from rackgym.sim.pipeline.dynamics import TOLERANCE, first_in_lane, home_work
+from rackgym.sim.pipeline.ops import ENCODER, GENERATOR, LLM, VB, B, F
 from rackgym.sim.pipeline.state import (
     FIRST_LLM_LANE,
     HEAVIEST,
@@ -31,6 +31,8 @@ CANDIDATE_FEATURES = {
     "receiver_backlog": "Running and ready work on the rank that takes its result",
     "overload": "For an admission, `rank_overload` with the new microbatch's work",
     "age": "Microbatches admitted after this one, per rank",
+    "crowds_llm": "1 if `spare_memory` is negative after this encoder forward; -1 if before this "
+    "encoder backward",
 }
 CONTEXT_FEATURES = {
     "position": "The rank, from 0 to 1",
@@ -52,6 +54,7 @@ CONTEXT_FEATURES = {
     "downstream_backlog": "The same on the rank after",
     "lightest_work": "Encoder and generator time of the lightest microbatch left",
     "heaviest_work": "The same for the heaviest",
+    "spare_memory": "The cap, less its encoder memory and what a full pipeline needs on it",
 }
 _HORIZON = 2.0
 
@@ -83,11 +86,12 @@ def _describe_op(
     each, weights = pipe.microbatches[microbatch], pipe.weights[microbatch]
     link, scale = pipe.links[each["link"]], 1 / head["time_unit"]
     kind, is_new, duration = link["kind"], each["place"] == NONE, scale * each["expected"]
+    size = link["memory"] * weights[link["part"]]
     gap = min(_HORIZON if kind == F else forward_in, _HORIZON if kind == B else backward_in)
     out[1], out[2], out[3] = is_new, lane == LIGHTEST, lane == HEAVIEST
     out[4], out[5], out[6], out[7] = kind == F, kind == B, kind == VB, link["part"] == GENERATOR
     out[8] = _bounded(duration)
-    out[9] = _bounded(link["memory"] * weights[link["part"]])
+    out[9] = _bounded(size)
     out[10] = _bounded(max(duration - gap, 0.0))
     if link["next"] != NONE:
         receiver = pipe.links[link["next"]]["rank"]
@@ -96,6 +100,9 @@ def _describe_op(
         out[12] = _bounded(scale * (_overload(pipe) + home_work(pipe.links, weights)))
     else:
         out[13] = _bounded((head["num_admitted"] - 1 - each["place"]) / len(pipe.ranks))
+    if link["part"] == ENCODER:
+        is_crowded = _spare_memory(pipe) < max(size, 0.0)
+        out[14] = is_crowded * (-1 if kind == VB else 1)
 
 
 @subkernel
@@ -127,6 +134,7 @@ def _describe_rank(
         lightest, heaviest = pipe.by_weight[head["lightest"]], pipe.by_weight[head["heaviest"]]
         out[17] = _bounded(scale * home_work(pipe.links, pipe.weights[lightest]))
         out[18] = _bounded(scale * home_work(pipe.links, pipe.weights[heaviest]))
+    out[19] = min(_bounded(_spare_memory(pipe)), 8.0)
 
 
 @subkernel
@@ -152,6 +160,16 @@ def _backlog(pipe: Pipeline, number: int) -> float:
     rank = pipe.ranks[number]
     running = max(rank["expected_free"] - pipe.head["now"], 0.0)
     return _bounded((running + rank["ready_work"]) / pipe.head["time_unit"])
+
+
+@subkernel
+def _spare_memory(pipe: Pipeline) -> float:
+    """To stay busy, a rank holds as many LLM forwards as there are stages from its first on."""
+    head, num_ranks = pipe.head, len(pipe.ranks)
+    num_chunks = (len(pipe.offers) - FIRST_LLM_LANE) // 2
+    needed = num_ranks - head["rank"] / num_chunks
+    room = head["cap"] * (1 + TOLERANCE) - pipe.ranks[head["rank"]]["encoder_memory"]
+    return float(room - needed)
 
 
 @subkernel

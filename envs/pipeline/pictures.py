@@ -43,7 +43,9 @@ def draw_gantt(timeline: Timeline, title: str, cap: float, least_time: float) ->
     op_panel.set_title(pictures.literal(title), loc="left")
     for rank, (times, held) in enumerate(timeline.memory()):
         label = f"rank {rank}" if num_ranks <= len(pictures.COLOURS) else None
-        memory_panel.step([0, *times], [0, *held], where="post", linewidth=1.2, label=label)
+        lasts = np.diff(times, append=np.inf) > 1e-9 * span
+        steps = [0, *times[lasts]], [0, *held[lasts]]
+        memory_panel.step(*steps, where="post", linewidth=1.2, label=label)
     memory_panel.axhline(cap, color="black", linestyle="--", linewidth=1, label="cap")
     memory_panel.set(xlabel="time", ylabel="activation memory", ylim=(0, None))
     for panel in (op_panel, memory_panel):

@@ -143,7 +143,7 @@ def _start(pipe: Pipeline, microbatch: int) -> None:
         _add_ready_work(rank, link, -each["expected"])
     size = max(link["memory"], 0.0) * pipe.weights[microbatch, link["part"]]
     pipe.shares[number, each["place"]]["held"] += size
-    rank["memory"] += size
+    _add_memory(rank, link, size)
     head["peak_memory"] = max(head["peak_memory"], rank["memory"])
 
     entry = pipe.log[head["num_started"]]
@@ -234,7 +234,7 @@ def _end(pipe: Pipeline, number: int) -> int:
     freed, share = max(-link["memory"], 0.0) * weight, pipe.shares[number, each["place"]]
     share["held"] -= freed
     share["claim"] -= freed
-    rank["memory"] -= freed
+    _add_memory(rank, link, -freed)
     duration = pipe.times[microbatch, rank["link"]]
     head["compute"] += duration
     head["outlook"] += (duration - link["mean"] * weight) / len(pipe.ranks)
@@ -252,6 +252,13 @@ def _end(pipe: Pipeline, number: int) -> int:
     arrival, item = head["now"] + head["latency"], len(pipe.ranks) + microbatch
     head["num_events"] = heap.push(pipe.events, head["num_events"], arrival, item)
     return NONE
+
+
+@subkernel
+def _add_memory(rank: Record, link: Record, size: float) -> None:
+    rank["memory"] += size
+    if link["part"] == ENCODER:
+        rank["encoder_memory"] += size
 
 
 @subkernel

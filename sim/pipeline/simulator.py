@@ -170,7 +170,8 @@ def begin(state: State, slot: int, blank: Array, cap: float, bound: float) -> No
     head["outlook"] += llm_work
     for number, rank in enumerate(pipe.ranks):
         rank["microbatch"], rank["work_left"] = NONE, llm_work
-        rank["memory"] = rank["expected_free"] = rank["ready_work"] = rank["ready_vb_work"] = 0.0
+        rank["memory"] = rank["encoder_memory"] = 0.0
+        rank["expected_free"] = rank["ready_work"] = rank["ready_vb_work"] = 0.0
         for lane in range(pipe.served.shape[1]):
             state.served[slot, number, lane] = 0
     decide(state, slot, NONE)

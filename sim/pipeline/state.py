@@ -35,6 +35,7 @@ RANK = record_type(
     microbatch=np.int32,  # of the running op, or NONE
     link=np.int32,
     memory=np.float64,
+    encoder_memory=np.float64,  # a part of `memory`
     expected_free=np.float64,
     # Expected times of unstarted ops.
     work_left=np.float64,
