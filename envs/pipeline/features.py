@@ -101,7 +101,7 @@ def _describe_op(
     else:
         out[13] = _bounded((head["num_admitted"] - 1 - each["place"]) / len(pipe.ranks))
     if link["part"] == ENCODER:
-        is_crowded = _spare_memory(pipe) < max(size, 0.0)
+        is_crowded = spare_memory(pipe) < max(size, 0.0)
         out[14] = is_crowded * (-1 if kind == VB else 1)
 
 
@@ -134,7 +134,7 @@ def _describe_rank(
         lightest, heaviest = pipe.by_weight[head["lightest"]], pipe.by_weight[head["heaviest"]]
         out[17] = _bounded(scale * home_work(pipe.links, pipe.weights[lightest]))
         out[18] = _bounded(scale * home_work(pipe.links, pipe.weights[heaviest]))
-    out[19] = min(_bounded(_spare_memory(pipe)), 8.0)
+    out[19] = min(_bounded(spare_memory(pipe)), 8.0)
 
 
 @subkernel
@@ -163,8 +163,11 @@ def _backlog(pipe: Pipeline, number: int) -> float:
 
 
 @subkernel
-def _spare_memory(pipe: Pipeline) -> float:
-    """To stay busy, a rank holds as many LLM forwards as there are stages from its first on."""
+def spare_memory(pipe: Pipeline) -> float:
+    """What the deciding rank could still give to its encoder and keep the pipeline full.
+
+    For that it must hold as many LLM forwards as there are stages from its first one on.
+    """
     head, num_ranks = pipe.head, len(pipe.ranks)
     num_chunks = (len(pipe.offers) - FIRST_LLM_LANE) // 2
     needed = num_ranks - head["rank"] / num_chunks

@@ -135,7 +135,7 @@ def test_greedy_that_prefers_backwards_finds_the_optimum_without_an_encoder():
 
 
 def test_greedy_is_tuned_on_the_workload():
-    fixed = "greedy(ranking=VF>B>F>VB,window=1,urgent=next,filling=next)"
+    fixed = "greedy(ranking=VF>B>F>VB,window=1,urgent=next,filling=next,leave_room=false)"
     evaluation = rackgym.evaluate(ENV, ["greedy", fixed], episodes=30)
     assert evaluation.compare("greedy", fixed).verdict == "better"
 

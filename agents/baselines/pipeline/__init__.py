@@ -1,10 +1,10 @@
-"""The named schedules, the best of them for each episode, and a tuned priority rule."""
+"""A tuned priority rule, the named schedules, and the best of those for each episode."""
 
 from rackgym.agents.baselines.pipeline.greedy import GREEDY
 from rackgym.agents.baselines.pipeline.schedules import BEST_NAMED, IMPORTED, NAMED
 from rackgym.agents.policy import Benchmark
 
-BASELINES = (BEST_NAMED, GREEDY, *NAMED, IMPORTED)
+BASELINES = (GREEDY, BEST_NAMED, *NAMED, IMPORTED)
 BENCHMARKS = (
     Benchmark(
         "pipeline-v0",

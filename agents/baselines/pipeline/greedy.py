@@ -1,7 +1,8 @@
 """A fixed ranking of the kinds of op, tuned on training episodes of the workload at hand.
 
 An admission is *urgent* while fewer than a window of admitted microbatches await their first LLM
-op. Otherwise it can only fill idle time. Generator ops always go first.
+op. Otherwise it can only fill idle time. Generator ops always go first. `leave_room`
+gives the rule what the learners' feature `crowds_llm` tells them.
 """
 
 from itertools import permutations, product
@@ -11,6 +12,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from rackgym.agents.policy import Baseline, Policy
+from rackgym.envs.pipeline.features import spare_memory
 from rackgym.envs.pipeline.task import PipelineTask
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import NONE, Array, Record, record_type
@@ -18,7 +20,7 @@ from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.pipeline.dynamics import chosen, decide
-from rackgym.sim.pipeline.ops import KIND_NAMES, VF
+from rackgym.sim.pipeline.ops import ENCODER, KIND_NAMES, VF
 from rackgym.sim.pipeline.simulator import PipelineSimulator, begin
 from rackgym.sim.pipeline.state import (
     FIRST_LLM_LANE,
@@ -37,10 +39,11 @@ RULE = record_type(
     window=np.int64,
     urgent_lane=np.int64,
     filling_lane=np.int64,
+    leaves_room=np.bool_,
 )
 _RANKED = ("VF", "B", "F", "VB")
 _LANES = {"next": NEXT_IN_LINE, "lightest": LIGHTEST, "heaviest": HEAVIEST, "none": WAIT}
-_ROUNDS = ((4, 2_000_000), (64, 2_000_000))
+_ROUNDS = ((4, 2_400_000), (128, 2_400_000))
 """Tuning is a knock-out. For each round: the most episodes, and about how many ops it may run."""
 _FEWEST_RULES = (48, 4)
 _TUNED: dict[str, Array] = {}
@@ -56,6 +59,8 @@ class GreedySettings(Options):
     """Which microbatch an urgent admission takes."""
     filling: Literal["next", "lightest", "heaviest", "none"] | None = None
     """Which one fills idle time."""
+    leave_room: bool | None = None
+    """Admit nothing whose encoder activations would keep the rank from filling the pipeline."""
 
     @field_validator("ranking")
     @classmethod
@@ -95,11 +100,12 @@ def _grid(task: PipelineTask, settings: GreedySettings) -> Array:
         [settings.window] if settings.window else sorted({1, 2, 3, p, p + p // 2, 2 * p}),
         [settings.urgent] if settings.urgent else picks,
         [settings.filling] if settings.filling else [*picks, "none"],
+        [False, True] if settings.leave_room is None else [settings.leave_room],
     )
     return np.array(
         [
-            (_merits(list(ranking)), window, _LANES[urgent], _LANES[filling])
-            for ranking, window, urgent, filling in axes
+            (_merits(list(ranking)), window, _LANES[urgent], _LANES[filling], leaves_room)
+            for ranking, window, urgent, filling, leaves_room in axes
         ],
         RULE,
     )
@@ -155,7 +161,8 @@ def _run(state: State, slots: Array, rule: Array, to_end: bool, lanes: Array) ->
 @subkernel
 def _best_lane(pipe: Pipeline, rule: Record) -> int:
     is_urgent = pipe.head["num_admitted"] - pipe.served[0, FIRST_LLM_LANE] < rule["window"]
-    best = _admission(pipe, rule["urgent_lane"] if is_urgent else rule["filling_lane"])
+    wanted = rule["urgent_lane"] if is_urgent else rule["filling_lane"]
+    best = _admission(pipe, wanted, rule["leaves_room"])
     best_merit, best_place = rule["merit"][VF] * (is_urgent and best != WAIT), 0
     for lane in range(VB_LANE, len(pipe.offers)):
         if pipe.offers[lane] != NONE:
@@ -169,11 +176,19 @@ def _best_lane(pipe: Pipeline, rule: Record) -> int:
 
 
 @subkernel
-def _admission(pipe: Pipeline, lane: int) -> int:
-    """The lane if it is legal, or WAIT. Without reordering, every pick is the next in line."""
-    if lane != WAIT and not pipe.head["reorders"]:
-        lane = NEXT_IN_LINE
-    return lane if pipe.offers[lane] != NONE else WAIT
+def _admission(pipe: Pipeline, lane: int, leaves_room: bool) -> int:
+    """The lane to admit from, or WAIT. With `leaves_room`, others stand in for one too heavy."""
+    if lane == WAIT:
+        return WAIT
+    lane = lane if pipe.head["reorders"] else NEXT_IN_LINE
+    if not leaves_room:
+        return lane if pipe.offers[lane] != NONE else WAIT
+    room, size = spare_memory(pipe), pipe.links[0]["memory"]
+    for each in (lane, NEXT_IN_LINE, LIGHTEST):
+        microbatch = pipe.offers[each]
+        if microbatch != NONE and size * pipe.weights[microbatch, ENCODER] <= room:
+            return each
+    return WAIT
 
 
 GREEDY = Baseline("greedy", "A ranking of ops, tuned to the workload", Greedy, GreedySettings)
