@@ -140,6 +140,13 @@ def test_greedy_is_tuned_on_the_workload():
     assert evaluation.compare("greedy", fixed).verdict == "better"
 
 
+@pytest.mark.parametrize("agent", ["es", "ppo"])
+def test_pretrained_policy_beats_bigmac_within_the_cap(agent):
+    evaluation = rackgym.evaluate(ENV, [agent, "BigMac"], episodes=30)
+    assert evaluation.compare(agent, "BigMac").verdict == "better"
+    assert evaluation.row(agent).flags == []
+
+
 def test_noise_is_hidden_until_it_happens():
     first = [gym.make(ENV, variances=each).reset(seed=3)[0] for each in ("", NOISE)]
     np.testing.assert_equal(*first)
@@ -223,6 +230,9 @@ def test_microbatches_come_from_a_users_table(tmp_path):
     task = played(ENV, "random", weights=path)
     assert set(map(tuple, task.simulator.work(0).weights)) == {(1, 0.5, 0), (1.25, 6, 0)}
     check_played(task, 0)
+    path.write_text("id,llm_weight\na,1\nb,2\nc,1.5\nTotal,4.5\n")
+    with pytest.raises(UserError, match=r"line 5: llm_weight '4\.5' is the total"):
+        make_task(ENV, {"weights": path})
     path.write_text("id,tokens\na,3\n")
     with pytest.raises(UserError, match="no column llm_weight or encoder_weight"):
         make_task(ENV, {"weights": path})
