@@ -135,10 +135,10 @@ class PipelineTask(Task):
 
         head, timeline = self.simulator.state.heads[slot], self.simulator.timeline(slot)
         title = f"{'Makespan' if head['finished'] else 'Time'} {head['now']:.5g}"
-        title += f", lower bound {head['lower_bound']:.5g}"
+        title += f", lower bound {timeline.lower_bound:.5g}"
         if head["follows_schedule"]:
             title += f" ({timeline.schedule.name})"
-        return draw_gantt(timeline, title, head["cap"], head["lower_bound"])
+        return draw_gantt(timeline, title, head["cap"], timeline.lower_bound)
 
     def tables(self, slot: int, outputs: Any) -> dict[str, pd.DataFrame]:
         timeline = self.simulator.timeline(slot)

@@ -59,7 +59,7 @@ class Scheduler:
         )
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=16)
 def _planned(scheduler: Scheduler, p: int, v: int, m: int, limit: int) -> Schedule:
     shape = Shape.model_construct(pp_size=p, vpp_size=v, num_microbatches=m, ve_forward_limit=limit)
     orders = scheduler.orders(shape)
