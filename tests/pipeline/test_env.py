@@ -231,8 +231,11 @@ def test_microbatches_come_from_a_users_table(tmp_path):
     assert set(map(tuple, task.simulator.work(0).weights)) == {(1, 0.5, 0), (1.25, 6, 0)}
     check_played(task, 0)
     path.write_text("id,llm_weight\na,1\nb,2\nc,1.5\nTotal,4.5\n")
-    with pytest.raises(UserError, match=r"line 5: llm_weight '4\.5' is the total"):
-        make_task(ENV, {"weights": path})
+    assert make_task(ENV, {"weights": path}).simulator.scenario.measured[:, 0].tolist() == [
+        1,
+        2,
+        1.5,
+    ]
     path.write_text("id,tokens\na,3\n")
     with pytest.raises(UserError, match="no column llm_weight or encoder_weight"):
         make_task(ENV, {"weights": path})
