@@ -12,8 +12,8 @@ from rackgym.sim.core.durations import DAY_S, Duration
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import read_text
 from rackgym.sim.core.options import Options
-from rackgym.sim.facility.log import MAX_JOBS
 from rackgym.sim.facility.system import MAX_NODES
+from rackgym.sim.facility.trace import MAX_JOBS
 
 _FIRST_THAT_FITS: Any = Field(None, union_mode="left_to_right")
 _FOR_TRACES = ("profile", "procs_per_node", "first_job", "job_id", "fast_forward")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rackgym.envs.facility import features, summary
+from rackgym.envs.facility import features, reports
 from rackgym.envs.facility.options import FacilityOptions, OutputOptions
 from rackgym.envs.facility.view import FacilityView, checked_position, startable
 from rackgym.envs.task import Task
@@ -21,7 +21,6 @@ from rackgym.sim.facility import power, signals
 from rackgym.sim.facility.cooling import Plant, ReducedPlant, design_heat_kw
 from rackgym.sim.facility.dynamics import decide, next_tick_s
 from rackgym.sim.facility.fmu import FmuPlant
-from rackgym.sim.facility.log import Log
 from rackgym.sim.facility.readers import read_log
 from rackgym.sim.facility.simulator import FacilitySimulator
 from rackgym.sim.facility.snapshot import save_snapshot
@@ -29,6 +28,7 @@ from rackgym.sim.facility.state import Facility, facility_at
 from rackgym.sim.facility.synthetic import WORKLOADS
 from rackgym.sim.facility.system import FRONTIER, load_system
 from rackgym.sim.facility.timeline import Timeline
+from rackgym.sim.facility.trace import Log
 from rackgym.sim.facility.workload import LogWorkload, Selection, Workload
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class FacilityTask(Task):
     trade_off = ("max_wait_s", "mean_bsld")
     candidate_features = features.CANDIDATE_FEATURES
     context_features = features.CONTEXT_FEATURES
-    domain_metrics = summary.METRICS
+    domain_metrics = reports.METRICS
 
     def __init__(
         self, options: FacilityOptions, num_slots: int = 1, *, record: bool = False
@@ -112,7 +112,7 @@ class FacilityTask(Task):
 
     def measure(self, slot: int) -> dict[str, float]:
         self._charge_fmu()
-        return summary.measure(self.facility(slot))
+        return reports.measure(self.facility(slot))
 
     def describe(self) -> list[str]:
         system, options = self.system, self.options
@@ -178,7 +178,7 @@ class FacilityTask(Task):
 
     def details(self, slot: int, outputs: OutputOptions) -> dict[Metric, float]:
         self._charge_fmu()
-        return summary.details(self.facility(slot).head, self.timeline(slot, outputs))
+        return reports.details(self.facility(slot).head, self.timeline(slot, outputs))
 
     def tables(self, slot: int, outputs: OutputOptions) -> dict[str, pd.DataFrame]:
         timeline = self.timeline(slot, outputs)

@@ -154,7 +154,7 @@ class GridTask(Task):
         return draw_present(self.view(slot))
 
     def tables(self, slot: int, outputs: Any) -> dict[str, "DataFrame"]:
-        from rackgym.envs.grid.history import tables
+        from rackgym.envs.grid.reports import tables
 
         return tables(self.simulator, slot)
 

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import check_format_version, write_atomically
-from rackgym.sim.facility.log import DEFAULTS, Log, job_table, new_samples, ragged
 from rackgym.sim.facility.system import System
+from rackgym.sim.facility.trace import DEFAULTS, Log, job_table, new_samples, ragged
 
 FORMAT_VERSION = 1
 _HEADER_KEY = b"rackgym facility snapshot"

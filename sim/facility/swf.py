@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.facility.log import SAMPLE, Log, job_table
 from rackgym.sim.facility.system import MAX_NODES, System
+from rackgym.sim.facility.trace import SAMPLE, Log, job_table
 
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _ROW = rf"{_NUMBER}(?:[ \t]+{_NUMBER}){{17,}}"

@@ -12,8 +12,8 @@ from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
-from rackgym.sim.facility.log import MAX_JOBS, Log, job_table, new_samples
 from rackgym.sim.facility.system import System
+from rackgym.sim.facility.trace import MAX_JOBS, Log, job_table, new_samples
 from rackgym.sim.facility.workload import (
     DEFAULT_NUM_JOBS,
     Draw,

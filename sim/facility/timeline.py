@@ -18,9 +18,9 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel
 from rackgym.sim.facility import power
 from rackgym.sim.facility.cooling import COOLING, LIQUID_SHARE, Plant
-from rackgym.sim.facility.log import LABELS, Log, drawn_w, ragged
 from rackgym.sim.facility.signals import Signal
 from rackgym.sim.facility.state import SLOWDOWN_FLOOR_S, Facility
+from rackgym.sim.facility.trace import LABELS, Log, drawn_w, ragged
 
 USUAL_STEPS = 20_000
 MAX_CELLS = 50_000_000

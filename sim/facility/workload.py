@@ -14,9 +14,9 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.core.windows import Windows
 from rackgym.sim.facility import power
-from rackgym.sim.facility.log import Log, drawn_w
 from rackgym.sim.facility.state import JOB, NEVER
 from rackgym.sim.facility.system import System
+from rackgym.sim.facility.trace import Log, drawn_w
 
 DEFAULT_NUM_JOBS = 1000
 

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from rackgym.sim.core.errors import UserError
-from tests.facility.logs import ENV
+from tests.facility.rig import ENV
 from tests.support import ROOT, played
 
 pytest.importorskip("fmpy")

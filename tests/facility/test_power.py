@@ -9,10 +9,10 @@ from rackgym.envs.registry import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import cooling, power, signals
-from rackgym.sim.facility.log import Log, cleaned, job_table, new_samples
 from rackgym.sim.facility.snapshot import save_snapshot
 from rackgym.sim.facility.system import FRONTIER, SYSTEMS, load_system
-from tests.facility.logs import ENV, summary, whole, write_swf
+from rackgym.sim.facility.trace import Log, cleaned, job_table, new_samples
+from tests.facility.rig import ENV, summary, whole, write_swf
 from tests.support import played, reference, shared_file
 
 HOUR, DAY = 3600, 86_400

@@ -9,7 +9,7 @@ import pytest
 import rackgym
 from rackgym.envs.provision.reports import frontier_table
 from rackgym.sim.core.errors import UserError
-from tests.provision.helpers import ENV, assert_valid, begun, plain_figures
+from tests.provision.rig import ENV, assert_valid, begun, plain_figures
 from tests.support import ROOT, played
 
 EXAMPLE = ROOT / "examples" / "provision_workflow.toml"

@@ -3,7 +3,7 @@
 import pytest
 
 from rackgym.sim.provision.embedded import embedded_catalog, embedded_workflows
-from tests.provision.helpers import ENV, begun, rows
+from tests.provision.rig import ENV, begun, rows
 from tests.support import played, reference
 
 PEER_NAMES = {

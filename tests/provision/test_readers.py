@@ -7,7 +7,7 @@ import pytest
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.provision.embedded import embedded_catalog
 from rackgym.sim.provision.readers import read_profiles
-from tests.provision.helpers import ENV, begun
+from tests.provision.rig import ENV, begun
 from tests.support import played, shared_file
 
 TOY = """

@@ -15,7 +15,7 @@ from rackgym.sim.core.streams import Episode
 from rackgym.sim.provision import dynamics as moves
 from rackgym.sim.provision.embedded import embedded_catalog, embedded_workflows
 from rackgym.sim.provision.objectives import NUMERIC_OBJECTIVES
-from tests.provision.helpers import ENV, assert_valid, begun, plain_figures, rows
+from tests.provision.rig import ENV, assert_valid, begun, plain_figures, rows
 
 BUDGETS = st.dictionaries(
     st.sampled_from(list(embedded_catalog().gpus)), st.integers(1, 70), min_size=1

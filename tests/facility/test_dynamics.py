@@ -12,7 +12,7 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
 from rackgym.sim.facility.system import FRONTIER
-from tests.facility.logs import ENV, records, starts, summary, whole, write_swf
+from tests.facility.rig import ENV, records, starts, summary, whole, write_swf
 from tests.support import ROOT, played, reference, shared_file
 
 HOUR = 3600

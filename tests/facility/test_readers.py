@@ -12,7 +12,7 @@ from rackgym.envs.registry import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility.readers import read_log
-from tests.facility.logs import ENV, records, starts, summary, whole, write_swf
+from tests.facility.rig import ENV, records, starts, summary, whole, write_swf
 from tests.support import played, shared_file
 
 NOON = pd.Timestamp("2020-05-06 12:00", tz="UTC")
