@@ -2,6 +2,7 @@
 
 import math
 
+from rackgym.envs.scaling import clip
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.kernel import kernel, subkernel
@@ -12,6 +13,7 @@ from rackgym.sim.facility.state import CARBON, PRICE, WEATHER, Facility, State, 
 
 BLOCKED_LOOKED_AT = 8
 """A candidate's harm is summed over this many of the oldest and of the newest blocked jobs."""
+_LARGEST_RATIO = 10.0
 
 CANDIDATE_FEATURES = {
     "is_wait": "1 for the last candidate, whose other features are 0",
@@ -118,7 +120,7 @@ def _describe_machine(facility: Facility, context: Array) -> None:
     context[FREE_NODES] = head["free_nodes"] / head["num_nodes"]
     context[FREE_IN_1H], context[FREE_IN_4H] = in_1h / head["num_nodes"], in_4h / head["num_nodes"]
     context[FREE_POWER] = 1 - _power_share(head, head["room_w"] - head["free_w"])
-    context[PRICE_NOW] = _clipped(readings[PRICE]["value"] / FLAT_USD_PER_KWH)
+    context[PRICE_NOW] = clip(readings[PRICE]["value"] / FLAT_USD_PER_KWH, _LARGEST_RATIO)
     context[PRICE_HOLDS] = min((readings[PRICE]["until_s"] - head["now_s"]) / DAY_S, 1.0)
     context[CARBON_NOW] = readings[CARBON]["value"] / FLAT_T_PER_MWH
     context[WET_BULB] = readings[WEATHER]["value"] / 25
@@ -137,7 +139,7 @@ def _describe_job(head: Record, price: Record, job: Record, row: Array) -> None:
     row[POWER] = _power_share(head, job["peak_w"])
     at_this_price_h = min(hours, (price["until_s"] - head["now_s"]) / HOUR_S)
     fall = (price["value"] - price["next_value"]) / FLAT_USD_PER_KWH
-    row[SAVING] = _clipped(job["peak_w"] / head["full_w"] * at_this_price_h * fall)
+    row[SAVING] = clip(job["peak_w"] / head["full_w"] * at_this_price_h * fall, _LARGEST_RATIO)
 
 
 @subkernel
@@ -185,14 +187,11 @@ def _age(head: Record, job: Record) -> float:
 
 @subkernel
 def _power_share(head: Record, added_w: float) -> float:
-    return _clipped(added_w / max(min(head["room_w"], head["full_w"] - head["idle_w"]), 1.0))
+    return clip(
+        added_w / max(min(head["room_w"], head["full_w"] - head["idle_w"]), 1.0), _LARGEST_RATIO
+    )
 
 
 @subkernel
 def _log10(value: float) -> float:
     return math.log(value) * (1 / math.log(10.0))  # The library's log10 is several times slower.
-
-
-@subkernel
-def _clipped(value: float) -> float:
-    return min(max(value, -10.0), 10.0)

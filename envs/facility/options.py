@@ -16,8 +16,15 @@ from rackgym.sim.facility.system import MAX_NODES
 from rackgym.sim.facility.trace import MAX_JOBS
 
 _FIRST_THAT_FITS: Any = Field(None, union_mode="left_to_right")
-_FOR_TRACES = ("profile", "procs_per_node", "first_job", "job_id", "fast_forward")
-_FOR_TRACES_TOO = ("poisson_arrivals", "metered_power")
+_FOR_TRACES = (
+    "profile",
+    "procs_per_node",
+    "first_job",
+    "job_id",
+    "fast_forward",
+    "poisson_arrivals",
+    "metered_power",
+)
 _WINDOW_STARTS = ("first_job", "job_id", "start", "fast_forward")
 _MAX_KEY_BYTES = 2**20
 
@@ -100,7 +107,7 @@ class FacilityOptions(Options):
     def _refuse_what_would_be_ignored(self) -> Self:
         fields = type(self).model_fields
         given = {name for name, value in self if value != fields[name].default}
-        needs = dict.fromkeys((*_FOR_TRACES, *_FOR_TRACES_TOO), "trace")
+        needs = dict.fromkeys(_FOR_TRACES, "trace")
         needs |= {"drain": "duration", "fmu_map": "fmu"}
         needs |= {"load": "poisson_arrivals"} if self.trace else {}
         for name, needed in needs.items():

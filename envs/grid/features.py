@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackgym.envs.scaling import squash
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.grid.datacenter import phase_share
@@ -90,20 +91,20 @@ def observe(
                 out, entry = candidates[row, index, rung], index * NUM_RUNGS + rung
                 _describe_size(plant.models[index], service, points, rung, full_tokens_per_s, out)
                 change_pu = forecast.min_pu[entry] - head["min_pu"]
-                out[9] = _squashed(change_pu, _CHANGE_PU)
-                out[10] = _squashed(forecast.min_pu[entry] - low_pu, _MARGIN_PU)
-                out[11] = _squashed(head["min_pu"] + worst + change_pu - low_pu, _CHANGE_PU)
-                out[12] = _squashed(high_pu - forecast.max_pu[entry], _MARGIN_PU)
-                out[13] = _squashed(forecast.violation_pu[entry] - violation_pu, _CHANGE_PU)
-                out[14] = _squashed(forecast.min_pu[joint + rung] - low_pu, _MARGIN_PU)
+                out[9] = squash(change_pu, _CHANGE_PU)
+                out[10] = squash(forecast.min_pu[entry] - low_pu, _MARGIN_PU)
+                out[11] = squash(head["min_pu"] + worst + change_pu - low_pu, _CHANGE_PU)
+                out[12] = squash(high_pu - forecast.max_pu[entry], _MARGIN_PU)
+                out[13] = squash(forecast.violation_pu[entry] - violation_pu, _CHANGE_PU)
+                out[14] = squash(forecast.min_pu[joint + rung] - low_pu, _MARGIN_PU)
         out = context[row]
-        out[0] = _squashed(head["min_pu"] - low_pu, _MARGIN_PU)
-        out[1] = _squashed(high_pu - head["max_pu"], _MARGIN_PU)
-        out[2] = _squashed(head["min_pu"] + mean - low_pu, _MARGIN_PU)
-        out[3] = _squashed(trend, _CHANGE_PU)
-        out[4] = _squashed(deviation, _CHANGE_PU)
-        out[5] = _squashed(forecast.min_pu[joint] - low_pu, _MARGIN_PU)
-        out[6] = _squashed(forecast.min_pu[joint + NUM_RUNGS - 1] - low_pu, _MARGIN_PU)
+        out[0] = squash(head["min_pu"] - low_pu, _MARGIN_PU)
+        out[1] = squash(high_pu - head["max_pu"], _MARGIN_PU)
+        out[2] = squash(head["min_pu"] + mean - low_pu, _MARGIN_PU)
+        out[3] = squash(trend, _CHANGE_PU)
+        out[4] = squash(deviation, _CHANGE_PU)
+        out[5] = squash(forecast.min_pu[joint] - low_pu, _MARGIN_PU)
+        out[6] = squash(forecast.min_pu[joint + NUM_RUNGS - 1] - low_pu, _MARGIN_PU)
         out[7] = _ratio(head["tokens_per_s"], capacity)
         out[8] = _ratio(capacity, full_tokens_per_s)
 
@@ -120,7 +121,7 @@ def _describe_size(
     out[1] = rung == service["point"]
     out[2] = abs(point["log2_batch"] - current["log2_batch"])
     out[3] = _ratio(point["tokens_per_s"], points[NUM_RUNGS - 1]["tokens_per_s"])
-    out[4] = _squashed(gain, _TOKEN_GAIN * full_tokens_per_s)
+    out[4] = squash(gain, _TOKEN_GAIN * full_tokens_per_s)
     out[5] = point["log10_tokens_per_watt"]
     out[6] = _ratio(point["fitted_latency_s"], model["deadline_s"])
     out[7] = min(observed, _LARGEST_RATIO)
@@ -183,12 +184,6 @@ def _look_back(
             latest = total / (age + 1)
     mean = total / count
     return mean, least, latest - mean, math.sqrt(max(squares / count - mean * mean, 0.0))
-
-
-@subkernel
-def _squashed(value: float, half: float) -> float:
-    """Into (-1, 1), with `half` at 0.5: fine near 0, and never far from what training saw."""
-    return value / (abs(value) + half)
 
 
 @subkernel

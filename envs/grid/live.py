@@ -20,8 +20,6 @@ class Reading:
     tokens_per_s: float
     batch_sizes: dict[str, int]
     """By model: those in force during this tick."""
-    latencies_s: dict[str, float]
-    """By model; NaN without replicas."""
     voltages_pu: dict[str, float]
     """By node, such as `671.2`, monitored or not."""
     min_voltage_pu: float
@@ -67,7 +65,6 @@ def _reading(task: GridTask, time_s: int) -> Reading:
         float(tick["power_kw"].sum()),
         float(tick["tokens_per_s"]),
         dict(zip(names, services["batch"].tolist(), strict=True)),
-        dict(zip(names, services["latency_s"].tolist(), strict=True)),
         dict(zip(simulator.feeder.nodes, voltages.tolist(), strict=True)),
         float(monitored.min()),
         float(monitored.max()),

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rackgym.sim.core.errors import UserError, unknown
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.names import refuse_misspelt_name
 from rackgym.sim.core.options import Options, parse_pairs
 from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.ieee13 import ieee13
@@ -54,8 +55,7 @@ def chosen_feeder(options: GridOptions) -> Feeder:
     """The embedded feeder, or that of the user's file."""
     if not isinstance(options.feeder, Path):
         return ieee13(standard=options.feeder == "ieee13-standard")
-    if not (options.feeder.suffix or options.feeder.exists()):
-        raise unknown("feeder", str(options.feeder), ("ieee13", "ieee13-standard", "a .dss file"))
+    refuse_misspelt_name("feeder", options.feeder, ("ieee13", "ieee13-standard", "a .dss file"))
     return read_feeder(options.feeder)
 
 

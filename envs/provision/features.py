@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackgym.envs.scaling import clip, squash
 from rackgym.envs.task import FEATURE_LIMIT
 from rackgym.sim.core.arrays import NONE, Array, Record, record_type
 from rackgym.sim.core.kernel import kernel, subkernel
@@ -138,16 +139,10 @@ def observe_trades(state: State, slots: Array, candidates: Array, mask: Array) -
 
 
 @subkernel
-def _squash(value: float, scale: float) -> float:
-    """Between -1 and 1, and a half where `value` equals `scale`."""
-    return value / (abs(value) + scale)
-
-
-@subkernel
 def _describe_gain(before: float, after: float, features: Array) -> None:
     gain = math.log(before / after)
-    features[GAIN] = min(max(gain, -FEATURE_LIMIT), FEATURE_LIMIT)
-    features[SOFT_GAIN] = _squash(gain, 0.02)
+    features[GAIN] = clip(gain, FEATURE_LIMIT)
+    features[SOFT_GAIN] = squash(gain, 0.02)
 
 
 @subkernel
@@ -219,11 +214,11 @@ def _describe_change(
     key = head["fingerprint"] - fingerprint(plan.cells, old) + fingerprint(plan.cells, draft)
     _describe_result(plan, head["score"], score(head["terms"], after, price), key, features)
     used = pool["used"] - gpus_in(old, pool_index) + gpus_in(draft, pool_index)
-    features[PRICE_CHANGE] = _squash(after.price - head["price"], 0.1 * head["price"])
-    features[GPU_CHANGE] = _squash(float(after.gpus - head["gpus"]), 4.0)
+    features[PRICE_CHANGE] = squash(after.price - head["price"], 0.1 * head["price"])
+    features[GPU_CHANGE] = squash(float(after.gpus - head["gpus"]), 4.0)
     features[POOL_FREE] = 1 - used / pool["budget"]
     features[SERVER_SLACK] = (billed_gpus(pool, used) - used) / pool["server_size"]
-    features[ADVANTAGE] = _squash(_advantage(plan.cells, draft) - _advantage(plan.cells, old), 0.1)
+    features[ADVANTAGE] = squash(_advantage(plan.cells, draft) - _advantage(plan.cells, old), 0.1)
 
 
 @subkernel
@@ -270,15 +265,15 @@ def _rank_moves(plan: Plan, scratch: Scratch, count: int, candidates: Array) -> 
             for group in plan.groups[span_of(plan.stages[cell["stage"]])]:
                 taken += (values[cell["pool"]] - values[group["pool"]]) * group["gpus"]
         features = candidates[moves.move_number(effect["cell"], effect["kind"])]
-        features[MERIT] = 2 * _squash(effect["gain_per_gpu"], best["gain_per_gpu"])
-        features[NET_MERIT] = 2 * _squash(effect["gain"] - taken, best["gain_per_gpu"])
-        features[TIME_MERIT] = 2 * _squash(effect["time_per_gpu"], best["time_per_gpu"])
+        features[MERIT] = 2 * squash(effect["gain_per_gpu"], best["gain_per_gpu"])
+        features[NET_MERIT] = 2 * squash(effect["gain"] - taken, best["gain_per_gpu"])
+        features[TIME_MERIT] = 2 * squash(effect["time_per_gpu"], best["time_per_gpu"])
         saved = effect["time_gain"] / best["time_per_gpu"] - effect["added_gpus"]
-        features[GPUS_SAVED] = _squash(saved, 2.0)
+        features[GPUS_SAVED] = squash(saved, 2.0)
         effect["first_per_gpu"] = _per_gpu(effect["first_gain"], -saved)
         best["first_per_gpu"] = max(best["first_per_gpu"], effect["first_per_gpu"])
     for effect in scratch.effects[: count if plan.head["terms"] & TTFF else 0]:
-        merit = 2 * _squash(effect["first_per_gpu"], best["first_per_gpu"])
+        merit = 2 * squash(effect["first_per_gpu"], best["first_per_gpu"])
         candidates[moves.move_number(effect["cell"], effect["kind"]), FIRST_MERIT] = merit
 
 
@@ -291,13 +286,13 @@ def _describe_context(head: Record, best_gain: float, context: Array) -> None:
         1.0 if terms & TTFF else 0.0,
         1.0 if terms & COST else 0.0,
         1.0 if terms & ENERGY else 0.0,
-        _squash(lead_s, now.first_s) if terms & TTFF else 0.0,
+        squash(lead_s, now.first_s) if terms & TTFF else 0.0,
         1 - head["gpus"] / head["budget"],
         1.0 if head["num_pools"] > 1 else 0.0,
         head["moves"] / head["max_moves"],
-        _squash(math.log(head["score"] / head["best_score"]), 0.05),
-        _squash(float(head["moves"] - head["best_move"]), 8.0),
-        _squash(best_gain, 0.02),
+        squash(math.log(head["score"] / head["best_score"]), 0.05),
+        squash(float(head["moves"] - head["best_move"]), 8.0),
+        squash(best_gain, 0.02),
     )
     for index, value in enumerate(values):
         context[index] = value

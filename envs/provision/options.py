@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rackgym.sim.core.errors import unknown
+from rackgym.sim.core.names import refuse_misspelt_name
 from rackgym.sim.core.options import Options, Pairs
 from rackgym.sim.provision.embedded import (
     Pricing,
@@ -41,8 +41,7 @@ class ProvisionOptions(Options):
         workflows, catalog = embedded_workflows(), embedded_catalog(self.pricing)
         named_gpus: set[str] = set()
         if isinstance(path := self.workflow, Path):
-            if not path.suffix and not path.exists():
-                raise unknown("workflow", str(path), workflows)
+            refuse_misspelt_name("workflow", path, workflows)
             workflow, catalog, named_gpus = read_workflow(path, catalog)
             workflows = {path.stem: workflow}
         elif path:

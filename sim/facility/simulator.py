@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.growth import with_room
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode
@@ -72,13 +73,9 @@ class FacilitySimulator(Simulator):
 
     def _make_room(self, num_jobs: int) -> None:
         at_once = min(num_jobs, self.workload.system.num_nodes)
-        sizes = {"jobs": num_jobs, "queue": num_jobs, "running": at_once, "events": at_once}
-        for name, size in sizes.items():
-            old = getattr(self.state, name)
-            if old.shape[1] < size:
-                new = np.zeros((self.num_slots, max(size, old.shape[1] * 5 // 4)), old.dtype)
-                new[:, : old.shape[1]] = old
-                self.state = self.state._replace(**{name: new})
+        self.state = with_room(
+            self.state, jobs=num_jobs, queue=num_jobs, running=at_once, events=at_once
+        )
 
 
 def _idle_head(workload: Workload) -> Array:

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, unknown
+from rackgym.sim.core.names import refuse_misspelt_name
 from rackgym.sim.core.options import Options, read_toml
 
 MAX_NODES = 1_000_000
@@ -181,8 +182,7 @@ def load_system(source: str | Path) -> System:
     """An embedded system, or a TOML file. The file may name one as its `base` and change parts."""
     if isinstance(source, str):
         return SYSTEMS[source]
-    if not source.suffix and not source.exists():
-        raise unknown("system", str(source), SYSTEMS)
+    refuse_misspelt_name("system", source, SYSTEMS)
     values = read_toml(source)
     base = str(values.pop("base", "")).lower()
     if base and base not in SYSTEMS:

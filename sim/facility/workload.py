@@ -172,8 +172,7 @@ class LogWorkload(Workload):
 
     def _windows_of_jobs(self) -> Windows:
         first_job, num_jobs = self.selection.first_job, self.selection.num_jobs
-        to_end = first_job is not None or self.selection.duration_s is not None
-        num_jobs = num_jobs or (len(self._jobs) if to_end else DEFAULT_NUM_JOBS)
+        num_jobs = num_jobs or (DEFAULT_NUM_JOBS if first_job is None else len(self._jobs))
         windows = Windows(self._jobs["submit_s"], num_jobs, first_job)
         self._notes += windows.describe()
         if first_job is None:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rackgym.sim.core.errors import unknown
+from rackgym.sim.core.names import refuse_misspelt_name
 from rackgym.sim.core.options import Options, read_toml
 from rackgym.sim.grid.profiles import LADDER, Profile, measured_profiles
 from rackgym.sim.grid.shapes import NUM_LOAD_SHAPES, NUM_PV_SHAPES
@@ -184,6 +185,5 @@ class Scenario(Options):
 def read_scenario(source: str | Path) -> Scenario:
     """A built-in scenario by name, or that of a TOML file."""
     path = Path(__file__).with_name(f"{source}.toml") if source in BUILT_IN else Path(source)
-    if not (path.suffix or path.exists()):
-        raise unknown("scenario", str(source), (*BUILT_IN, "a TOML file"))
+    refuse_misspelt_name("scenario", path, (*BUILT_IN, "a TOML file"))
     return Scenario.parse(read_toml(path), path)

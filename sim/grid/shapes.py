@@ -3,8 +3,8 @@
 import numpy as np
 
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.durations import HOUR_S
 
-HOUR_S = 3600
 NUM_PV_SHAPES, NUM_LOAD_SHAPES = 3, 5
 _FLICKER = (  # amplitude, period in seconds, phase for each unit of offset
     (0.06, 173, 1),

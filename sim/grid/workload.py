@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.grid.scenario import Neighbour, Ramp, Scenario
-from rackgym.sim.grid.shapes import HOUR_S, load_shape, pv_shape
+from rackgym.sim.grid.shapes import load_shape, pv_shape
 
 # Where a ramp without a start may lie in an hour; other durations stretch these.
 _RAMP_EARLIEST_S, _RAMP_LATEST_S, _RAMP_BEFORE_TRAINING_S = 500, 3000, 800

@@ -1,0 +1,22 @@
+"""State arrays that grow with the largest episode so far."""
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+State = TypeVar("State", bound=NamedTuple)
+
+
+def with_room(state: State, **sizes: int) -> State:
+    """`state`, with at least this many entries for each slot in the named arrays.
+
+    An array grows by a quarter or more, so that few episodes pay for a copy.
+    """
+    for name, size in sizes.items():
+        old = getattr(state, name)
+        num_slots, length = old.shape
+        if length < size:
+            new = np.zeros((num_slots, max(size, length * 5 // 4)), old.dtype)
+            new[:, :length] = old
+            state = state._replace(**{name: new})
+    return state
