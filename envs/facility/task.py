@@ -38,7 +38,10 @@ SNAPSHOT_FILE = "snapshot.parquet"
 
 
 class FacilityTask(Task):
-    """Candidates are the oldest jobs that can start; the last candidate waits."""
+    """facility-v0: schedule a supercomputer's jobs for wait, power, cost and cooling.
+
+    Candidates are the oldest jobs that can start; the last candidate waits.
+    """
 
     options: FacilityOptions
     simulator: FacilitySimulator

@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 
 class GridTask(Task):
-    """Candidate k of model m is batch size `LADDER[k]`. No candidate is ever masked."""
+    """grid-v0: choose each model's batch size, and keep the feeder's voltages in band.
+
+    Candidate k of model m is batch size `LADDER[k]`. No candidate is ever masked.
+    """
 
     options: GridOptions
     simulator: GridSimulator

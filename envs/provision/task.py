@@ -31,7 +31,10 @@ _DETAILS = (
 
 
 class ProvisionTask(Task):
-    """Candidates 0 and 1 stop; then each stage, GPU type and width has four moves."""
+    """provision-v0: give each model of a workflow its GPU types, parallelism and replicas.
+
+    Candidates 0 and 1 stop; then each stage, GPU type and width has four moves.
+    """
 
     options: ProvisionOptions
     options_type = ProvisionOptions
