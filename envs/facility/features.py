@@ -187,9 +187,8 @@ def _age(head: Record, job: Record) -> float:
 
 @subkernel
 def _power_share(head: Record, added_w: float) -> float:
-    return clip(
-        added_w / max(min(head["room_w"], head["full_w"] - head["idle_w"]), 1.0), _LARGEST_RATIO
-    )
+    most_w = max(min(head["room_w"], head["full_w"] - head["idle_w"]), 1.0)
+    return clip(added_w / most_w, _LARGEST_RATIO)
 
 
 @subkernel

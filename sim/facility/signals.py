@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import DAY_S, HOUR_S
@@ -18,6 +19,8 @@ FLAT_USD_PER_KWH = 0.094
 FLAT_T_PER_MWH = 852.3 / 2204.6
 
 _TIME_COLUMNS = ("time", "timestamp", "datetime", "date", "time_s", "hour")
+_OTHER_COLUMNS = ("date", "hour", "dry_bulb_c", "humidity_pct")
+_TIME_OF_DAY = r"\d{1,2}:\d\d.*"
 _FIRST_DATE_S = 10**8  # Smaller numbers count from an episode's first midnight, not from 1970.
 _END_TOLERANCE_S = 900  # A series that closes with the next midnight has not begun a new day.
 
@@ -76,13 +79,12 @@ class Kind:
         text = read_text(path)
         headers = [names for _, _, names in possible_headers(text) if len(names) > 1]
         time = next((name for names in headers for name in _TIME_COLUMNS if name in names), "time")
-        table = parse_table(path, text, [time], [*self.columns, "dry_bulb_c", "humidity_pct"])
-        times_s = table.numbers(time) * HOUR_S if time == "hour" else table.instants_s(time)
-        table.refuse(np.abs(times_s) > 1e10, time, "is too large for a time in seconds")
-        if time != "hour" and 0 != times_s.min() < _FIRST_DATE_S:
-            table.refuse(times_s == times_s.min(), time, "is neither a date nor second 0")
+        table = parse_table(path, text, [time], [*self.columns, *_OTHER_COLUMNS])
+        times_s = np.round(_times_s(table, time))
         order = np.argsort(times_s, kind="stable")
-        return _as_signal(path.name, np.round(times_s[order]), self._values(table)[order])
+        values = self._values(table)
+        _refuse_several_series(table, time, times_s, values)
+        return _as_signal(path.name, times_s[order], values[order])
 
     def _values(self, table: Table) -> Array:
         for column, factor in self.columns.items():
@@ -95,6 +97,34 @@ class Kind:
             return wet_bulb_c(dry_bulb_c, table.numbers("humidity_pct", low=0, high=100))
         pair = ", or both dry_bulb_c and humidity_pct" * (self is WEATHER)
         raise UserError(f"{table.path} needs a column {' or '.join(self.columns)}{pair}")
+
+
+def _times_s(table: Table, time: str) -> Array:
+    """Each row's time. A day may stand in one column, and its hour or time in another."""
+    if time == "hour":
+        times_s = table.numbers(time) * HOUR_S
+    elif "date" in table and table.cells[time].str.fullmatch(_TIME_OF_DAY).all():
+        joined = table.cells.assign(date=table.cells["date"] + " " + table.cells[time])
+        times_s = replace(table, cells=joined).instants_s("date")
+    else:
+        times_s = table.instants_s(time)
+        if time == "date" and "hour" in table and not (times_s % DAY_S).any():
+            hours = table.numbers("hour", low=0)
+            if hours.min() > 0 or hours.max() >= 24:
+                raise UserError(f"{table.path}: hour could mark starts or ends; count from 0 to 23")
+            times_s = times_s + hours * HOUR_S
+    table.refuse(np.abs(times_s) > 1e10, time, "is too large for a time in seconds")
+    if time != "hour" and 0 != times_s.min() < _FIRST_DATE_S:
+        table.refuse(times_s == times_s.min(), time, "is neither a date nor second 0")
+    return times_s
+
+
+def _refuse_several_series(table: Table, time: str, times_s: Array, values: Array) -> None:
+    """The clocks going back repeat a few times. A table of several zones or days repeats most."""
+    rows = pd.DataFrame({"time_s": times_s, "value": values})
+    differs = rows.duplicated("time_s") & ~rows.duplicated()
+    if differs.sum() > max(1, len(rows) / 4):
+        table.refuse(differs, time, "comes again with another value; keep one row for each time")
 
 
 def _as_signal(name: str, times_s: Array, values: Array) -> Signal:

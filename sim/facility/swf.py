@@ -18,6 +18,7 @@ _ROW = rf"{_NUMBER}(?:[ \t]+{_NUMBER}){{17,}}"
 _FIELDS = {"id": 0, "submit": 1, "wait": 2, "run": 3, "allocated": 4, "requested": 7, "limit": 8}
 _FIELDS |= {"status": 10, "user": 11, "account": 12, "name": 13}
 _STATES = {0: "FAILED", 1: "COMPLETED", 5: "CANCELLED"}
+_PARTIAL_RUNS = (2, 3, 4)  # A job that was swapped out has these rows beside that of its whole run.
 _OPENING_CHARACTERS = 2**18
 
 
@@ -47,7 +48,7 @@ def parse_swf(path: Path, text: str, system: System, procs_per_node: int | None)
         "limit_s": fields["limit"],
         "nodes": procs / procs_per_node,
     }
-    return Log(
+    log = Log(
         path.name,
         "SWF",
         system.resized(num_nodes),
@@ -58,6 +59,7 @@ def parse_swf(path: Path, text: str, system: System, procs_per_node: int | None)
         dropped={"they are not 18 numbers": int((~is_row & ~is_header & (lines != "")).sum())},
         notes=(f"{procs_per_node} processors count as one node.",) * (procs_per_node > 1),
     )
+    return log.without(np.isin(fields["status"], _PARTIAL_RUNS), "they are parts of a job")
 
 
 def _as_text(numbers: np.typing.NDArray[np.float64]) -> pd.Series:

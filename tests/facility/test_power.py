@@ -157,6 +157,26 @@ def test_a_price_series_is_charged_by_the_calendar_and_repeats(tmp_path):
         assert found["it_cost_usd"] == close(7.3065238 * (1.5 * 100 - 1.5 * 20.5))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "date,hour,usd_per_kwh\n2024-03-13,0,1\n2024-03-13,6,2\n2024-03-14,0,3\n2024-03-14,6,4\n",
+        "Date;Time;USD per kWh\n13.3.24;0:00;1\n13.3.24;6:00;2\n14.3.24;0:00;3\n14.3.24;6:00;4\n",
+    ],
+)
+def test_a_series_may_have_its_days_and_hours_in_two_columns(tmp_path, text):
+    (path := tmp_path / "prices.csv").write_text(text)
+    signal = signals.PRICE.load(path)
+    assert signal.zero_s == np.datetime64("2024-03-13", "s").astype(int)
+    assert (signal.times_s / HOUR).tolist() == [0, 6, 24, 30]
+    assert signal.values.tolist() == [1, 2, 3, 4]
+
+
+def test_the_later_value_holds_in_the_hour_that_the_clocks_repeat(tmp_path):
+    (path := tmp_path / "prices.csv").write_text("hour,usd_per_kwh\n0,1\n1,2\n1,3\n2,4\n")
+    assert signals.PRICE.load(path).values.tolist() == [1, 3, 4]
+
+
 def test_wet_bulb_from_dry_bulb_and_humidity(tmp_path):
     (path := tmp_path / "weather.csv").write_text("hour,dry_bulb_c,humidity_pct\n0,20,50\n")
     assert signals.WEATHER.load(path).values == pytest.approx([13.70], abs=0.005)
@@ -168,6 +188,8 @@ def test_wet_bulb_from_dry_bulb_and_humidity(tmp_path):
         ("time,price\n0,1\n", "usd_per_kwh"),
         ("time,usd_per_kwh\n0,1\n9,94\n", "line 3"),
         ("time,usd_per_kwh\n45372.25,1\n", "neither a date"),
+        ("date,hour,usd_per_kwh\n2024-03-01,1,1\n2024-03-01,24,2\n", "starts or ends"),
+        ("hour,zone,usd_per_kwh\n0,a,1\n0,b,2\n1,a,3\n1,b,4\n", "line 3: hour '0' comes again"),
     ],
 )
 def test_a_series_in_an_unknown_or_wrong_unit_is_refused(tmp_path, text, message):

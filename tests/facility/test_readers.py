@@ -241,3 +241,12 @@ def test_mistakes_are_named(tmp_path, monkeypatch, options, message):
         (tmp_path / name).write_text("a,b\n1,2\n")
     with pytest.raises(UserError, match=message):
         played(ENV, "fcfs", **options)
+
+
+def test_a_job_that_was_swapped_out_counts_once(tmp_path):
+    runs = [(0, 30, 1), (0, 10, 2), (-1, 20, 3)]
+    rows = [f"1 {submit} 0 {run} 1 -1 -1 1 60 -1 {status}" for submit, run, status in runs]
+    (path := tmp_path / "log.swf").write_text("".join(row + " -1" * 7 + "\n" for row in rows))
+    log = read_log(path)
+    assert log.column("run_s").tolist() == [30]
+    assert log.dropped["they are parts of a job"] == 2
