@@ -187,7 +187,8 @@ def test_wet_bulb_from_dry_bulb_and_humidity(tmp_path):
     [
         ("time,price\n0,1\n", "usd_per_kwh"),
         ("time,usd_per_kwh\n0,1\n9,94\n", "line 3"),
-        ("time,usd_per_kwh\n45372.25,1\n", "neither a date"),
+        ("time,usd_per_kwh\n45372.25,1\n", "spreadsheet's day number"),
+        ("time,usd_per_kwh\n3600,1\n", "neither a date"),
         ("date,hour,usd_per_kwh\n2024-03-01,1,1\n2024-03-01,24,2\n", "starts or ends"),
         ("hour,zone,usd_per_kwh\n0,a,1\n0,b,2\n1,a,3\n1,b,4\n", "line 3: hour '0' comes again"),
     ],
