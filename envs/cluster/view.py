@@ -31,7 +31,7 @@ class Job:
 
 
 class ClusterView:
-    """Copies of the state at one decision. Arrays have one entry per node, in tie-break order.
+    """The state during one decision. Arrays have one entry per node, in tie-break order.
 
     A policy answers with a node's index, a pair (node, device), or None to hold the job.
     """

@@ -13,7 +13,7 @@ from rackgym.commands.flags import command_line, parse, peek, pick
 from rackgym.commands.train import RunOptions, plan, read_flags
 from rackgym.envs.registry import make_task, task_type
 from rackgym.evaluation import tables
-from rackgym.evaluation.compare import MAX_EPISODES
+from rackgym.evaluation.compare import MAX_EPISODES, stated_options
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import new_folder
 from rackgym.terminal import stdout
@@ -90,8 +90,9 @@ def _plan(given: Mapping[str, Any], options: SweepOptions, command: str) -> Swee
         make_task(config.env, config.env_options)
         if ".py:" in (config.agent_options["teacher"] or ""):
             raise UserError("a sweep's teacher must be a baseline or a learned policy")
-    env_type = task_type(options.env).options_type
-    evaluated = env_type.parse(pick(given, env_type)).changed()
+    task = task_type(options.env)
+    env_options = task.options_type.parse(pick(given, task.options_type))
+    evaluated = stated_options(env_options, task.method_options)
     return Sweep(
         env=options.env,
         env_options=evaluated,

@@ -14,6 +14,7 @@ from rackgym.evaluation.lineup import default_lineup, named_lineup
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.luggage import Luggage
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Episode
 from rackgym.terminal import log, progress
 from rackgym.workers import Workers
@@ -56,7 +57,14 @@ def evaluate(
     for contender in lineup:
         groups[contender.group or contender.name].append(contender)
     rows = [_row(name, members, played, task) for name, members in groups.items()]
-    return Evaluation(env_id, task.options.changed(), seed, task.describe(), task.metrics, rows)
+    stated = stated_options(task.options, task.method_options)
+    return Evaluation(env_id, stated, seed, task.describe(), task.metrics, rows)
+
+
+def stated_options(options: Options, method_options: Sequence[str]) -> dict[str, Any]:
+    """Those that change a run. A method option does even at its default: it binds the baselines."""
+    given = [name for name in method_options if name in options.model_fields_set]
+    return options.changed() | {name: options.portable()[name] for name in given}
 
 
 def _play_all(
@@ -123,6 +131,11 @@ def _row(name: str, members: Sequence[Contender], played: Mapping[int, Played], 
         ]
         if differences:
             row.notes.append(f"trained with {', '.join(differences)}")
+        row.flags += [
+            f"{option}={card.method[option]}, as trained"
+            for option, value in stated_options(task.options, task.method_options).items()
+            if option in task.method_options and card.method.get(option, value) != value
+        ]
     return row
 
 

@@ -51,11 +51,9 @@ def compare(values: Array, others: Array, metric: Metric, against: str) -> Compa
     """`values` against `others`, both [training seed, episode] on the same episodes."""
     if metric.geometric:
         values, others = np.log(values), np.log(others)
-    if len(others) != len(values):
-        others = others.mean(axis=0, keepdims=True)
-    differences = values - others
+    differences = _differences(values, others)
     # Summing in another order must not make a policy "better" than its twin.
-    differences[np.abs(differences) <= _ROUNDING * np.abs(others)] = 0
+    differences[np.abs(differences) <= _ROUNDING * np.abs(others).mean(axis=0)] = 0
     difference = _estimate(differences)
     ratio = _exp(difference) if metric.geometric else _ratio(values, others)
     verdict: Verdict = "unclear"
@@ -66,15 +64,22 @@ def compare(values: Array, others: Array, metric: Metric, against: str) -> Compa
     return Comparison(against, difference, ratio, verdict)
 
 
+def _differences(values: Array, others: Array) -> Array:
+    """[seed, episode]; or [seed, other's seed, episode] where the seeds cannot be paired."""
+    return np.asarray(values - others if len(values) == len(others) else values[:, None] - others)
+
+
 def _estimate(values: Array) -> Estimate:
-    """Episodes and training seeds both add uncertainty; Welch's rule combines the two."""
-    values = values[:, ~np.isnan(values).any(axis=0)]
+    """Episodes (the last axis) and training seeds add uncertainty; Welch's rule combines them."""
+    axes = range(values.ndim)
+    values = values[..., ~np.isnan(values).any(axis=tuple(axes[:-1]))]
     if not values.size:
         return Estimate(np.nan, np.nan, np.nan)
     mean = float(values.mean())
-    if values.shape[1] < 2 or not np.isfinite(mean):
+    if values.shape[-1] < 2 or not np.isfinite(mean):
         return Estimate(mean, np.nan, np.nan)
-    samples = [each for each in (values.mean(axis=0), values.mean(axis=1)) if len(each) > 1]
+    means = (values.mean(axis=tuple(other for other in axes if other != axis)) for axis in axes)
+    samples = [each for each in means if len(each) > 1]
     variances = np.array([each.var(ddof=1) / len(each) for each in samples])
     if not variances.any():
         return Estimate(mean, mean, mean)
@@ -86,11 +91,12 @@ def _estimate(values: Array) -> Estimate:
 
 def _ratio(values: Array, others: Array) -> Estimate | None:
     """The ratio of the means, with the paired difference's interval on the same scale."""
-    paired = ~np.isnan(values - others).any(axis=0)
+    paired = ~np.isnan(np.vstack([values, others])).any(axis=0)
     values, others = values[:, paired], others[:, paired]
     if not others.any() or values.min() < 0 or others.min() < 0:
         return None
-    return Estimate(*(1 + end / float(others.mean()) for end in _estimate(values - others)))
+    difference = _estimate(_differences(values, others))
+    return Estimate(*(1 + end / float(others.mean()) for end in difference))
 
 
 def _exp(estimate: Estimate) -> Estimate:

@@ -79,6 +79,8 @@ class Session:
         ]
         self.teacher = resolve_teacher(config.env, options.teacher)[1] if options.teacher else None
         training_options = env_options | options.training_env_options
+        if changes := ",".join(f"{n}={v}" for n, v in options.training_env_options.items()):
+            log.info("That is for validation. Training episodes have %s (--train-with).", changes)
         lesson = Lesson(config.env, training_options, self.teacher, config.seed)
         self.card = self._new_card()
         self.start = untrained_scorer(lesson, options, self.card)

@@ -21,7 +21,7 @@ SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 100
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "unknown")
 _THOUSANDS_OR_DECIMAL = r"[+-]?[1-9]\d{0,2},\d{3}"
-_COMMENT_OR_TOTAL = r"^#|^(?:grand )?totals?:? *$"
+_TOTAL = r"(?:grand )?totals?:? *"
 _GROUPED_BY_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
 # A whole column of times within one of these ranges is more likely something else than seconds.
 _NOT_SECONDS = {
@@ -170,8 +170,11 @@ def parse_rows(path: Path, text: str, header: Header, columns: Sequence[str]) ->
             raise UserError(f"{path}, line {header_line}: there are two columns named {name}")
     rows = _split_rows(path, text, header_line, separator, len(names))
     cells = pd.DataFrame({name: rows[index].str.strip() for index, name in wanted.items()})
-    is_comment = rows[0].str.contains(_COMMENT_OR_TOTAL, case=False)
-    table = Table(path, cells[(cells != "").any(axis=1) & ~is_comment], separator)
+    is_data = (cells != "").any(axis=1) & ~rows[0].str.startswith("#")
+    if 0 not in wanted:
+        is_data |= rows[0].str.fullmatch(r"#\d+")  # An id, not a comment.
+    is_total = rows[0][is_data].tail(1).str.fullmatch(_TOTAL, case=False)
+    table = Table(path, cells[is_data].drop(is_total.index[is_total]), separator)
     if not len(table):
         raise UserError(f"{path} has no rows below its header")
     return table

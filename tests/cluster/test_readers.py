@@ -45,9 +45,10 @@ def assert_jobs(trace, **columns):
         OPENB.replace("4000", "4000.0"),
         "\ufeffJobs of May, by team,,\n\n" + OPENB + ",,,,,,,,\n",
         OPENB + "Total,12500,3072,3,1250,,75,210,55\n",
+        OPENB.replace("a,4000", "# a comment\n#1024,4000").replace("b,", "total,"),
         gzip.compress(OPENB.encode(), mtime=0),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_openb_however_it_was_saved(write, saved):
     trace = read_trace(write(saved, "log.csv.gz" if isinstance(saved, bytes) else "log.csv"))

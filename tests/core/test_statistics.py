@@ -41,5 +41,13 @@ def test_training_seeds_widen_the_interval():
     assert compare(LOAD + gains, LOAD, WAIT, "").difference[1:] == pytest.approx(expected)
 
 
+def test_the_rivals_training_seeds_count_too():
+    ours, theirs = np.array([[-3.0], [-2.0]]), np.array([[-3.0], [-2.0], [0.5]])
+    alone = stats.ttest_1samp(-theirs[:, 0], 0).confidence_interval()
+    assert compare(LOAD, LOAD + theirs, WAIT, "").difference[1:] == pytest.approx(alone)
+    welch = stats.ttest_ind(ours[:, 0], theirs[:, 0], equal_var=False).confidence_interval()
+    assert compare(LOAD + ours, LOAD + theirs, WAIT, "").difference[1:] == pytest.approx(welch)
+
+
 def test_undefined_episodes_are_left_out():
     assert summarise(np.array([[1.0, np.nan, 3.0]]), WAIT).mean == 2
