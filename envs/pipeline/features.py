@@ -1,5 +1,6 @@
 """What a learner sees. Times are expected ones, in units of one rank's F plus B."""
 
+from rackgym.envs.scaling import clip
 from rackgym.envs.task import FEATURE_LIMIT
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.kernel import kernel, subkernel
@@ -183,4 +184,4 @@ def _overload(pipe: Pipeline) -> float:
 
 @subkernel
 def _bounded(value: float) -> float:
-    return min(max(value, -FEATURE_LIMIT), FEATURE_LIMIT)
+    return clip(value, FEATURE_LIMIT)

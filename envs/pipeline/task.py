@@ -1,6 +1,5 @@
 """pipeline-v0: choose a free rank's next op, or wait."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,23 +7,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rackgym.envs.pipeline import features
+from rackgym.envs.pipeline import features, reports
 from rackgym.envs.pipeline.options import PipelineOptions
 from rackgym.envs.pipeline.view import PipelineView, checked_action, next_op
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import write_atomically
 from rackgym.sim.core.metrics import Metric
-from rackgym.sim.pipeline.documents import describe_timeline, trace
 from rackgym.sim.pipeline.dynamics import TOLERANCE, decide
 from rackgym.sim.pipeline.named import describe_parts
-from rackgym.sim.pipeline.ops import KIND_NAMES, PART_NAMES, PART_OF
+from rackgym.sim.pipeline.ops import PART_NAMES, PART_OF
 from rackgym.sim.pipeline.readers import read_weights
 from rackgym.sim.pipeline.schedule import Schedule
 from rackgym.sim.pipeline.simulator import PipelineSimulator, Scenario, take_decisions
 from rackgym.sim.pipeline.state import NEXT_IN_LINE, WAIT, pipeline_at
-from rackgym.sim.pipeline.torch_csv import read_schedule, torch_csv
+from rackgym.sim.pipeline.torch_csv import read_schedule
 from rackgym.sim.pipeline.workload import TIMED_KINDS, Costs, DurationSpec
 
 if TYPE_CHECKING:
@@ -32,7 +29,10 @@ if TYPE_CHECKING:
 
 
 class PipelineTask(Task):
-    """Candidate i is what lane i of the deciding rank offers."""
+    """pipeline-v0: order the ops of a training step, to end soonest within the memory cap.
+
+    Candidate i is what lane i of the deciding rank offers.
+    """
 
     options: PipelineOptions
     options_type = PipelineOptions
@@ -141,20 +141,7 @@ class PipelineTask(Task):
         return draw_gantt(timeline, title, head["cap"], timeline.lower_bound)
 
     def tables(self, slot: int, outputs: Any) -> dict[str, pd.DataFrame]:
-        timeline = self.simulator.timeline(slot)
-        ops = timeline.schedule.ops
-        series = [
-            pd.DataFrame({"rank": rank, "time": times, "memory": held})
-            for rank, (times, held) in enumerate(timeline.memory())
-        ]
-        table = pd.DataFrame(ops).assign(
-            kind=np.array(KIND_NAMES)[ops["kind"]],
-            weight=timeline.work.weights[ops["microbatch"], PART_OF[ops["kind"]]],
-            start=timeline.starts,
-            end=timeline.ends,
-            wait=timeline.waits,
-        )
-        return {"series": pd.concat(series, ignore_index=True), "ops": table}
+        return reports.tables(self.simulator.timeline(slot))
 
     def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
         return {"gantt": self.draw(slot)}
@@ -162,16 +149,7 @@ class PipelineTask(Task):
     def export(
         self, slot: int, outputs: Any, folder: Path, rerun: Callable[..., Task]
     ) -> list[str]:
-        timeline = self.simulator.timeline(slot)
-        description = describe_timeline(timeline, self.episodes[slot].seed)
-        for viewer in ("chrome", "perfetto"):
-            events = trace(description, perfetto=viewer == "perfetto")
-            write_atomically(folder / f"{viewer}_trace.json", json.dumps(events))
-        llm_only = timeline.schedule.spreads_a_part()
-        name = "llm_schedule.csv" if llm_only else "schedule.csv"
-        write_atomically(folder / name, torch_csv(timeline.schedule, llm_only=llm_only))
-        notice = f"{name} has the LLM ops alone: PyTorch cannot spread an encoder over ranks."
-        return [notice] * llm_only
+        return reports.export(self.simulator.timeline(slot), self.episodes[slot].seed, folder)
 
 
 def excess_memory(peak: float, cap: float) -> float:
