@@ -1,5 +1,6 @@
 """One look for every picture. Figures are plain objects, so nothing here needs a screen."""
 
+import io
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,13 @@ def new_figure(rows: int = 1, height_in: float = 4.0, **layout: Any) -> tuple[Fi
 def literal(text: str) -> str:
     """A user's text, safe from being read as a formula."""
     return text.replace("$", r"\$")
+
+
+def figure_bytes(figure: Figure, file_format: str) -> bytes:
+    """A figure as a file's contents."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=file_format, dpi=130)
+    return buffer.getvalue()
 
 
 def pixels(figure: Figure) -> Array:

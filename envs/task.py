@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
 
 import numpy as np
 
@@ -30,6 +30,13 @@ class Observation(TypedDict):
     action_mask: Array  # choice_shape, int8: 1 where the candidate is legal
 
 
+class Outputs(Options):
+    """What `rackgym simulate` writes. A domain may add to it."""
+
+    picture_format: Literal["png", "svg", "jpg", "pdf", "eps"] = "png"
+    """The pictures' file type."""
+
+
 class Task(ABC):
     """Turns a simulator into "pick one of K candidates", for a batch of episodes.
 
@@ -44,7 +51,7 @@ class Task(ABC):
     """Options of a mechanism that can run beside any policy, whatever it was trained with."""
     add_ons: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """The values of those options that `NAME+add_on` stands for."""
-    output_options_type: ClassVar[type[Options]] = Options
+    output_options_type: ClassVar[type[Outputs]] = Outputs
     """Further flags of `rackgym simulate`, for `tables`, `figures` and `export`."""
     default_episodes: ClassVar[int] = 100
     ends_by_truncation: ClassVar[bool] = False

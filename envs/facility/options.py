@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from rackgym.envs.task import Outputs
 from rackgym.sim.core.durations import DAY_S, Duration
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import read_text
@@ -119,7 +120,7 @@ class FacilityOptions(Options):
         return self
 
 
-class OutputOptions(Options):
+class OutputOptions(Outputs):
     """What `rackgym simulate` shows and writes for facility-v0."""
 
     series_step: Annotated[Duration, Field(ge=1)] | None = None

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rackgym.envs.task import Outputs
 from rackgym.sim.core.names import refuse_misspelt_name
 from rackgym.sim.core.options import Options, Pairs
 from rackgym.sim.provision.embedded import (
@@ -51,7 +52,7 @@ class ProvisionOptions(Options):
         return Workload(workflows, catalog, self.budget, self.objective, named_gpus)
 
 
-class OutputOptions(Options):
+class OutputOptions(Outputs):
     """What `rackgym simulate` adds on request."""
 
     frontier: bool = False

@@ -1,6 +1,5 @@
 """Pictures of an allocation, and of the frontier over budgets."""
 
-import io
 from collections.abc import Mapping
 
 import pandas as pd
@@ -79,12 +78,6 @@ def draw_frontier(problem: Problem, table: pd.DataFrame) -> Figure:
     panel.set_title(literal(title), loc="left")
     panel.legend(frameon=False)
     return figure
-
-
-def png_bytes(figure: Figure) -> bytes:
-    """A figure as a PNG file."""
-    figure.savefig(file := io.BytesIO(), format="png")
-    return file.getvalue()
 
 
 def _short(value: float) -> str:

@@ -138,7 +138,8 @@ class ProvisionTask(Task):
         problem = self.simulator.problems[slot]
         lines = [str(problem), *reports.as_lines(reports.group_table(self.simulator, slot))]
         if outputs.frontier or outputs.frontier_budgets:
-            from rackgym.envs.provision.pictures import draw_frontier, png_bytes
+            from rackgym.envs.pictures import figure_bytes
+            from rackgym.envs.provision.pictures import draw_frontier
 
             workflow = self.options.workflow or problem.layout.name
             rows = [
@@ -148,7 +149,8 @@ class ProvisionTask(Task):
             ]
             table = reports.frontier_table(rows)
             write_atomically(folder / "frontier.parquet", table.to_parquet(index=False))
-            write_atomically(folder / "frontier.png", png_bytes(draw_frontier(problem, table)))
+            picture = figure_bytes(draw_frontier(problem, table), outputs.picture_format)
+            write_atomically(folder / f"frontier.{outputs.picture_format}", picture)
             lines += reports.as_lines(table)
         return lines
 

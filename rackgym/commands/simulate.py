@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 from rich.table import Table
@@ -34,14 +34,12 @@ class SimulateOptions(Options):
     """Which evaluation episode to run."""
     out: Path | None = None
     """A new folder for the files. Default: a dated one under results/."""
-    picture_format: Literal["png", "svg", "jpg", "pdf", "eps"] = "png"
-    """The pictures' file type."""
     verbose: bool = False
     """Log each decision."""
 
 
 def run(flags: Sequence[str]) -> None:
-    from rackgym.evaluation.report import figure_bytes
+    from rackgym.envs.pictures import figure_bytes
 
     env_id = (peek(flags, "env")["env"] or [SimulateOptions().env])[-1]
     env_type, output_type = task_type(env_id).options_type, task_type(env_id).output_options_type
@@ -83,8 +81,8 @@ def run(flags: Sequence[str]) -> None:
     for name, table in tables.items():
         write_atomically(folder / f"{name}.parquet", table.to_parquet(index=False))
     for name, figure in task.figures(0, outputs).items():
-        picture = figure_bytes(figure, options.picture_format)
-        write_atomically(folder / f"{name}.{options.picture_format}", picture)
+        picture = figure_bytes(figure, outputs.picture_format)
+        write_atomically(folder / f"{name}.{outputs.picture_format}", picture)
     console = stdout()
     for line in task.export(0, outputs, folder, rerun):
         console.print(line, soft_wrap=True)

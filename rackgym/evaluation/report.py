@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
-from matplotlib.figure import Figure
 
+from rackgym.envs.pictures import figure_bytes
 from rackgym.evaluation import tables
 from rackgym.evaluation.figures import comparison_figures, episode_figures
 from rackgym.evaluation.results import Evaluation
@@ -44,13 +44,6 @@ def write_results(folder: Path, evaluations: Sequence[Evaluation], command: str)
     for name in ("table.md", "table.tex", "report.html"):
         text = templates.get_template(f"{name}.j2").render(sections=sections, command=command)
         write_atomically(folder / name, text)
-
-
-def figure_bytes(figure: Figure, file_format: str) -> bytes:
-    """A figure as a file's contents."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=file_format, dpi=130)
-    return buffer.getvalue()
 
 
 def _episodes_csv(evaluations: Sequence[Evaluation]) -> str:

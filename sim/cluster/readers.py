@@ -114,6 +114,8 @@ def _amounts(table: Table, column: str | None, high: float = _MAX_AMOUNT) -> Arr
 def _times_s(table: Table, column: str | None) -> Array:
     if column is None or column not in table:
         return np.full(len(table), np.nan)
+    is_clock = table.cells[column].str.fullmatch(r"\d{1,2}:\d\d.*")
+    table.refuse(is_clock, column, "is a time of day without its date; put both in one column")
     return table.instants_s(column, optional=True)
 
 

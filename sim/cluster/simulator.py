@@ -25,6 +25,7 @@ from rackgym.sim.cluster.state import (
     cluster_at,
 )
 from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.growth import with_room
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.simulator import Simulator
@@ -109,15 +110,12 @@ class ClusterSimulator(Simulator):
         _warm_up(state, slot, len(draw.jobs))
 
     def _make_room(self, num_jobs: int, num_parts: int) -> None:
-        sizes = {"jobs": num_jobs, "queue": num_jobs, "parts": num_parts, "departures": num_parts}
-        for name, size in sizes.items():
-            old = getattr(self.state, name)
-            if old.shape[1] < size:
-                new = np.zeros((self.num_slots, max(size, old.shape[1] * 5 // 4)), old.dtype)
-                new[:, : old.shape[1]] = old
-                if name == "parts":  # The last unused part already points at the first new one.
-                    new["next"][:, old.shape[1] :] = np.arange(old.shape[1], new.shape[1]) + 1
-                self.state = self.state._replace(**{name: new})
+        had = self.state.parts.shape[1]
+        self.state = with_room(
+            self.state, jobs=num_jobs, queue=num_jobs, parts=num_parts, departures=num_parts
+        )
+        # The last unused part already points at the first new one.
+        self.state.parts["next"][:, had:] = np.arange(had, self.state.parts.shape[1]) + 1
 
 
 def _most_parts(draw: Draw, shapes: Array) -> int:

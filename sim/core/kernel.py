@@ -29,12 +29,7 @@ def kernel(function: Function) -> Function:
     That lets Numba drop reference counting, which would cost 200 ns whenever a tuple of arrays
     is passed on.
     """
-    return _compile(function, allocates=False)
-
-
-def allocating_kernel(function: Function) -> Function:
-    """Compile a function that creates arrays. Python and other allocating kernels may call it."""
-    return _compile(function, allocates=True)
+    return _compile(function)
 
 
 def subkernel(function: Function) -> Function:
@@ -47,12 +42,12 @@ def inlined(function: Function) -> Function:
     return cast(Function, register_jitable(_nrt=False, inline="always", **_OPTIONS)(function))
 
 
-def _compile(function: Function, *, allocates: bool) -> Function:
+def _compile(function: Function) -> Function:
     folder = _cache_folder(Path(function.__code__.co_filename))
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
     try:
-        options = _OPTIONS | {"nogil": True, "cache": folder is not None, "_nrt": allocates}
+        options = _OPTIONS | {"nogil": True, "cache": folder is not None, "_nrt": False}
         return cast(Function, numba.njit(**options)(function))
     finally:
         config.CACHE_DIR = previous
