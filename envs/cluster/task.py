@@ -20,7 +20,7 @@ from rackgym.sim.cluster.synthetic import embedded_trace
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.cluster.workload import Estimates, MixWorkload, RecordedWorkload, TimedWorkload
 from rackgym.sim.core.arrays import NONE, Array
-from rackgym.sim.core.metrics import Metric
+from rackgym.sim.core.metrics import RETURN, Metric
 from rackgym.sim.core.windows import exact_window
 
 if TYPE_CHECKING:
@@ -158,7 +158,9 @@ class QueueTask(ClusterTask):
             context_features |= features.ESTIMATE_CONTEXT_FEATURES
         self.candidate_features, self.context_features = node_features, context_features
         outcomes = _REJECTION_METRICS + _WAIT_METRICS if rules.rejects else _WAIT_METRICS
-        self.domain_metrics = outcomes + _USE_METRICS
+        # Only the return weighs fragmentation against waiting, so then it must rank.
+        ranking = (RETURN,) if options.fragmentation_weight else ()
+        self.domain_metrics = ranking + outcomes + _USE_METRICS
         super().__init__(options, num_slots, record=record)
 
     def returns(self) -> Array:

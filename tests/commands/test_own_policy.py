@@ -71,7 +71,7 @@ class Oversteps:
 
 
 def fails_later(observation):
-    return first_legal(observation) if observation["context"][-1] < 0.5 else 1 / 0
+    return first_legal(observation) if observation["context"][-2] < 0.5 else 1 / 0
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,13 @@ from tests.support import ROOT
 FILL = ["--env", "cluster-fill-v0"]
 TRACE = "cpu_milli,memory_mib,num_gpu,gpu_milli\n4000,64,1,300\n9000,64,1,1000\n2000,64,1,600\n"
 DYING_POLICY = """
-import os, pathlib
+import contextlib, os
 
 def first_legal(observation):
-    fuse = pathlib.Path({fuse!r})
-    if fuse.exists() and observation["context"][-1] > 0.5:
-        fuse.unlink()
-        os.kill(os.getpid(), 9)
+    if observation["context"][-2] > 0.5:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink({fuse!r})
+            os.kill(os.getpid(), 9)
     return observation["action_mask"].argmax()
 """
 

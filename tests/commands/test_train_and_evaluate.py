@@ -114,7 +114,7 @@ def test_an_add_on_is_compared_with_the_same_add_on(rackgym_command, tmp_path):
         (["train", "--agent", "dqn"], "unknown agent 'dqn'"),
         (["train", "--num-nodes", "3"], "did you mean '--num-node'"),
         (["train", "--gamma", "2"], "gamma='2'"),
-        (["train", "--trace", "absent.csv"], "cannot read absent.csv"),
+        (["train", "--trace", "absent.csv"], "absent.csv: No such file"),
         (["train", "--resume", "absent"], "absent/config.json"),
         (["train", *FILL, "--device", "cuda:99"], "no device 'cuda:99'"),
         (["train", "--teacher", "oracle"], "policy 'oracle'"),
