@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 # Train briefly, then compare with the baselines and write the report.
 run: .venv/installed
-	$(BIN)/python train.py --env cluster-v0 --steps 1000000 --validations 4
+	$(BIN)/python train.py --env cluster-v0 --steps 300000 --validations 2 --validation-episodes 20
 	$(BIN)/python evaluate.py --env cluster-v0
 
 test: lint

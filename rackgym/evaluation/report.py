@@ -69,7 +69,7 @@ def _section(evaluation: Evaluation, figure_folder: Path) -> dict[str, Any]:
     for row in best_of_each.values():
         for name, figure in episode_figures(evaluation, row.contenders[0]).items():
             pictures.append((f"{row.label}, first episode: {name}", figure))
-    challengers = [row for row in rows if row.kind != "baseline"]
+    challengers = [row for row in evaluation.rows if row.kind != "baseline"]
     return {
         "evaluation": evaluation,
         "heading": tables.heading(evaluation),
