@@ -103,13 +103,16 @@ def _from_text(env_id: str, text: str) -> Contender:
         return _from_policy_file(env_id, Path(text), {})
     rest, plus, suffix = text.rpartition("+")
     if plus and re.fullmatch(r"[\w-]+", suffix):
-        return _with_add_on(env_id, _from_text(env_id, rest), suffix)
+        # Weights that were trained beside the add-on ship under the whole name.
+        path = pretrained_files(env_id).get(text)
+        base = _pretrained(env_id, rest, path, {}) if path else _from_text(env_id, rest)
+        return _with_add_on(env_id, base, suffix)
     name, pairs = match.groups() if (match := _WITH_SETTINGS.fullmatch(text)) else (text, "")
     settings = parse_pairs(pairs)
     if baseline := baselines_of(env_id).get(name):
         return _from_baseline(text, baseline, settings)
     if path := pretrained_files(env_id).get(name):
-        return replace(_from_policy_file(env_id, path, settings), name=name, source=None)
+        return _pretrained(env_id, name, path, settings)
     if in_file := _IN_FILE.fullmatch(name):
         source = load_from_file(Path(in_file[1]), in_file[2])
         literals = {setting: _literal(value) for setting, value in settings.items()}
@@ -119,6 +122,10 @@ def _from_text(env_id: str, text: str) -> Contender:
     if os.sep in name or name.endswith(".safetensors"):
         raise UserError(f"there is no run folder or policy file {name}")
     raise unknown(f"{env_id} policy", name, sorted(known))
+
+
+def _pretrained(env_id: str, name: str, path: Path, settings: Mapping[str, str]) -> Contender:
+    return replace(_from_policy_file(env_id, path, settings), name=name, source=None)
 
 
 def _with_add_on(env_id: str, contender: Contender, suffix: str) -> Contender:

@@ -3,6 +3,7 @@
 python benchmarks/cluster_ablation.py [ENV]      Run it again to resume.
 """
 
+import logging
 import sys
 from pathlib import Path
 
@@ -22,6 +23,7 @@ VARIANTS = {
 EPISODES = {"cluster-fill-v0": 400, "cluster-v0": 100}
 
 if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s", level=logging.INFO)
     env_id = sys.argv[1] if sys.argv[1:] else "cluster-fill-v0"
     command = f"python benchmarks/cluster_ablation.py {env_id}"
     short = {"steps": recipe_for(env_id).defaults("drr")["steps"] // 4, "validations": 2}

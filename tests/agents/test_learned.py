@@ -137,7 +137,8 @@ def test_pretrained_policies_are_small_trained_and_work_in_gymnasium(env_id):
     assert pretrained_files(env_id)
     for name, path in pretrained_files(env_id).items():
         card, options = load_policy(path)[1], quick_options(env_id)
-        assert (path.stat().st_size < 200_000, card.steps > 0, card.agent) == (True, True, name)
+        assert (path.stat().st_size < 200_000, card.steps > 0) == (True, True)
+        assert card.agent == name.partition("+")[0]
         env = gym.make(env_id, split="evaluate", **resolve(env_id, name).env_options(options))
         policy, (observation, info) = rackgym.make_policy(name, env), env.reset(seed=0)
         while not info:
