@@ -45,7 +45,7 @@ def assert_jobs(trace, **columns):
         OPENB.replace("4000", "4000.0"),
         "\ufeffJobs of May, by team,,\n\n" + OPENB + ",,,,,,,,\n",
         OPENB + "Total,12500,3072,3,1250,,75,210,55\n",
-        OPENB.replace("a,4000", "# a comment\n#1024,4000").replace("b,", "total,"),
+        OPENB.replace("a,4000", "# a comment\n#1024,4000").replace("b,8", "total,8"),
         gzip.compress(OPENB.encode(), mtime=0),
     ],
     ids=range(12),
