@@ -45,8 +45,6 @@ class EvaluateOptions(WorkerOptions):
 
 
 def run(flags: Sequence[str]) -> None:
-    from rackgym.evaluation.report import write_results
-
     named = list(dict.fromkeys(peek(flags, "env")["env"]))
     env_types = {env_id: task_type(env_id).options_type for env_id in named}
     given = parse("evaluate", flags, {"evaluate": EvaluateOptions, **env_types})
@@ -67,6 +65,9 @@ def run(flags: Sequence[str]) -> None:
             shared: dict[str, Any] = {"episodes": options.episodes, "seed": options.seed}
             evaluations.append(evaluate(env_id, lineup, workers=workers, **shared, **env_options))
             tables.show(evaluations[-1], console)
+
+    from rackgym.evaluation.report import write_results  # Matplotlib is slow to load.
+
     write_results(folder, evaluations, _reproduction(flags, options, named, plans))
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
 

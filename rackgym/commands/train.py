@@ -37,18 +37,22 @@ class TrainOptions(RunOptions):
 
 
 def run(flags: Sequence[str]) -> None:
-    from rackgym.training.session import resume, train
-
-    if peek(flags, "resume")["resume"]:
+    folder, out = None, None
+    if resumed := peek(flags, "resume")["resume"]:
         if len(flags) > 2:
             raise UserError("--resume takes no other option: the run folder has them all")
-        folder = Path(peek(flags, "resume")["resume"][0])
-        resume(folder, read_config(folder))
+        config = read_config(folder := Path(resumed[0]))
     else:
         given = read_flags("train", flags, TrainOptions)
         config = plan(given, TrainOptions, command_line("train", flags))
-        folder = train(config, TrainOptions.parse(pick(given, TrainOptions)).out)
-    print(folder)
+        out = TrainOptions.parse(pick(given, TrainOptions)).out
+
+    # Torch takes seconds to load, so help and mistakes come first.
+    from rackgym.training.session import resume, train
+
+    if folder:
+        resume(folder, config)
+    print(folder or train(config, out))
 
 
 def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dict[str, Any]:
