@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
 from rackgym.speed import against_yardstick

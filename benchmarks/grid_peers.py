@@ -27,7 +27,7 @@ from openg2g.grid.opendss import OpenDSSGrid
 from openg2g.metrics.voltage import compute_allbus_voltage_stats
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.kernel import kernel
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid.ieee13 import ieee13

@@ -3,7 +3,7 @@
 import time
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.streams import Episode
 
 SHAPES = ((4, 16), (4, 160), (4, 1600), (40, 160))

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
 

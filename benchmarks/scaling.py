@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.cluster.synthetic import embedded_trace
 from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode

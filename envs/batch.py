@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from gymnasium import spaces
 
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.envs.task import FEATURE_LIMIT, Observation
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown

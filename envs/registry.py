@@ -2,10 +2,9 @@
 
 import importlib
 import pkgutil
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 
@@ -60,11 +59,3 @@ def task_type(env_id: str) -> "type[Task]":
     """The task class behind an id."""
     found: type[Task] = pkgutil.resolve_name(registration(env_id).task)
     return found
-
-
-def make_task(
-    env_id: str, options: Mapping[str, Any], num_slots: int = 1, *, record: bool = False
-) -> "Task":
-    """A batch of `num_slots` episodes of an env, none of them begun."""
-    cls = task_type(env_id)
-    return cls(cls.options_type.parse(options, env_id), num_slots, record=record)

@@ -13,6 +13,7 @@ from rackgym.sim.core.metrics import ILLEGAL_ACTIONS, RETURN, Metric
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode
+from rackgym.sim.core.workload import Workload
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,6 +84,14 @@ class Task(ABC):
         self._rewarded = np.zeros(num_slots)
 
     # What a domain provides.
+
+    @classmethod
+    def make_workload(cls, options: Any) -> Workload[Any] | None:
+        """Read every file that the options name. The constructor then gets it as `workload`.
+
+        An env that reads nothing and is cheap to set up may leave this out.
+        """
+        return None
 
     @abstractmethod
     def fill_observation(

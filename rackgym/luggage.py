@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.files import recording_inputs
 
 
@@ -23,8 +23,9 @@ class Luggage:
         """Every file that making the env with these options reads."""
         luggage = cls()
         for options in option_sets:
-            with recording_inputs() as inputs:
+            with recording_inputs() as digests:
                 make_task(env_id, options)
+            inputs = set(map(Path, digests))
             for path in inputs - luggage._files.keys():
                 luggage._files[path] = zlib.compress(path.read_bytes(), level=1)
             known = {*inputs, *(path.parent for path in inputs)}

@@ -10,7 +10,7 @@ import numpy as np
 from rackgym.agents.baselines.uniform import UniformPolicy
 from rackgym.agents.contender import resolve
 from rackgym.agents.policy import Benchmark
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.streams import Episode
 
 ROOT = Path(__file__).parents[1]

@@ -16,7 +16,8 @@ import rackgym
 from rackgym.agents.contender import pretrained_files, resolve
 from rackgym.agents.learned.vec_env import VecEnv
 from rackgym.envs.batch import Batch, row_of
-from rackgym.envs.registry import REGISTRY, make_task
+from rackgym.envs.registry import REGISTRY
+from rackgym.envs.setup import make_task
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.sim.core.streams import Episode
 from tests.support import PINNED, as_flags, played, quick_options

@@ -9,7 +9,7 @@ from rackgym.agents.learned.learner import Learner, Lesson, Report, mean_results
 from rackgym.agents.learned.options import ESOptions
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.metrics import RETURN

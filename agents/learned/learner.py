@@ -12,7 +12,7 @@ from rackgym.agents.learned.options import AgentOptions
 from rackgym.agents.learned.policy_file import Card
 from rackgym.agents.learned.scorer import TEACHER_FEATURE, Scorer
 from rackgym.agents.policy import Policy
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown

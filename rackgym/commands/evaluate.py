@@ -8,7 +8,8 @@ from pydantic import Field
 
 from rackgym.agents.contender import Contender
 from rackgym.commands.flags import command_line, parse, peek, pick
-from rackgym.envs.registry import REGISTRY, make_task, task_type
+from rackgym.envs.registry import REGISTRY, task_type
+from rackgym.envs.setup import make_task
 from rackgym.evaluation import tables
 from rackgym.evaluation.compare import MAX_EPISODES, evaluate
 from rackgym.evaluation.lineup import default_lineup, latest_run, named_lineup, usable

@@ -10,7 +10,8 @@ from rich.table import Table
 from rackgym.agents.contender import resolve
 from rackgym.agents.policy import Policy
 from rackgym.commands.flags import parse, peek, pick
-from rackgym.envs.registry import make_task, task_type
+from rackgym.envs.registry import task_type
+from rackgym.envs.setup import make_task
 from rackgym.envs.task import Task
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.sim.core.files import new_folder, write_atomically, write_json

@@ -11,7 +11,8 @@ from pydantic import Field
 from rackgym.commands.evaluate import WorkerOptions
 from rackgym.commands.flags import command_line, parse, peek, pick
 from rackgym.commands.train import RunOptions, plan, read_flags
-from rackgym.envs.registry import make_task, task_type
+from rackgym.envs.registry import task_type
+from rackgym.envs.setup import make_task
 from rackgym.evaluation import tables
 from rackgym.evaluation.compare import MAX_EPISODES, stated_options
 from rackgym.sim.core.errors import UserError

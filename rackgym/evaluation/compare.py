@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rackgym.agents.contender import Contender
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.envs.task import Task
 from rackgym.evaluation.episodes import MOST_SLOTS, Played, Player
 from rackgym.evaluation.lineup import default_lineup, named_lineup

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from rackgym.agents.contender import Contender
 from rackgym.agents.policy import Policy
-from rackgym.envs.registry import make_task, task_type
+from rackgym.envs.registry import task_type
+from rackgym.envs.setup import make_task
 from rackgym.envs.task import Task
 from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode

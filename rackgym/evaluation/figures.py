@@ -7,7 +7,8 @@ from matplotlib.lines import Line2D
 from rackgym.agents.contender import Contender
 from rackgym.agents.learned.policy_file import VALIDATION_FILE
 from rackgym.envs.pictures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, literal, new_figure
-from rackgym.envs.registry import make_task, task_type
+from rackgym.envs.registry import task_type
+from rackgym.envs.setup import make_task
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.evaluation.statistics import Estimate, summarise
 from rackgym.sim.core.arrays import Array

@@ -10,7 +10,7 @@ from rackgym.agents.baselines import baselines_of
 from rackgym.agents.contender import Contender, pretrained_files, resolve, resolve_group
 from rackgym.agents.learned.policy_file import POLICY_FILE, load_policy
 from rackgym.agents.recipe import recipe_for
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.terminal import log
 

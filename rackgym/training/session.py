@@ -21,7 +21,7 @@ from rackgym.agents.learned.policy_file import (
 )
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy, feature_names
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.evaluation.episodes import MOST_SLOTS, play
 from rackgym.evaluation.statistics import averages
 from rackgym.sim.core.errors import UserError

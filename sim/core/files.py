@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import hashlib
 import json
 import os
 import time
@@ -16,13 +17,14 @@ import pydantic_core
 from rackgym.sim.core.errors import UserError
 
 MAX_TEXT_BYTES = 2**30
-_INPUTS: ContextVar[set[Path]] = ContextVar("inputs")
+_PACKAGE = Path(__file__).resolve().parents[1]  # Its own data files are no inputs.
+_INPUTS: ContextVar[dict[str, str] | None] = ContextVar("inputs", default=None)
 
 
 @contextlib.contextmanager
-def recording_inputs() -> Iterator[set[Path]]:
-    """Collects the files that are read inside the block."""
-    inputs: set[Path] = set()
+def recording_inputs() -> Iterator[dict[str, str]]:
+    """Collects the SHA-256 of each file that is read inside the block, by absolute path."""
+    inputs: dict[str, str] = {}
     token = _INPUTS.set(inputs)
     try:
         yield inputs
@@ -31,16 +33,19 @@ def recording_inputs() -> Iterator[set[Path]]:
 
 
 def note_input(path: Path) -> None:
-    """Readers that bypass `read_text` call this, so that the file also reaches remote workers."""
-    _INPUTS.get(set()).add(path.resolve())
+    """Readers that bypass `read_text` call this, so that a run knows the file by its contents."""
+    inputs = _INPUTS.get()
+    if inputs is not None and path.is_file() and _PACKAGE not in path.resolve().parents:
+        with path.open("rb") as file:
+            inputs[str(path.resolve())] = hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """A UTF-8 file, or one named `*.gz`, with every line ending as a newline."""
-    note_input(path)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         if path.stat().st_size <= max_bytes:
+            note_input(path)
             with opener(path, "rt", encoding="utf-8-sig") as file:
                 text: str = file.read(max_bytes + 1)
             if len(text) <= max_bytes:

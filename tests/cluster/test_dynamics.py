@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rackgym.envs.cluster.view import ClusterView
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.cluster.simulator import Rules, waits_s
 from rackgym.sim.core.streams import Episode
 from tests.cluster import plain

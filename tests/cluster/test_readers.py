@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rackgym import UserError
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.cluster.inventory import read_nodes
 from rackgym.sim.cluster.readers import read_trace
 

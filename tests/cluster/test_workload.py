@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rackgym import UserError
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.streams import SPLITS, Episode
 from tests.support import played, shared_file
 

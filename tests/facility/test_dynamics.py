@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rackgym.agents.baselines.facility.rules import Scheduler
 from rackgym.agents.baselines.facility.tuning import best_rule, family
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import cooling, power, signals

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility.readers import read_log

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import recording_inputs
 from rackgym.sim.grid.feeder import bus_of

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.task import GridTask
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid.profiles import LADDER, measured_profiles, nearest_rung

@@ -13,7 +13,7 @@ import rackgym
 from rackgym.agents.baselines.pipeline.schedules import reorderings
 from rackgym.agents.contender import resolve
 from rackgym.envs.pipeline.view import Op
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode

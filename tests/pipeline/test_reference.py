@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import pytest
 
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.pipeline.documents import describe_comparison, describe_timeline
 from rackgym.sim.pipeline.study import Setup, compare, simulate

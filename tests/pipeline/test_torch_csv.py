@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.pipeline.named import SCHEDULERS
 from rackgym.sim.pipeline.ops import Shape

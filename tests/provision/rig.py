@@ -2,7 +2,7 @@
 
 import math
 
-from rackgym.envs.registry import make_task
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.streams import Episode
 
 ENV = "provision-v0"

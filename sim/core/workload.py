@@ -1,0 +1,24 @@
+"""Where episodes come from."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from rackgym.sim.core.streams import Episode
+
+Draw = TypeVar("Draw")
+
+
+class Workload(ABC, Generic[Draw]):
+    """All that an env's options and files say about its episodes, read once.
+
+    It never changes and it pickles, so any number of tasks, threads and workers can share one.
+    It does not depend on the options of a method or an add-on.
+    """
+
+    @abstractmethod
+    def draw(self, episode: Episode) -> Draw:
+        """What the simulator needs to begin `episode`."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Sentences about the episodes."""
