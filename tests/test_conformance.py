@@ -248,14 +248,28 @@ def test_simulate_writes_summary_tables_and_pictures(env_id, rackgym_command, tm
     assert "return" in json.loads((tmp_path / "one" / "summary.json").read_text())
 
 
+def column_sums(task, observations):
+    """Each feature's signed sum, by name, so that a flipped sign or a swap of columns shows."""
+    sums = {}
+    for part, names in ("candidates", task.candidate_features), ("context", task.context_features):
+        rows = np.stack([each[part] for each in observations]).reshape(-1, len(names))
+        totals = rows.sum(axis=0, dtype=float)
+        sums |= {f"{part}.{name}": total for name, total in zip(names, totals, strict=True)}
+    return sums
+
+
 def test_pinned_trajectory(env_id, request):
     """If this fails, results have changed: raise the id's version, then run `pytest --pin`."""
-    steps = trajectory(make(env_id), seed=0)
+    env = make(env_id)
+    steps = trajectory(env, seed=0)
     observed = [sum(float(np.abs(part).sum()) for part in step[0].values()) for step in steps]
     found = {"steps": len(steps), "observed": sum(observed)} | steps[-1][4]
     found = {name: value for name, value in found.items() if not np.isnan(value)}
+    columns = column_sums(env.unwrapped.task, [step[0] for step in steps])
     path = PINNED / f"{env_id}.json"
     if request.config.getoption("--pin"):
-        pinned = {"options": quick_options(env_id), "trajectory": found}
+        pinned = {"options": quick_options(env_id), "trajectory": found, "columns": columns}
         path.write_text(json.dumps(pinned, indent=2) + "\n")
-    assert found == pytest.approx(json.loads(path.read_text())["trajectory"], rel=1e-5)
+    pinned = json.loads(path.read_text())
+    assert found == pytest.approx(pinned["trajectory"], rel=1e-5)
+    assert columns == pytest.approx(pinned["columns"], rel=1e-5, abs=1e-4)
