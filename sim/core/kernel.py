@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import event, ir, ir_utils
 from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
@@ -21,6 +21,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _SOURCE_ROOT = Path(__file__).resolve().parents[2]
 _PROJECT_IMPORT = re.compile(r"^from rackgym\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _CACHE_ROOT = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("rackgym") / "kernels")
+_OURS: set[Callable[..., Any]] = set()
 
 
 def kernel(function: Function) -> Function:
@@ -29,17 +30,39 @@ def kernel(function: Function) -> Function:
     That lets Numba drop reference counting, which would cost 200 ns whenever a tuple of arrays
     is passed on.
     """
+    _OURS.add(function)
     return _compile(function)
 
 
 def subkernel(function: Function) -> Function:
     """Compile a function into the kernels that call it. From Python it runs as plain Python."""
+    _OURS.add(function)
     return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """A subkernel that is pasted into its callers, so it may return a tuple that holds records."""
+    _OURS.add(function)
     return cast(Function, register_jitable(_nrt=False, inline="always", **_OPTIONS)(function))
+
+
+def _keep_stores(
+    statement: Any, args: Any, types: Any, function: Any, aliases: Any, outliving: set[str]
+) -> None:
+    """Tell Numba that every array that our code writes to outlives the call.
+
+    After inlining it deletes stores to arrays that it cannot trace to an argument, and it loses
+    the trail at a tuple. Kernels allocate nothing, so no store of theirs is dead.
+    """
+    if function.func_id.func not in _OURS:
+        return
+    if isinstance(statement, ir.SetItem):
+        outliving.add(statement.target.name)
+    elif isinstance(statement.value, ir.Expr) and statement.value.op == "inplace_binop":
+        outliving.add(statement.value.lhs.name)
+
+
+ir_utils.alias_analysis_extensions.update({ir.SetItem: _keep_stores, ir.Assign: _keep_stores})
 
 
 def _compile(function: Function) -> Function:
