@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import ROOT
+from tests.support import NEEDS_DATA, ROOT
 
 settings.register_profile(
     "seeded",
@@ -22,10 +22,14 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """CI has everything that tests can need, so a skip there is a failure."""
+    """On a CI service only missing data excuses a skip. With RACKGYM_NO_SKIPS nothing does."""
     report = yield
-    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
-        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr[-1]}"
+    if report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[-1]
+        if os.environ.get("RACKGYM_NO_SKIPS") or (
+            os.environ.get("CI") and NEEDS_DATA not in reason
+        ):
+            report.outcome, report.longrepr = "failed", f"may not skip here: {reason}"
     return report
 
 

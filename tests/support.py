@@ -13,19 +13,21 @@ from rackgym.sim.core.streams import Episode
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 PINNED = ROOT / "tests" / "pinned"
+NEEDS_DATA = "needs the data at"
 
 
 def shared_file(*parts):
-    """A path in the reference material beside the checkout; the test skips without it."""
+    """A public data file beside the checkout, which we may not ship; the test skips without it."""
     path = SHARED.joinpath(*parts)
     if not path.exists():
-        pytest.skip(f"needs the reference material at ../shared/{'/'.join(parts)}")
+        pytest.skip(f"{NEEDS_DATA} ../shared/{'/'.join(parts)}")
     return path
 
 
 @cache
 def reference(domain):
-    return json.loads(shared_file(domain, "reference.json").read_text())
+    """The published systems' cases. tests/reference/README.md says where they come from."""
+    return json.loads((ROOT / "tests" / "reference" / f"{domain}.json").read_text())
 
 
 def quick_options(env_id):
