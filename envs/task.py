@@ -61,6 +61,8 @@ class Task(ABC):
     """Two metrics that the report plots against each other, x first."""
 
     # A subclass sets these before it calls `super().__init__`.
+    workload: Any = None
+    """What `make_workload` gave. A second task of this env should be handed the same one."""
     simulator: Simulator
     choice_shape: tuple[int, ...]
     """(K,) for one choice a step, or (M, K) for M choices at once."""
@@ -111,9 +113,9 @@ class Task(ABC):
     def measure(self, slot: int) -> dict[str, float]:
         """The `domain_metrics` of a finished episode."""
 
-    @abstractmethod
     def describe(self) -> list[str]:
         """Sentences about the workload, which every run prints and stores."""
+        return self.workload.describe() if self.workload else []
 
     @abstractmethod
     def draw(self, slot: int) -> "Figure":

@@ -44,6 +44,7 @@ class FacilityTask(Task):
     """
 
     options: FacilityOptions
+    workload: Workload
     simulator: FacilitySimulator
     options_type = FacilityOptions
     output_options_type = OutputOptions

@@ -1,4 +1,4 @@
-"""The options of grid-v0, and the feeder and scenario that they stand for."""
+"""The options of grid-v0, and the workload that they stand for."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -20,6 +20,7 @@ from rackgym.sim.grid.scenario import (
     Tap,
     read_scenario,
 )
+from rackgym.sim.grid.workload import GridWorkload
 
 
 class GridOptions(Options):
@@ -51,7 +52,17 @@ class GridOptions(Options):
     """Reward lost for each doubling or halving of a batch size."""
 
 
-def chosen_feeder(options: GridOptions) -> Feeder:
+def grid_workload(
+    options: GridOptions, scenario: Scenario | None = None, feeder: Feeder | None = None
+) -> GridWorkload:
+    """Read what the options name. A `scenario` or `feeder` takes the place of the named one."""
+    title = "Scenario" if scenario else f"Scenario {Path(options.scenario).name}"
+    feeder = feeder or _chosen_feeder(options)
+    scenario = _chosen_scenario(options, feeder, scenario)
+    return GridWorkload(feeder, scenario, options.duration_s or scenario.duration_s, title)
+
+
+def _chosen_feeder(options: GridOptions) -> Feeder:
     """The embedded feeder, or that of the user's file."""
     if not isinstance(options.feeder, Path):
         return ieee13(standard=options.feeder == "ieee13-standard")
@@ -59,7 +70,7 @@ def chosen_feeder(options: GridOptions) -> Feeder:
     return read_feeder(options.feeder)
 
 
-def chosen_scenario(options: GridOptions, feeder: Feeder, given: Scenario | None) -> Scenario:
+def _chosen_scenario(options: GridOptions, feeder: Feeder, given: Scenario | None) -> Scenario:
     """The `given` scenario or else the named one, with the options' changes."""
     scenario = given or read_scenario(options.scenario)
     if given is None and options.scenario in BUILT_IN:

@@ -1,22 +1,21 @@
 """grid-v0: each step, choose one of seven batch sizes for each model."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rackgym.envs.grid import features
-from rackgym.envs.grid.options import GridOptions, chosen_feeder, chosen_scenario
+from rackgym.envs.grid.options import GridOptions, grid_workload
 from rackgym.envs.grid.view import GridView, checked_rungs
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import RETURN, Metric
 from rackgym.sim.grid.dynamics import KEEP
-from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.profiles import LADDER, NUM_RUNGS
 from rackgym.sim.grid.scenario import Scenario
-from rackgym.sim.grid.simulator import SCREEN_PU_S, GridSimulator
+from rackgym.sim.grid.simulator import GridSimulator
+from rackgym.sim.grid.workload import GridWorkload
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,6 +29,7 @@ class GridTask(Task):
     """
 
     options: GridOptions
+    workload: GridWorkload
     simulator: GridSimulator
     options_type = GridOptions
     method_options = ("control_period_s",)
@@ -54,27 +54,25 @@ class GridTask(Task):
         num_slots: int = 1,
         *,
         record: bool = False,
+        workload: GridWorkload | None = None,
         scenario: Scenario | None = None,
-        feeder: Feeder | None = None,
     ) -> None:
-        """A `scenario` or `feeder` built in Python takes the place of the one that is named."""
-        self._scenario_name = "Scenario" if scenario else f"Scenario {Path(options.scenario).name}"
-        feeder = feeder or chosen_feeder(options)
-        scenario = chosen_scenario(options, feeder, scenario)
+        """A `scenario` built in Python takes the place of the one that is named."""
+        self.workload = workload or grid_workload(options, scenario)
         self.simulator = GridSimulator(
-            feeder,
-            scenario,
-            num_slots,
-            control_period_s=options.control_period_s,
-            duration_s=options.duration_s,
-            record=record,
+            self.workload, num_slots, control_period_s=options.control_period_s, record=record
         )
+        scenario = self.workload.scenario
         self.choice_shape = (len(scenario.models), NUM_RUNGS)
         largest = self.simulator.plant.points["tokens_per_s"][:, NUM_RUNGS - 1]
         self.full_tokens_per_s = float(largest @ [model.replicas for model in scenario.models])
         """What the initial replicas serve at batch 512."""
         self._forecast = features.new_forecast(len(scenario.models))
         super().__init__(options, num_slots, record=record)
+
+    @classmethod
+    def make_workload(cls, options: GridOptions) -> GridWorkload:
+        return grid_workload(options)
 
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
@@ -107,29 +105,6 @@ class GridTask(Task):
             "min_voltage_pu": head["lowest_pu"],
             "max_voltage_pu": head["highest_pu"],
         }
-
-    def describe(self) -> list[str]:
-        simulator = self.simulator
-        scenario, feeder = simulator.scenario, simulator.feeder
-        gpus = sum(each.replicas * each.measurements.gpus_per_replica for each in scenario.models)
-        taps = [
-            f"{name} {round(tap):+d}"
-            for name, tap in {**feeder.taps, **scenario.taps}.items()
-            if round(tap) or name in scenario.taps
-        ]
-        lines = [
-            f"{self._scenario_name}: {simulator.duration_s:,} s of {len(scenario.models)} "
-            f"model{'s' * (len(scenario.models) > 1)} on {gpus:,} GPUs, at bus "
-            f"{scenario.datacenter_bus} of {feeder.name}.",
-            f"{len(simulator.plant.monitored):,} of {len(feeder.nodes):,} nodes should stay from "
-            f"{scenario.band_pu[0]:g} to {scenario.band_pu[1]:g} pu. The source is at "
-            f"{scenario.source_pu or feeder.source_pu:g} pu; taps: {', '.join(taps) or 'all 0'}.",
-        ]
-        if scenario.screen:
-            lines.append(
-                f"Episodes that sag by {SCREEN_PU_S:g} pu·s even at batch 8 are drawn again."
-            )
-        return lines
 
     def view(self, slot: int) -> GridView:
         return GridView(self.simulator, slot)

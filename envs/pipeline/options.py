@@ -5,10 +5,19 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rackgym.sim.core.errors import unknown
+from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Pairs
 from rackgym.sim.pipeline.ops import MAX_CHUNKS, MAX_MICROBATCHES, Shape
-from rackgym.sim.pipeline.workload import MAX_DURATION, TIMED_KINDS
+from rackgym.sim.pipeline.readers import read_weights
+from rackgym.sim.pipeline.schedule import Schedule
+from rackgym.sim.pipeline.torch_csv import read_schedule
+from rackgym.sim.pipeline.workload import (
+    MAX_DURATION,
+    TIMED_KINDS,
+    Costs,
+    DurationSpec,
+    PipelineWorkload,
+)
 
 DEFAULT_DURATIONS = {"F": 1.0, "B": 2.0, "VF": 2.0, "VB": 4.0, "GF": 0.6, "GB": 0.7}
 _SPREADS = ("llm_spread", "encoder_spread", "generator_spread")
@@ -82,3 +91,33 @@ class PipelineOptions(Shape):
             if self.weights and getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{name} has no effect together with weights")
         return self
+
+    def workload(self) -> PipelineWorkload:
+        """Read and check what the options name."""
+        measured, columns = read_weights(self.weights) if self.weights else (None, [])
+        specs = {
+            kind: DurationSpec(
+                mean=mean, variance=self.variances.get(kind, 0), min_value=self.min_duration
+            )
+            for kind, mean in self.durations.items()
+        }
+        memory = self.encoder_memory, self.generator_memory
+        return PipelineWorkload(
+            self,
+            Costs(specs, self.latency, self.weight_grad_share, *memory),
+            self.include_encoder,
+            self.include_generator,
+            (self.llm_spread, self.encoder_spread, self.generator_spread),
+            measured,
+            columns,
+            self.reorder,
+            self.memory_cap,
+            self._imported(self.schedule_file) if self.schedule_file else None,
+        )
+
+    def _imported(self, path: Path) -> Schedule:
+        schedule = read_schedule(path)
+        sizes = schedule.num_ranks, schedule.num_microbatches
+        if sizes != (self.pp_size, self.num_microbatches):
+            raise UserError(f"{path} is for --pp-size {sizes[0]} --num-microbatches {sizes[1]}")
+        return schedule

@@ -15,14 +15,9 @@ from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import Metric
 from rackgym.sim.pipeline.dynamics import TOLERANCE, decide
-from rackgym.sim.pipeline.named import describe_parts
-from rackgym.sim.pipeline.ops import PART_NAMES, PART_OF
-from rackgym.sim.pipeline.readers import read_weights
-from rackgym.sim.pipeline.schedule import Schedule
-from rackgym.sim.pipeline.simulator import PipelineSimulator, Scenario, take_decisions
+from rackgym.sim.pipeline.simulator import PipelineSimulator, take_decisions
 from rackgym.sim.pipeline.state import NEXT_IN_LINE, WAIT, pipeline_at
-from rackgym.sim.pipeline.torch_csv import read_schedule
-from rackgym.sim.pipeline.workload import TIMED_KINDS, Costs, DurationSpec
+from rackgym.sim.pipeline.workload import PipelineWorkload
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,6 +31,7 @@ class PipelineTask(Task):
 
     options: PipelineOptions
     options_type = PipelineOptions
+    workload: PipelineWorkload
     simulator: PipelineSimulator
     candidate_features = features.CANDIDATE_FEATURES
     context_features = features.CONTEXT_FEATURES
@@ -48,16 +44,20 @@ class PipelineTask(Task):
     trade_off = ("peak_memory", "makespan")
 
     def __init__(
-        self, options: PipelineOptions, num_slots: int = 1, *, record: bool = False
+        self,
+        options: PipelineOptions,
+        num_slots: int = 1,
+        *,
+        record: bool = False,
+        workload: PipelineWorkload,
     ) -> None:
-        measured, self._measured_columns = (
-            read_weights(options.weights) if options.weights else (None, [])
-        )
-        self.simulator = PipelineSimulator(_scenario(options, measured), num_slots)
-        self.imported = _imported(options.schedule_file, options) if options.schedule_file else None
-        """The schedule in `schedule_file`."""
+        self.workload, self.simulator = workload, PipelineSimulator(workload, num_slots)
         self.choice_shape = self.simulator.state.offers.shape[1:]
         super().__init__(options, num_slots, record=record)
+
+    @classmethod
+    def make_workload(cls, options: PipelineOptions) -> PipelineWorkload:
+        return options.workload()
 
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
@@ -82,28 +82,6 @@ class PipelineTask(Task):
             "peak_memory": peak,
             "excess_memory": excess_memory(peak, cap),
         }
-
-    def describe(self) -> list[str]:
-        options, scenario = self.options, self.simulator.scenario
-        present = scenario.has_part
-        kinds = [name for kind, name in enumerate(TIMED_KINDS) if present[PART_OF[kind]]]
-        times = ", ".join(f"{kind} {options.durations[kind]:g}" for kind in kinds)
-        if scenario.measured is None:
-            spreads = zip(PART_NAMES, scenario.spreads, present, strict=True)
-            varied = [f"{part} sigma {spread:g}" for part, spread, has in spreads if has and spread]
-            weights = f"log-normal ({', '.join(varied)})" if varied else "all 1"
-        else:
-            columns = ", ".join(self._measured_columns)
-            weights = f"drawn from {len(scenario.measured):,} measured rows ({columns})"
-        cap = scenario.cap or f"the peak of {scenario.cap_setter.name} in the given order"
-        return [
-            f"{options.num_microbatches} microbatches through {options.pp_size} ranks x "
-            f"{options.vpp_size} LLM chunk{'s' * (options.vpp_size > 1)}, "
-            f"with {describe_parts(options.include_encoder, options.include_generator)}.",
-            f"Mean times are {times}; weights are {weights}.",
-            f"The memory cap is {cap}. Microbatches may {'' if options.reorder else 'not '}"
-            "be reordered.",
-        ]
 
     def view(self, slot: int) -> PipelineView:
         return PipelineView(self.simulator.state, slot)
@@ -155,31 +133,3 @@ class PipelineTask(Task):
 def excess_memory(peak: float, cap: float) -> float:
     """How far `peak` is above `cap`, rounding aside."""
     return peak - cap if peak > cap * (1 + 2 * TOLERANCE) else 0.0
-
-
-def _scenario(options: PipelineOptions, measured: Array | None) -> Scenario:
-    specs = {
-        kind: DurationSpec(
-            mean=mean, variance=options.variances.get(kind, 0), min_value=options.min_duration
-        )
-        for kind, mean in options.durations.items()
-    }
-    memory = options.encoder_memory, options.generator_memory
-    return Scenario(
-        options,
-        Costs(specs, options.latency, options.weight_grad_share, *memory),
-        options.include_encoder,
-        options.include_generator,
-        (options.llm_spread, options.encoder_spread, options.generator_spread),
-        measured,
-        options.reorder,
-        options.memory_cap,
-    )
-
-
-def _imported(path: Path, options: PipelineOptions) -> Schedule:
-    schedule = read_schedule(path)
-    sizes = schedule.num_ranks, schedule.num_microbatches
-    if sizes != (options.pp_size, options.num_microbatches):
-        raise UserError(f"{path} is for --pp-size {sizes[0]} --num-microbatches {sizes[1]}")
-    return schedule

@@ -16,7 +16,7 @@ from rackgym.sim.provision.embedded import (
 )
 from rackgym.sim.provision.objectives import Objective
 from rackgym.sim.provision.readers import read_profiles, read_workflow
-from rackgym.sim.provision.workload import Workload
+from rackgym.sim.provision.workload import ProvisionWorkload
 
 Budget = Pairs[Annotated[int, Field(ge=0)]]
 
@@ -37,7 +37,7 @@ class ProvisionOptions(Options):
     max_moves: int | None = Field(None, ge=1, le=100_000)
     """The move limit. Default: enough to reach any allocation."""
 
-    def workload(self) -> Workload:
+    def workload(self) -> ProvisionWorkload:
         """Read and check what the options name."""
         workflows, catalog = embedded_workflows(), embedded_catalog(self.pricing)
         named_gpus: set[str] = set()
@@ -49,7 +49,7 @@ class ProvisionOptions(Options):
             workflows = {path: workflows[path]}
         if self.profiles:
             catalog = catalog.with_profiles(read_profiles(self.profiles, catalog))
-        return Workload(workflows, catalog, self.budget, self.objective, named_gpus)
+        return ProvisionWorkload(workflows, catalog, self.budget, self.objective, named_gpus)
 
 
 class OutputOptions(Outputs):

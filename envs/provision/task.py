@@ -19,6 +19,7 @@ from rackgym.sim.provision.dynamics import move_number, take_moves
 from rackgym.sim.provision.layout import spell_budget
 from rackgym.sim.provision.routes import next_move
 from rackgym.sim.provision.simulator import ProvisionSimulator
+from rackgym.sim.provision.workload import ProvisionWorkload
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +41,7 @@ class ProvisionTask(Task):
     options_type = ProvisionOptions
     output_options_type = OutputOptions
     trade_off = ("cost_usd", "ttff_s")
+    workload: ProvisionWorkload
     simulator: ProvisionSimulator
     candidate_features = features.CANDIDATE_FEATURES
     context_features = features.CONTEXT_FEATURES
@@ -52,14 +54,25 @@ class ProvisionTask(Task):
         Metric("gpus", "GPUs in use"),
     )
 
-    def __init__(self, options: ProvisionOptions, num_slots: int = 1, *, record: bool = False):
-        self.workload = workload = options.workload()
+    def __init__(
+        self,
+        options: ProvisionOptions,
+        num_slots: int = 1,
+        *,
+        record: bool = False,
+        workload: ProvisionWorkload,
+    ) -> None:
+        self.workload = workload
         self.simulator = ProvisionSimulator(workload, num_slots, options.max_moves)
         self.choice_shape = (move_number(workload.max_cells, 0),)
         self._scratch = features.new_scratch(self.choice_shape[0], workload.max_pools)
         self._can_gridlock = workload.max_gpus <= workload.max_stages
         self._history: dict[int, list[dict[str, Any]]] = {}
         super().__init__(options, num_slots, record=record)
+
+    @classmethod
+    def make_workload(cls, options: ProvisionOptions) -> ProvisionWorkload:
+        return options.workload()
 
     def reset(self, slot: int, episode: Episode) -> None:
         super().reset(slot, episode)
@@ -94,9 +107,6 @@ class ProvisionTask(Task):
     def details(self, slot: int, outputs: Any) -> dict[Metric, float]:
         figures = self.simulator.figures(slot)
         return {metric: figures[metric.name] for metric in _DETAILS}
-
-    def describe(self) -> list[str]:
-        return self.workload.describe()
 
     def view(self, slot: int) -> ProvisionView:
         return ProvisionView(self.simulator, slot)

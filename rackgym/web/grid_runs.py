@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rackgym.agents.contender import resolve
 from rackgym.envs.grid.live import Reading, readings
-from rackgym.envs.grid.options import GridOptions
+from rackgym.envs.grid.options import GridOptions, grid_workload
 from rackgym.envs.grid.task import GridTask
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Options
@@ -105,7 +105,9 @@ class Catalog:
         self.scenarios = {name: read_scenario(source) for name, source in sources.items()}
         self.policies = {n: resolve("grid-v0", p) for n, p in {**_POLICIES, **policies}.items()}
         for name, path in scenarios.items():
-            if not any(_fits(self.scenarios[name], feeder) for feeder in self.feeders.values()):
+            if not any(
+                _belongs_on(self.scenarios[name], feeder) for feeder in self.feeders.values()
+            ):
                 raise UserError(
                     f"no feeder has the buses and taps of {path}; add one with --feeder"
                 )
@@ -123,7 +125,7 @@ class Catalog:
                     {"name": bus, "has_three_phases": _has_three_phases(feeder, bus)}
                     for bus in self.buses(name)
                 ],
-                "scenarios": [n for n, each in self.scenarios.items() if _fits(each, feeder)],
+                "scenarios": [n for n, each in self.scenarios.items() if _belongs_on(each, feeder)],
                 "max_duration_s": _max_duration_s(feeder),
             }
             for name, feeder in self.feeders.items()
@@ -157,7 +159,8 @@ class Run:
         if duration_s > (most := _max_duration_s(feeder)):
             raise UserError(f"durationS must be at most {most:,} on {request.topology}")
         options = GridOptions.parse(contender.env_options({"duration_s": duration_s}))
-        self.task = GridTask(options, record=True, scenario=scenario, feeder=feeder)
+        workload = grid_workload(options, scenario, feeder)
+        self.task = GridTask(options, record=True, workload=workload)
         self.task.reset(0, Episode("evaluate", 0, request.episode))
         self._choose = None if contender.name == "none" else contender.build(self.task).choose
 
@@ -239,6 +242,6 @@ def _has_three_phases(feeder: Feeder, bus: str) -> bool:
     return all(f"{bus}.{phase}" in feeder.nodes for phase in "123")
 
 
-def _fits(scenario: Scenario, feeder: Feeder) -> bool:
+def _belongs_on(scenario: Scenario, feeder: Feeder) -> bool:
     buses = {scenario.datacenter_bus, *(each.bus for each in (*scenario.pv, *scenario.loads))}
     return buses <= set(feeder.buses) and scenario.taps.keys() <= feeder.transformers.keys()

@@ -1,7 +1,7 @@
 """Where episodes come from."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from rackgym.sim.core.streams import Episode
 
@@ -22,3 +22,6 @@ class Workload(ABC, Generic[Draw]):
     @abstractmethod
     def describe(self) -> list[str]:
         """Sentences about the episodes."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self

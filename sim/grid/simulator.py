@@ -16,11 +16,9 @@ from rackgym.sim.grid.power_flow import Attachment, PowerFlow
 from rackgym.sim.grid.profiles import LADDER
 from rackgym.sim.grid.scenario import Scenario
 from rackgym.sim.grid.state import Plant, State
-from rackgym.sim.grid.workload import Events, draw_events, neighbour_shapes
+from rackgym.sim.grid.workload import MAX_DRAWS, SCREEN_PU_S, Events, GridWorkload, neighbour_shapes
 
 DATACENTER_POWER_FACTOR, LOAD_POWER_FACTOR = 0.95, 0.96
-SCREEN_PU_S = 1.0
-MAX_DRAWS = 100
 MAX_LOG_BYTES = 2**30
 _PROBE_KW = 10.0
 # A draw is first judged on a sample of its ticks, and on all of them unless that is this clear.
@@ -28,26 +26,33 @@ _SCREEN_STRIDE_S, _CLEAR_FACTOR = 8, 2.5
 
 
 class GridSimulator(Simulator):
-    """`duration_s` cuts the scenario short or runs on past it, and moves none of its events."""
+    """Datacenters that each stand at a decision: which batch size for each model?"""
 
     def __init__(
         self,
-        feeder: Feeder,
-        scenario: Scenario,
+        workload: GridWorkload,
         num_slots: int = 1,
         *,
         control_period_s: int = 1,
-        duration_s: int | None = None,
         record: bool = False,
     ) -> None:
         super().__init__(num_slots)
-        self.feeder, self.scenario = feeder, scenario
-        self.duration_s = duration_s or scenario.duration_s
+        self.workload, self.duration_s, scenario = workload, workload.duration_s, workload.scenario
         initial = {batch for model in scenario.models for batch in model.initial_batch}
         self.batches = (*LADDER, *sorted(initial - set(LADDER)))
         """The batch size of each operating point."""
         self.plant = self._new_plant(control_period_s)
         self.state = self._new_state(self.duration_s if record else 0)
+
+    @property
+    def feeder(self) -> Feeder:
+        """The workload's."""
+        return self.workload.feeder
+
+    @property
+    def scenario(self) -> Scenario:
+        """The workload's."""
+        return self.workload.scenario
 
     @property
     def arrays(self) -> Sequence[Array]:
@@ -78,9 +83,7 @@ class GridSimulator(Simulator):
             )
 
     def _screened_events(self, slot: int, episode: Episode) -> Events:
-        generator = episode.generator("events")
-        for _ in range(MAX_DRAWS):
-            events = draw_events(self.scenario, generator)
+        for events in self.workload.draw(episode):
             if not self.scenario.screen or self._can_be_held(slot, episode, events):
                 return events
         raise UserError(

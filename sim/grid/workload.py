@@ -1,14 +1,21 @@
 """Drawing one episode's events from a scenario."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import HOUR_S
+from rackgym.sim.core.streams import Episode
+from rackgym.sim.core.workload import Workload
+from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.scenario import Neighbour, Ramp, Scenario
 from rackgym.sim.grid.shapes import load_shape, pv_shape
 
+SCREEN_PU_S = 1.0
+MAX_DRAWS = 100
 # Where a ramp without a start may lie in an hour; other durations stretch these.
 _RAMP_EARLIEST_S, _RAMP_LATEST_S, _RAMP_BEFORE_TRAINING_S = 500, 3000, 800
 
@@ -33,6 +40,45 @@ class Events(NamedTuple):
     initial_batches: list[int]
     peaks_kw: list[float]
     """For each PV plant and then each load."""
+
+
+@dataclass(frozen=True, eq=False)
+class GridWorkload(Workload[Iterator[Events]]):
+    """One scenario on one feeder."""
+
+    feeder: Feeder
+    scenario: Scenario
+    duration_s: int
+    """It cuts the scenario short or runs on past it, and moves none of its events."""
+    title: str
+
+    def draw(self, episode: Episode) -> Iterator[Events]:
+        """Draws to try in turn: the episode is the first that passes the scenario's screen."""
+        generator = episode.generator("events")
+        return (draw_events(self.scenario, generator) for _ in range(MAX_DRAWS))
+
+    def describe(self) -> list[str]:
+        scenario, feeder = self.scenario, self.feeder
+        gpus = sum(each.replicas * each.measurements.gpus_per_replica for each in scenario.models)
+        taps = [
+            f"{name} {round(tap):+d}"
+            for name, tap in {**feeder.taps, **scenario.taps}.items()
+            if round(tap) or name in scenario.taps
+        ]
+        monitored = feeder.monitored(scenario.unmonitored)
+        lines = [
+            f"{self.title}: {self.duration_s:,} s of {len(scenario.models)} "
+            f"model{'s' * (len(scenario.models) > 1)} on {gpus:,} GPUs, at bus "
+            f"{scenario.datacenter_bus} of {feeder.name}.",
+            f"{len(monitored):,} of {len(feeder.nodes):,} nodes should stay from "
+            f"{scenario.band_pu[0]:g} to {scenario.band_pu[1]:g} pu. The source is at "
+            f"{scenario.source_pu or feeder.source_pu:g} pu; taps: {', '.join(taps) or 'all 0'}.",
+        ]
+        if scenario.screen:
+            lines.append(
+                f"Episodes that sag by {SCREEN_PU_S:g} pu·s even at batch 8 are drawn again."
+            )
+        return lines
 
 
 def draw_events(scenario: Scenario, generator: np.random.Generator) -> Events:

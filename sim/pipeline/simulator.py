@@ -1,94 +1,41 @@
 """A batch of training steps, each scheduled decision by decision or by a whole schedule."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from rackgym.sim.core.arrays import NONE, Array
-from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.pipeline import state as records
 from rackgym.sim.pipeline.dynamics import chosen, decide, home_memory, home_work
-from rackgym.sim.pipeline.named import SCHEDULERS, Scheduler
 from rackgym.sim.pipeline.ops import GB, GF, LLM, MEMORY_SIGN, OP, PART_OF, VB, VF, Shape, chain
 from rackgym.sim.pipeline.schedule import Schedule
 from rackgym.sim.pipeline.state import State, pipeline_at
 from rackgym.sim.pipeline.timeline import Timeline, lower_bound, peak_memory
-from rackgym.sim.pipeline.workload import (
-    HEAVIEST_DRAW,
-    Costs,
-    Work,
-    draw_times,
-    draw_weights,
-    link_means,
-)
-
-
-@dataclass(frozen=True, eq=False)
-class Scenario:
-    """What a simulator's episodes have in common. F and B are for one rank's share of the LLM."""
-
-    shape: Shape
-    costs: Costs
-    has_encoder: bool
-    has_generator: bool
-    spreads: tuple[float, float, float]
-    """By part, the sigma of the microbatches' log-normal weights."""
-    measured: Array | None = None
-    """[row, part] weights to draw from instead."""
-    reorders: bool = True
-    cap: float | None = None
-    """Default: the peak of `cap_setter` on each episode's microbatches, in the given order."""
-
-    @property
-    def has_part(self) -> Array:
-        """[part]."""
-        return np.array([True, self.has_encoder, self.has_generator])
-
-    @property
-    def cap_setter(self) -> Scheduler:
-        """The usual schedule for such a model."""
-        if self.has_generator:
-            return SCHEDULERS["UnifiedBigMacVPP"]
-        names = ("BigMac", "BigMacVPP") if self.has_encoder else ("Schedule1F1B", "VPP1F1BSchedule")
-        return SCHEDULERS[names[self.shape.vpp_size > 1]]
-
-    @property
-    def largest_claim(self) -> float:
-        """The most that one microbatch alone can need on a rank."""
-        drawn = np.where(np.array([self.spreads]) > 0, HEAVIEST_DRAW, 1.0)
-        weights = drawn if self.measured is None else self.measured
-        return float((weights * self.has_part @ self.costs.sizes(1)).max())
+from rackgym.sim.pipeline.workload import PipelineWorkload, Work, link_means
 
 
 class PipelineSimulator(Simulator):
     """Stage s of the LLM is on rank s mod `pp_size`."""
 
-    def __init__(self, scenario: Scenario, num_slots: int) -> None:
+    def __init__(self, workload: PipelineWorkload, num_slots: int) -> None:
         super().__init__(num_slots)
-        if scenario.cap is not None and scenario.cap < scenario.largest_claim:
-            raise UserError(
-                f"memory_cap must be at least {scenario.largest_claim:g}, "
-                "which the heaviest possible microbatch needs alone"
-            )
-        self.scenario, shape = scenario, scenario.shape
+        self.workload, shape = workload, workload.shape
         self.stage_ranks = np.tile(np.arange(shape.pp_size), shape.vpp_size)
-        self.state = _new_state(shape, _links(scenario), num_slots)
+        self.state = _new_state(shape, _links(workload), num_slots)
         links = self.state.links
         self._part_times = np.bincount(links["part"], links["mean"])
         self.blank = np.zeros(1, records.HEAD)
         """The head that every episode begins from."""
-        self.blank["reorders"], self.blank["latency"] = scenario.reorders, scenario.costs.latency
-        self.blank["first_link"] = 0 if scenario.has_encoder else 1
+        self.blank["reorders"], self.blank["latency"] = workload.reorders, workload.costs.latency
+        self.blank["first_link"] = 0 if workload.has_encoder else 1
         self.blank["time_unit"] = self._part_times[LLM] / shape.pp_size
         self.blank["rank"], self.blank["heaviest"] = NONE, shape.num_microbatches - 1
-        self._table, self._spreads = scenario.costs.table(), np.array(scenario.spreads)
-        self._has_part, self._sizes = scenario.has_part, scenario.costs.sizes(1 / shape.vpp_size)
-        self._cap_setter_ops = _cap_setter_ops(scenario)
+        self._sizes = workload.costs.sizes(1 / shape.vpp_size)
+        self._cap_setter_ops = _cap_setter_ops(workload)
         self._scratch = np.zeros((3, len(self.stage_ranks)))
         self._followed: dict[int, Timeline] = {}
 
@@ -100,23 +47,18 @@ class PipelineSimulator(Simulator):
         return self.state.heads["finished"]
 
     def start(self, slot: int, episode: Episode) -> None:
-        state, scenario, key = self.state, self.scenario, episode.key("work")
-        weights, times, num_ranks = state.weights[slot], state.times[slot], scenario.shape.pp_size
-        if scenario.measured is None:
-            draw_weights(key, self._spreads, weights)
-        else:
-            weights[:] = episode.generator("rows").choice(scenario.measured, len(weights))
-        weights *= self._has_part
-        draw_times(key, self._table, weights, num_ranks, times)
+        state, work = self.state, self.workload.draw(episode)
+        weights, times, num_ranks = work.weights, work.times, work.num_ranks
+        state.weights[slot], state.times[slot] = weights, times
         state.by_weight[slot] = weights.dot(self._part_times).argsort(kind="stable")
-        cap = scenario.cap or peak_memory(self._cap_setter_ops, weights * self._sizes)
+        cap = self.workload.cap or peak_memory(self._cap_setter_ops, weights * self._sizes)
         bound = lower_bound(times, self.stage_ranks, num_ranks, 0.0, self._scratch)
         begin(state, slot, self.blank, cap, bound)
 
     def work(self, slot: int) -> Work:
         """The slot's microbatches, with their true durations."""
         weights, times = self.state.weights[slot].copy(), self.state.times[slot].copy()
-        return Work(self.scenario.costs, weights, times, self.scenario.shape.pp_size)
+        return Work(self.workload.costs, weights, times, self.workload.shape.pp_size)
 
     def follow(self, slot: int, timeline: Timeline) -> None:
         """End the slot's episode with a whole schedule's run on its `work`, whatever it holds."""
@@ -128,7 +70,7 @@ class PipelineSimulator(Simulator):
 
     def timeline(self, slot: int, name: str = "pipeline-v0") -> Timeline:
         """The ops that have started."""
-        state, shape = self.state, self.scenario.shape
+        state, shape = self.state, self.workload.shape
         if state.heads[slot]["follows_schedule"]:
             return self._followed[slot]
         log = state.log[slot, : state.heads[slot]["num_started"]]
@@ -177,8 +119,8 @@ def begin(state: State, slot: int, blank: Array, cap: float, bound: float) -> No
     decide(state, slot, NONE)
 
 
-def _links(scenario: Scenario) -> Array:
-    p, v = scenario.shape.pp_size, scenario.shape.vpp_size
+def _links(workload: PipelineWorkload) -> Array:
+    p, v = workload.shape.pp_size, workload.shape.vpp_size
     kinds, stages = chain(p * v)
     parts = PART_OF[kinds]
     links = np.zeros(len(kinds), records.LINK)
@@ -189,12 +131,12 @@ def _links(scenario: Scenario) -> Array:
         [records.NEXT_IN_LINE, records.VB_LANE, records.GF_LANE, records.GB_LANE],
         records.FIRST_LLM_LANE + 2 * (stages // p) + kinds,
     )
-    present = np.flatnonzero(scenario.has_part[parts])
+    present = np.flatnonzero(workload.has_part[parts])
     links["next"][present] = [*present[1:], NONE]
-    links["mean"] = link_means(scenario.costs, p * v, p)
+    links["mean"] = link_means(workload.costs, p * v, p)
     llm_means = links["mean"] * (parts == LLM)
     links["llm_before"] = llm_means.cumsum() - llm_means
-    links["memory"] = MEMORY_SIGN[kinds] * scenario.costs.sizes(1 / v)[parts]
+    links["memory"] = MEMORY_SIGN[kinds] * workload.costs.sizes(1 / v)[parts]
     return links
 
 
@@ -223,9 +165,9 @@ def _new_state(shape: Shape, links: Array, num_slots: int) -> State:
     )
 
 
-def _cap_setter_ops(scenario: Scenario) -> Array:
+def _cap_setter_ops(workload: PipelineWorkload) -> Array:
     """A step that ends in a partial group is cut out of one that fills it."""
-    p, m = scenario.shape.pp_size, scenario.shape.num_microbatches
-    whole = scenario.shape.model_copy(update={"num_microbatches": -(-m // p) * p})
-    ops = scenario.cap_setter.schedule(whole).ops
+    p, m = workload.shape.pp_size, workload.shape.num_microbatches
+    whole = workload.shape.model_copy(update={"num_microbatches": -(-m // p) * p})
+    ops = workload.cap_setter.schedule(whole).ops
     return np.asarray(ops[ops["microbatch"] < m])

@@ -1,17 +1,34 @@
 """What a step's ops cost. It is drawn before any schedule is chosen, so all of them share it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from pydantic import Field
 
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
-from rackgym.sim.core.streams import Key, normal
-from rackgym.sim.pipeline.ops import GB, GF, KIND_NAMES, PART_OF, VB, VF, B, F, chain
+from rackgym.sim.core.streams import Episode, Key, normal
+from rackgym.sim.core.workload import Workload
+from rackgym.sim.pipeline.named import SCHEDULERS, Scheduler, describe_parts
+from rackgym.sim.pipeline.ops import (
+    GB,
+    GF,
+    KIND_NAMES,
+    PART_NAMES,
+    PART_OF,
+    VB,
+    VF,
+    B,
+    F,
+    Shape,
+    chain,
+)
+from rackgym.sim.pipeline.schedule import Schedule
 
 MAX_DURATION = 1e9
 MAX_WEIGHT = 1e6
@@ -101,6 +118,93 @@ class Work:
         """What could be expected from the weights alone, if the LLM took `num_draws` draws."""
         means = link_means(self.costs, self.num_slices, num_draws)
         return replace(self, times=self.weights[:, PART_OF[chain(self.num_slices)[0]]] * means)
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineWorkload(Workload[Work]):
+    """The model and its microbatches. F and B are for one rank's share of the LLM."""
+
+    shape: Shape
+    costs: Costs
+    has_encoder: bool
+    has_generator: bool
+    spreads: tuple[float, float, float]
+    """By part, the sigma of the microbatches' log-normal weights."""
+    measured: Array | None = None
+    """[row, part] weights to draw from instead."""
+    measured_columns: Sequence[str] = ()
+    reorders: bool = True
+    cap: float | None = None
+    """Default: the peak of `cap_setter` on each episode's microbatches, in the given order."""
+    imported: Schedule | None = None
+    """A user's schedule for this shape."""
+
+    def __post_init__(self) -> None:
+        if self.cap is not None and self.cap < self.largest_claim:
+            raise UserError(
+                f"memory_cap must be at least {self.largest_claim:g}, "
+                "which the heaviest possible microbatch needs alone"
+            )
+
+    def draw(self, episode: Episode) -> Work:
+        shape, key = self.shape, episode.key("work")
+        weights = np.zeros((shape.num_microbatches, len(PART_NAMES)))
+        if self.measured is None:
+            draw_weights(key, np.array(self.spreads), weights)
+        else:
+            weights[:] = episode.generator("rows").choice(self.measured, len(weights))
+        return self._timed(weights * self.has_part, key)
+
+    def _timed(self, weights: Array, key: Key) -> Work:
+        num_ranks = self.shape.pp_size
+        times = np.zeros((len(weights), 2 * num_ranks * self.shape.vpp_size + 4))
+        draw_times(key, self._table, weights, num_ranks, times)
+        return Work(self.costs, weights, times, num_ranks)
+
+    def describe(self) -> list[str]:
+        shape, present = self.shape, self.has_part
+        kinds = [name for kind, name in enumerate(TIMED_KINDS) if present[PART_OF[kind]]]
+        times = ", ".join(f"{kind} {self.costs.specs[kind].mean:g}" for kind in kinds)
+        if self.measured is None:
+            spreads = zip(PART_NAMES, self.spreads, present, strict=True)
+            varied = [f"{part} sigma {spread:g}" for part, spread, has in spreads if has and spread]
+            weights = f"log-normal ({', '.join(varied)})" if varied else "all 1"
+        else:
+            columns = ", ".join(self.measured_columns)
+            weights = f"drawn from {len(self.measured):,} measured rows ({columns})"
+        cap = self.cap or f"the peak of {self.cap_setter.name} in the given order"
+        return [
+            f"{shape.num_microbatches} microbatches through {shape.pp_size} ranks x "
+            f"{shape.vpp_size} LLM chunk{'s' * (shape.vpp_size > 1)}, "
+            f"with {describe_parts(self.has_encoder, self.has_generator)}.",
+            f"Mean times are {times}; weights are {weights}.",
+            f"The memory cap is {cap}. Microbatches may {'' if self.reorders else 'not '}"
+            "be reordered.",
+        ]
+
+    @cached_property
+    def _table(self) -> Array:
+        return self.costs.table()
+
+    @cached_property
+    def has_part(self) -> Array:
+        """[part]."""
+        return np.array([True, self.has_encoder, self.has_generator])
+
+    @property
+    def cap_setter(self) -> Scheduler:
+        """The usual schedule for such a model."""
+        if self.has_generator:
+            return SCHEDULERS["UnifiedBigMacVPP"]
+        names = ("BigMac", "BigMacVPP") if self.has_encoder else ("Schedule1F1B", "VPP1F1BSchedule")
+        return SCHEDULERS[names[self.shape.vpp_size > 1]]
+
+    @property
+    def largest_claim(self) -> float:
+        """The most that one microbatch alone can need on a rank."""
+        drawn = np.where(np.array([self.spreads]) > 0, HEAVIEST_DRAW, 1.0)
+        weights = drawn if self.measured is None else self.measured
+        return float((weights * self.has_part @ self.costs.sizes(1)).max())
 
 
 def link_means(costs: Costs, num_stages: int, num_draws: int) -> Array:

@@ -13,13 +13,15 @@ from rackgym.sim.provision.layout import Group
 from rackgym.sim.provision.model import HOURS_PER_S, present
 from rackgym.sim.provision.objectives import terms_of
 from rackgym.sim.provision.state import CELL, GROUP, HEAD, POOL, STAGE, Plan, State, plan_at
-from rackgym.sim.provision.workload import Problem, Workload
+from rackgym.sim.provision.workload import Problem, ProvisionWorkload
 
 
 class ProvisionSimulator(Simulator):
     """Allocations that are each being improved, one move at a time."""
 
-    def __init__(self, workload: Workload, num_slots: int = 1, max_moves: int | None = None):
+    def __init__(
+        self, workload: ProvisionWorkload, num_slots: int = 1, max_moves: int | None = None
+    ):
         super().__init__(num_slots)
         self.workload, self.max_moves = workload, max_moves
         self.problems: dict[int, Problem] = {}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
+from rackgym.sim.core.workload import Workload
 from rackgym.sim.provision.layout import Layout, check_size, spell_budget
 from rackgym.sim.provision.objectives import NUMERIC_OBJECTIVES, Objective, scored_as
 from rackgym.sim.provision.workflow import MAX_GPUS, Catalog, Workflow
@@ -31,7 +32,7 @@ class Problem(NamedTuple):
         return f"{self.layout.name} on {spell_budget(self.budget)}, objective {self.objective}"
 
 
-class Workload:
+class ProvisionWorkload(Workload[Problem]):
     """Building one checks every problem that it could draw."""
 
     def __init__(

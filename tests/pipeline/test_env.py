@@ -86,7 +86,7 @@ class Hoarder:
 
 @given(workloads())
 def test_hoarding_under_the_tightest_cap_never_deadlocks(options):
-    tightest = make_task(ENV, options).simulator.scenario.largest_claim
+    tightest = make_task(ENV, options).workload.largest_claim
     check_played(played(ENV, Hoarder(), **options, memory_cap=tightest), 0)
 
 
@@ -231,7 +231,7 @@ def test_microbatches_come_from_a_users_table(tmp_path):
     assert set(map(tuple, task.simulator.work(0).weights)) == {(1, 0.5, 0), (1.25, 6, 0)}
     check_played(task, 0)
     path.write_text("id,llm_weight\na,1\nb,2\nc,1.5\nTotal,4.5\n")
-    assert make_task(ENV, {"weights": path}).simulator.scenario.measured[:, 0].tolist() == [
+    assert make_task(ENV, {"weights": path}).workload.measured[:, 0].tolist() == [
         1,
         2,
         1.5,

@@ -77,7 +77,7 @@ class Greedy(Policy):
 
     def __init__(self, task: PipelineTask, settings: GreedySettings) -> None:
         super().__init__(task)
-        measured = task.simulator.scenario.measured
+        measured = task.workload.measured
         key = f"{task.options!r} {settings!r} {measured is None or hash(measured.tobytes())}"
         if key not in _TUNED:
             _TUNED[key] = _tuned(task, _grid(task, settings))
@@ -117,7 +117,7 @@ def _merits(ranking: list[str]) -> list[int]:
 
 def _tuned(task: PipelineTask, rules: Array) -> Array:
     """The best rule, as an array of one. On a large step only a sample of the grid is tried."""
-    simulator = PipelineSimulator(task.simulator.scenario, 1)
+    simulator = PipelineSimulator(task.workload, 1)
     num_ops, first_episode = simulator.state.log.shape[1], 0
     rules = np.random.default_rng(0).permutation(rules)
     for (most_episodes, budget), fewest in zip(_ROUNDS, _FEWEST_RULES, strict=True):

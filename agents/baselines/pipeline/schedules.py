@@ -139,7 +139,7 @@ BEST_NAMED = Baseline(
 IMPORTED = Baseline(
     "csv",
     "The schedule in the env's schedule_file",
-    lambda task, settings: Follower(task, [task.imported], settings),
+    lambda task, settings: Follower(task, [task.workload.imported], settings),
     ScheduleSettings,
-    unfit=lambda task: None if task.imported else "the env has no schedule_file",
+    unfit=lambda task: None if task.workload.imported else "the env has no schedule_file",
 )
