@@ -14,6 +14,7 @@ from fastapi.responses import FileResponse
 
 from rackgym.agents.learned.policy_file import POLICY_FILE, VALIDATION_FILE, load_policy
 from rackgym.envs.registry import REGISTRY, task_type
+from rackgym.envs.setup import make_task
 from rackgym.evaluation import report
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import check_format_version, read_json
@@ -149,7 +150,11 @@ def _stored(path: Path, version: int, member: str, kind: type) -> Any:
 
 def _metrics(env_id: str) -> Document:
     """What each metric means, the ranking one first. An env of the user's own may be unknown."""
-    declared = task_type(env_id).domain_metrics if env_id in REGISTRY else ()
+    if env_id not in REGISTRY:
+        return {}
+    # Where they depend on the options, only a task has them.
+    kind = task_type(env_id)
+    declared = getattr(kind, "domain_metrics", None) or make_task(env_id, {}).domain_metrics
     return {each.name: {"meaning": each.meaning, "better": each.better} for each in declared}
 
 
