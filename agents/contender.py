@@ -14,7 +14,7 @@ from typing import Any, Literal
 from rackgym.agents.baselines import baselines_of
 from rackgym.agents.learned.policy_file import POLICY_FILE, Card, load_policy
 from rackgym.agents.learned.scorer import Scorer
-from rackgym.agents.learned.scorer_policy import LearnedPolicy, check_fit
+from rackgym.agents.learned.scorer_policy import LearnedPolicy, scorer_for
 from rackgym.agents.policy import Baseline, Policy
 from rackgym.agents.user import load_from_file, user_policy
 from rackgym.envs.registry import task_type
@@ -173,7 +173,7 @@ def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> C
         teacher, teach = resolve_teacher(env_id, settings.get("teacher", card.teacher))
 
     def build(scorer: Scorer, task: Task) -> Policy:
-        check_fit(name, card, task)
+        scorer = scorer_for(task, name, scorer, card)
         return LearnedPolicy(task, [scorer], teach(task) if teach else None)
 
     start = teacher.build if teacher else partial(build, scorer.without_learning())

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from gymnasium import spaces
 
+from rackgym.envs.report import Report, can_render
 from rackgym.envs.setup import make_task
 from rackgym.envs.task import FEATURE_LIMIT, Observation
 from rackgym.sim.core.arrays import Array
@@ -59,6 +60,11 @@ class Batch:
             return spaces.MultiDiscrete([num_candidates] * groups[0])
         return spaces.Discrete(num_candidates)
 
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Gymnasium's."""
+        return RENDER_METADATA | ({} if can_render(type(self.task)) else {"render_modes": []})
+
     def begin(self, slot: int, seed: int | None = None, number: int | None = None) -> None:
         """Begin the slot's next episode. A `seed` starts a new series, a `number` jumps in it."""
         episode = self._upcoming[slot]
@@ -68,6 +74,11 @@ class Batch:
             episode = episode._replace(number=int(number))
         self.task.reset(slot, episode)
         self._upcoming[slot] = episode._replace(number=episode.number + 1)
+
+    def redraw(self, slot: int, seed: int) -> None:
+        """Draw the rest of the slot's episode, and all its later ones, from `seed`."""
+        self.task.fork_slot(slot, slot, seed)
+        self._upcoming[slot] = self.task.episodes[slot]._replace(number=1)
 
     def observe(self, slots: Array) -> Any:
         """The slots' observations: a dict of arrays, or their flat concatenation."""
@@ -113,7 +124,7 @@ class Batch:
         """A slot's state as RGB pixels."""
         from rackgym.envs.pictures import pixels  # Matplotlib loads only for those who render.
 
-        return pixels(self.task.draw(slot))
+        return pixels(Report(self.task, slot).draw())
 
 
 def flattened(observations: Any) -> Array:

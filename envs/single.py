@@ -1,6 +1,7 @@
 """The Gymnasium env of every domain: a batch of one."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -28,7 +29,8 @@ class Env(gym.Env[Any, Any]):
         self.task = self.batch.task
         self.observation_space = self.batch.observation_space
         self.action_space = self.batch.action_space
-        self.render_mode = render_mode
+        self.metadata, self.render_mode = self.batch.metadata, render_mode
+        self._has_begun = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -36,6 +38,7 @@ class Env(gym.Env[Any, Any]):
         """Begin the next episode of the seed's series, or number `options["episode"]`."""
         super().reset(seed=seed)
         self.batch.begin(0, seed, (options or {}).get("episode"))
+        self._has_begun = True
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -46,6 +49,15 @@ class Env(gym.Env[Any, Any]):
         truncated = ended and task.ends_by_truncation
         info = task.results(0) if ended else {}
         return self._observe(), reward, ended and not truncated, truncated, info
+
+    def fork(self, seed: int) -> Self:
+        """An independent env in this state, with all that is hidden drawn anew from `seed`."""
+        if not self._has_begun:
+            raise gym.error.ResetNeeded("reset the env before you fork it")
+        fork = copy.deepcopy(self)
+        fork.batch.redraw(0, seed)
+        gym.Env.reset(fork, seed=int(seed))  # Gymnasium's generator would give the old seed away.
+        return fork
 
     def action_masks(self) -> Array:
         """Which actions are legal now, for MaskablePPO."""

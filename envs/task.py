@@ -1,13 +1,12 @@
 """A task is one domain's decision problem, batched. Every kind of env is a thin shell over it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 
-from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.arrays import Array, record_type
 from rackgym.sim.core.kernel import kernel
 from rackgym.sim.core.metrics import ILLEGAL_ACTIONS, RETURN, Metric
 from rackgym.sim.core.options import Options
@@ -15,12 +14,9 @@ from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.core.workload import Workload
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
 FEATURE_LIMIT = 100.0
 """Every feature lies within plus or minus this; most are scaled to about 1."""
+_FIRST_FORK_SEED = 2**64  # Past any series, so that no fork draws the very future that it replaces.
 
 
 class Observation(TypedDict):
@@ -29,13 +25,6 @@ class Observation(TypedDict):
     candidates: Array  # (*choice_shape, candidate features) float32
     context: Array  # (context features,) float32
     action_mask: Array  # choice_shape, int8: 1 where the candidate is legal
-
-
-class Outputs(Options):
-    """What `rackgym simulate` writes. A domain may add to it."""
-
-    picture_format: Literal["png", "svg", "jpg", "pdf", "eps"] = "png"
-    """The pictures' file type."""
 
 
 class Task(ABC):
@@ -52,8 +41,8 @@ class Task(ABC):
     """Options of a mechanism that can run beside any policy, whatever it was trained with."""
     add_ons: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """The values of those options that `NAME+add_on` stands for."""
-    output_options_type: ClassVar[type[Outputs]] = Outputs
-    """Further flags of `rackgym simulate`, for `tables`, `figures` and `export`."""
+    report_module: ClassVar[str | None] = None
+    """Where its pictures, tables and exports are: see `envs/report.py`."""
     default_episodes: ClassVar[int] = 100
     ends_by_truncation: ClassVar[bool] = False
     """True if an episode is a window on a process that would go on."""
@@ -73,7 +62,7 @@ class Task(ABC):
     """The first one ranks policies."""
 
     def __init__(self, options: Options, num_slots: int = 1, *, record: bool = False) -> None:
-        """With `record`, keep whatever history `tables` and `figures` need."""
+        """With `record`, keep whatever history the report needs."""
         self.options = options
         self.record = record
         self.all_slots: Array = np.arange(num_slots)
@@ -84,6 +73,7 @@ class Task(ABC):
         """Each slot's mask, as last observed."""
         self._illegal_actions = np.zeros(num_slots, np.int64)
         self._rewarded = np.zeros(num_slots)
+        self._record_types = _records(self.candidate_features), _records(self.context_features)
 
     # What a domain provides.
 
@@ -99,7 +89,7 @@ class Task(ABC):
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
     ) -> None:
-        """Write into the zeroed arrays. Every choice has a legal candidate, even at the end."""
+        """Fill the zeroed arrays `by_name`. Each choice has a legal candidate, even at the end."""
 
     @abstractmethod
     def advance(self, slots: Array, actions: Array) -> None:
@@ -116,18 +106,6 @@ class Task(ABC):
     def describe(self) -> list[str]:
         """Sentences about the workload, which every run prints and stores."""
         return self.workload.describe() if self.workload else []
-
-    @abstractmethod
-    def draw(self, slot: int) -> "Figure":
-        """The present state, for rendering. It must work without `record`."""
-
-    @abstractmethod
-    def tables(self, slot: int, outputs: Any) -> dict[str, "DataFrame"]:
-        """A finished, recorded episode's time series and per-item tables, by file name."""
-
-    @abstractmethod
-    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
-        """A finished, recorded episode's pictures, by file name."""
 
     @abstractmethod
     def view(self, slot: int) -> Any:
@@ -157,19 +135,6 @@ class Task(ABC):
         """What taking `action` now would mean, for logs."""
         return f"candidate {action}"
 
-    def details(self, slot: int, outputs: Any) -> dict[Metric, float]:
-        """Further figures of a finished, recorded episode, for `rackgym simulate`."""
-        return {}
-
-    def export(
-        self, slot: int, outputs: Any, folder: Path, rerun: Callable[..., "Task"]
-    ) -> list[str]:
-        """Write any further files of `rackgym simulate`, and return lines for it to print.
-
-        `rerun(**options)` plays the same policy and episode under other options, in slot 0.
-        """
-        return []
-
     # What all domains share.
 
     @property
@@ -183,6 +148,42 @@ class Task(ABC):
         self.simulator.reset(slot, episode)
         self.episodes[slot] = episode
         self.steps[slot] = self._illegal_actions[slot] = self._rewarded[slot] = 0
+
+    def new_batch(self, num_slots: int) -> Self:
+        """Another task with these options and this workload, to copy or fork slots into."""
+        handed_in: Any = {"workload": self.workload} if isinstance(self.workload, Workload) else {}
+        return type(self)(self.options, num_slots, **handed_in)
+
+    def copy_slot(self, slot: int, target: int, into: Self | None = None) -> None:
+        """Make slot `target` of this task, or of `into`, the same as `slot`, with its future."""
+        other = into or self
+        is_alike = other.options is self.options or other.options == self.options
+        if not is_alike or other.workload is not self.workload or other.record > self.record:
+            raise ValueError("a slot can only be copied into a task like those of `new_batch`")
+        other.simulator.write_slot(target, self.simulator.read_slot(slot))
+        for theirs, own in zip(other._counters, self._counters, strict=True):
+            theirs[target] = own[slot]
+
+    def fork_slot(self, slot: int, target: int, seed: int, into: Self | None = None) -> None:
+        """Like `copy_slot`, with all that an operator could not know drawn anew from `seed`."""
+        if seed < 0:
+            raise ValueError(f"a seed is a whole number from 0, not {seed}")
+        self.copy_slot(slot, target, into)
+        other, episode = into or self, Episode("train", _FIRST_FORK_SEED + int(seed), 0)
+        if other.simulator.hides_future:
+            other.simulator.redraw(target, episode)
+        other.episodes[target] = episode
+        if other._rewarded[target]:  # A return may be scaled by what was hidden.
+            other._rewarded[target] = other.returns()[target]
+
+    @property
+    def _counters(self) -> tuple[Any, ...]:
+        return self.episodes, self.steps, self.action_mask, self._illegal_actions, self._rewarded
+
+    def by_name(self, candidates: Array, context: Array) -> tuple[Array, Array]:
+        """The same memory as a record for each candidate and context, with a field per feature."""
+        candidate_type, context_type = self._record_types
+        return candidates.view(candidate_type)[..., 0], context.view(context_type)[..., 0]
 
     def observe(self, slots: Array) -> Observation:
         """The slots' observations, in fresh arrays."""
@@ -224,6 +225,10 @@ class Task(ABC):
             ILLEGAL_ACTIONS.name: self._illegal_actions[slot],
         }
         return {metric.name: float(values[metric.name]) for metric in self.metrics}
+
+
+def _records(features: Iterable[str]) -> np.dtype[np.void]:
+    return record_type(**dict.fromkeys(features, np.float32))
 
 
 @kernel

@@ -37,7 +37,7 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
-        self.metadata = RENDER_METADATA | {"autoreset_mode": self.autoreset_mode}
+        self.metadata = self.batch.metadata | {"autoreset_mode": self.autoreset_mode}
         self.render_mode = render_mode
         self._begun = np.zeros(num_envs, bool)
         self._ended = np.zeros(num_envs, bool)

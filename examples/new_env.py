@@ -11,13 +11,9 @@ import pandas as pd
 from pydantic import Field
 
 import rackgym
-from rackgym.agents.policy import Baseline, Policy
+from rackgym import Baseline, Metric, Options, Policy, Simulator, Task
 from rackgym.cli import main
 from rackgym.envs.pictures import new_figure
-from rackgym.envs.task import Task
-from rackgym.sim.core.metrics import Metric
-from rackgym.sim.core.options import Options
-from rackgym.sim.core.simulator import Simulator
 
 
 class RoutingOptions(Options):
@@ -44,6 +40,10 @@ class Servers(Simulator):
     def start(self, slot, episode):
         self.work[slot] = episode.generator("work").uniform(0, 2, self.work.shape[1])
         self.backlog_s[slot] = self.routed[slot] = self.latency_s[slot] = 0
+
+    def redraw(self, slot, episode):
+        unseen = self.work[slot, self.routed[slot] + 1 :]
+        unseen[:] = episode.generator("work").uniform(0, 2, len(unseen))
 
     def finished(self):
         return self.routed == self.work.shape[1] - 1
@@ -72,9 +72,10 @@ class RoutingTask(Task):
         super().__init__(options, num_slots, record=record)
 
     def fill_observation(self, slots, candidates, context, mask):
-        candidates[..., 0] = np.tanh(self.simulator.backlog_s[slots] / 10)
-        candidates[..., 1] = np.tanh(self.simulator.service_s(slots) / 10)
-        context[:, 0] = self.simulator.routed[slots] / self.options.num_requests
+        candidates, context = self.by_name(candidates, context)
+        candidates["backlog"] = np.tanh(self.simulator.backlog_s[slots] / 10)
+        candidates["service"] = np.tanh(self.simulator.service_s(slots) / 10)
+        context["progress"] = self.simulator.routed[slots] / self.options.num_requests
         mask[:] = 1
 
     def advance(self, slots, actions):
@@ -92,6 +93,8 @@ class RoutingTask(Task):
 
     def view(self, slot):
         return self.simulator.backlog_s[slot].copy()
+
+    # The rest is optional.
 
     def draw(self, slot):
         figure, (panel,) = new_figure()

@@ -14,20 +14,52 @@ from rackgym.sim.core.errors import UserError  # noqa: E402
 
 if TYPE_CHECKING:
     from rackgym.agents.gym_policy import make_policy
+    from rackgym.agents.policy import Baseline, Policy
+    from rackgym.conformance import check_env
+    from rackgym.envs.task import Task
     from rackgym.evaluation.compare import evaluate
+    from rackgym.sim.core.metrics import Metric
+    from rackgym.sim.core.options import Options
+    from rackgym.sim.core.simulator import Simulator
+    from rackgym.sim.core.streams import Episode
+    from rackgym.sim.core.workload import Workload
 
-__all__ = ["UserError", "evaluate", "make_policy", "register"]
+__version__ = "0.1.0"
+__all__ = [
+    "Baseline",
+    "Episode",
+    "Metric",
+    "Options",
+    "Policy",
+    "Simulator",
+    "Task",
+    "UserError",
+    "Workload",
+    "check_env",
+    "evaluate",
+    "make_policy",
+    "register",
+]
 
 _LOADED_ON_USE = {
-    "evaluate": "rackgym.evaluation.compare",
-    "make_policy": "rackgym.agents.gym_policy",
+    "Baseline": "agents.policy",
+    "Episode": "sim.core.streams",
+    "Metric": "sim.core.metrics",
+    "Options": "sim.core.options",
+    "Policy": "agents.policy",
+    "Simulator": "sim.core.simulator",
+    "Task": "envs.task",
+    "Workload": "sim.core.workload",
+    "check_env": "conformance",
+    "evaluate": "evaluation.compare",
+    "make_policy": "agents.gym_policy",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LOADED_ON_USE:
         raise AttributeError(f"module 'rackgym' has no attribute {name!r}")
-    return pkgutil.resolve_name(f"{_LOADED_ON_USE[name]}:{name}")
+    return pkgutil.resolve_name(f"rackgym.{_LOADED_ON_USE[name]}:{name}")
 
 
 register_domains()

@@ -1,7 +1,6 @@
 """What every registered env promises. A new env needs only its file in tests/pinned/."""
 
 import json
-import pickle
 import subprocess
 import sys
 import warnings
@@ -13,14 +12,13 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from stable_baselines3.common.env_checker import check_env as check_env_for_sb3
 
 import rackgym
-from rackgym.agents.contender import pretrained_files, resolve
+from rackgym.agents.contender import pretrained_files
 from rackgym.agents.learned.vec_env import VecEnv
+from rackgym.conformance import CHECKS, legal_action, trajectory
 from rackgym.envs.batch import Batch, row_of
 from rackgym.envs.registry import REGISTRY
 from rackgym.envs.setup import make_task
-from rackgym.evaluation.lineup import fitting_baselines
-from rackgym.sim.core.streams import Episode
-from tests.support import PINNED, as_flags, played, quick_options
+from tests.support import PINNED, as_flags, quick_options
 
 pytestmark = pytest.mark.parametrize("env_id", REGISTRY)
 
@@ -29,30 +27,28 @@ def make(env_id, **options):
     return gym.make(f"rackgym:{env_id}", **quick_options(env_id) | options)
 
 
-def legal_action(observation, step):
-    """A legal action that depends on nothing but the mask and the step."""
-    mask = observation["action_mask"]
-    return (np.random.default_rng(step).random(mask.shape) * mask + mask).argmax(-1)
-
-
-def trajectory(env, seed=None, observation=None, first_step=0):
-    """Every step's outcome, to the episode's end."""
-    if observation is None:
-        observation, _ = env.reset(seed=seed)
-    steps = []
-    while not steps or not any(steps[-1][2:4]):
-        steps.append(env.step(legal_action(observation, first_step + len(steps))))
-        observation = steps[-1][0]
-    return steps
-
-
 def assert_same(first, second):
     np.testing.assert_equal(first, second)
 
 
-def test_gymnasium_checker_has_no_warning(env_id):
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__.strip("_"))
+def test_check(env_id, check):
+    check(lambda **options: make(env_id, **options).unwrapped)
+
+
+def test_gymnasium_checker_has_no_warning_at_the_defaults(env_id):
     with warnings.catch_warnings(action="error"):
         check_env(gym.make(f"rackgym:{env_id}").unwrapped)
+
+
+def test_it_can_be_forked(env_id):
+    env = make(env_id).unwrapped
+    env.reset(seed=0)
+    if env_id.startswith(("cluster", "facility")):
+        with pytest.raises(rackgym.UserError, match="cannot be forked"):
+            env.fork(0)
+    else:
+        assert env.fork(0).task.workload is env.task.workload
 
 
 def test_sb3_checker_only_remarks_on_shapes(env_id):
@@ -63,17 +59,9 @@ def test_sb3_checker_only_remarks_on_shapes(env_id):
     assert [w for w in caught if not any(word in str(w.message) for word in allowed)] == []
 
 
-def test_observations_are_in_the_space_and_always_offer_a_legal_action(env_id):
-    env = make(env_id)
-    for observation, *_ in trajectory(env, seed=1):
-        assert observation in env.observation_space
-        assert observation["action_mask"].any(axis=-1).all()
-
-
-def test_seed_decides_the_episode(env_id):
+def test_next_episode_is_another(env_id):
     env = make(env_id)
     first, second = trajectory(env, seed=3), trajectory(env)
-    assert_same(trajectory(make(env_id), seed=3), first)
     assert not data_equivalence(first[0][0], second[0][0]) or first[-1][4] != second[-1][4]
 
 
@@ -81,15 +69,6 @@ def test_splits_share_no_episode(env_id):
     splits = ("train", "validate", "evaluate")
     returns = {trajectory(make(env_id, split=s), seed=0)[-1][4]["return"] for s in splits}
     assert len(returns) == 3
-
-
-def test_last_info_has_every_metric_and_rewards_add_up(env_id):
-    env = make(env_id)
-    steps = trajectory(env, seed=0)
-    info = steps[-1][4]
-    assert list(info) == [metric.name for metric in env.unwrapped.task.metrics]
-    assert sum(step[1] for step in steps) == pytest.approx(info["return"])
-    assert info["illegal_actions"] == 0
 
 
 def test_masked_action_becomes_the_first_legal_one_and_is_counted(env_id):
@@ -172,14 +151,6 @@ def test_flat_observation_is_the_dict_laid_end_to_end(env_id):
     assert flat in flat_env.observation_space
 
 
-def test_pickled_env_goes_on_like_the_original(env_id):
-    env = make(env_id).unwrapped
-    observation = env.step(legal_action(env.reset(seed=2)[0], 0))[0]
-    copy = pickle.loads(pickle.dumps(env))
-    assert_same(trajectory(copy, observation=observation), trajectory(env, observation=observation))
-    assert_same(copy.reset()[0], env.reset()[0])
-
-
 def test_two_envs_are_independent(env_id):
     alone = trajectory(make(env_id), seed=0)
     env, other = make(env_id), make(env_id)
@@ -189,29 +160,6 @@ def test_two_envs_are_independent(env_id):
         outcome = env.step(legal_action(observation, step))
         assert_same(outcome, expected)
         observation = outcome[0]
-
-
-def test_remembered_start_equals_a_fresh_one(env_id):
-    task = make_task(env_id, quick_options(env_id), 2)
-    task.simulator.remembers_starts = True
-    policy = resolve(env_id, "random").build(task)
-    for slot, number in ((1, 1), (0, 0), (1, 0)):
-        task.reset(slot, Episode("train", 0, number))
-        policy.play(task.all_slots[slot : slot + 1])
-    assert_same(task.results(0), task.results(1))
-
-
-def test_baselines_get_equal_metrics_by_both_routes(env_id):
-    options, checked = quick_options(env_id), 0
-    for contender in fitting_baselines(env_id, options):
-        task = played(env_id, contender, 2, **options)
-        if contender.build(task).has_candidate_route:
-            stepped = played(env_id, contender, 2, by_candidates=True, **options)
-            for slot in range(2):
-                expected = pytest.approx(task.results(slot), nan_ok=True)
-                assert stepped.results(slot) == expected, contender.name
-            checked += 1
-    assert checked > 1
 
 
 def test_results_do_not_depend_on_the_batch(env_id):

@@ -16,6 +16,7 @@ from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
+from rackgym.sim.core.rollout import CHOOSE_ONLY, TO_THE_END, roll_out
 from rackgym.sim.grid.datacenter import phase_share
 from rackgym.sim.grid.dynamics import KEEP, decide, measure_sensitivities
 from rackgym.sim.grid.profiles import (
@@ -26,7 +27,7 @@ from rackgym.sim.grid.profiles import (
     logistic_slope,
     nearest_rung,
 )
-from rackgym.sim.grid.state import Plant, Site, State, site_at
+from rackgym.sim.grid.state import Shared, Site, State, site_at
 
 
 class RuleSettings(Options):
@@ -87,42 +88,54 @@ class Memory(NamedTuple):
     next_probe_s: Array
 
 
+class _Controller(NamedTuple):
+    shared: Shared
+    gains: Array  # one record
+    memory: Memory
+
+
 @kernel
 def _run(
-    plant: Plant,
+    shared: Shared,
     state: State,
     gains: Array,
     memory: Memory,
     slots: Array,
-    to_end: bool,
+    horizon: int,
     rungs: Array,
 ) -> None:
-    """Write each slot's choice; with `to_end`, also take it and every later one."""
-    for row, slot in enumerate(slots):
-        site, targets, kind = site_at(state, slot), memory.targets[slot], gains[0]["kind"]
-        is_unused = targets[0]["log2_batch"] == 0  # It may take over in mid-episode.
-        if site.head["time_s"] == 0 or is_unused:
-            _forget(plant, site, memory, slot)
-        while not site.head["finished"]:
-            if kind == RULE:
-                _follow_rule(plant, site, gains[0], targets)
-            elif kind == OFO:
-                _descend(plant, state, slot, gains[0], memory)
-            for index, target in enumerate(targets):
-                rung = nearest_rung(target["log2_batch"])
-                rungs[row, index] = KEEP if kind == NO_CONTROL and to_end else rung
-            if not to_end or site.head["diverged"]:
-                break
-            decide(plant, state, slot, rungs[row])
+    roll_out(_choose, _take, state, _Controller(shared, gains, memory), slots, horizon, rungs)
 
 
 @subkernel
-def _forget(plant: Plant, site: Site, memory: Memory, slot: int) -> None:
+def _choose(state: State, slot: int, controller: _Controller, rungs: Array) -> None:
+    shared, gains, memory = controller.shared, controller.gains[0], controller.memory
+    site, targets = site_at(state, slot), memory.targets[slot]
+    is_unused = targets[0]["log2_batch"] == 0  # It may take over in mid-episode.
+    if site.head["time_s"] == 0 or is_unused:
+        _forget(shared, site, memory, slot)
+    if gains["kind"] == RULE:
+        _follow_rule(shared, site, gains, targets)
+    elif gains["kind"] == OFO:
+        _descend(shared, state, slot, gains, memory)
+    for index, target in enumerate(targets):
+        rungs[index] = nearest_rung(target["log2_batch"])
+
+
+@subkernel
+def _take(state: State, slot: int, controller: _Controller, rungs: Array) -> None:
+    if controller.gains[0]["kind"] == NO_CONTROL:
+        rungs[:] = KEEP
+    decide(controller.shared, state, slot, rungs)
+
+
+@subkernel
+def _forget(shared: Shared, site: Site, memory: Memory, slot: int) -> None:
     for index, target in enumerate(memory.targets[slot]):
-        point = plant.points[index, site.services[index]["point"]]
+        point = shared.points[index, site.services[index]["point"]]
         target["log2_batch"] = min(point["log2_batch"], HIGHEST_LOG2)
         target["last_change"] = target["latency_price"] = 0.0
-    for row in range(len(plant.monitored)):
+    for row in range(len(shared.monitored)):
         memory.voltage_prices[slot, row, 0] = memory.voltage_prices[slot, row, 1] = 0.0
     memory.next_probe_s[slot] = 0.0
 
@@ -134,12 +147,12 @@ def _move(target: Record, change: float) -> None:
 
 
 @subkernel
-def _follow_rule(plant: Plant, site: Site, gains: Record, targets: Array) -> None:
+def _follow_rule(shared: Shared, site: Site, gains: Record, targets: Array) -> None:
     """Shrink every batch in a sag; in a swell, grow those that meet their deadline."""
-    under = plant.settings[0]["low_pu"] - site.head["min_pu"]
-    over = site.head["max_pu"] - plant.settings[0]["high_pu"]
+    under = shared.settings[0]["low_pu"] - site.head["min_pu"]
+    over = site.head["max_pu"] - shared.settings[0]["high_pu"]
     for index, target in enumerate(targets):
-        is_late = site.services[index]["latency_s"] > plant.models[index]["deadline_s"]
+        is_late = site.services[index]["latency_s"] > shared.models[index]["deadline_s"]
         if under > gains["deadband_pu"]:
             _move(target, -gains["gain"] * under)
         elif over > gains["deadband_pu"] and not is_late:
@@ -147,22 +160,22 @@ def _follow_rule(plant: Plant, site: Site, gains: Record, targets: Array) -> Non
 
 
 @subkernel
-def _descend(plant: Plant, state: State, slot: int, gains: Record, memory: Memory) -> None:
+def _descend(shared: Shared, state: State, slot: int, gains: Record, memory: Memory) -> None:
     """One primal-dual step of OFO."""
     site, sensitivities = site_at(state, slot), memory.sensitivities[slot]
     if site.head["time_s"] >= memory.next_probe_s[slot]:
-        measure_sensitivities(plant, state, slot, gains["probe_kw"], sensitivities)
+        measure_sensitivities(shared, state, slot, gains["probe_kw"], sensitivities)
         memory.next_probe_s[slot] = site.head["time_s"] + gains["refresh_s"]
-    prices_per_kw = _price_phases(plant, site, gains, memory.voltage_prices[slot], sensitivities)
+    prices_per_kw = _price_phases(shared, site, gains, memory.voltage_prices[slot], sensitivities)
     for index, target in enumerate(memory.targets[slot]):
-        model, service, size = plant.models[index], site.services[index], target["log2_batch"]
+        model, service, size = shared.models[index], site.services[index], target["log2_batch"]
         if service["replicas"]:
             excess = gains["latency_step"] * (service["latency_s"] - model["deadline_s"])
             target["latency_price"] = max(target["latency_price"] + excess, 0.0)
         price_per_kw = 0.0
         for phase in range(3):
             price_per_kw += prices_per_kw[phase] * phase_share(service, phase)
-        most_tokens = plant.points[index, NUM_RUNGS - 1]["tokens_per_s"]
+        most_tokens = shared.points[index, NUM_RUNGS - 1]["tokens_per_s"]
         tokens = service["replicas"] * logistic_slope(model["throughput_fit"], size) / most_tokens
         power_kw = service["replicas"] * logistic_slope(model["power_fit"], size) / 1000
         gradient = (
@@ -176,12 +189,12 @@ def _descend(plant: Plant, state: State, slot: int, gains: Record, memory: Memor
 
 @subkernel
 def _price_phases(
-    plant: Plant, site: Site, gains: Record, prices: Array, sensitivities: Array
+    shared: Shared, site: Site, gains: Record, prices: Array, sensitivities: Array
 ) -> tuple[float, float, float]:
     """Update each node's two multipliers, and return what they charge for a kW on each phase."""
-    settings, step = plant.settings[0], gains["voltage_step"]
+    settings, step = shared.settings[0], gains["voltage_step"]
     a, b, c = 0.0, 0.0, 0.0
-    for row, node in enumerate(plant.monitored):
+    for row, node in enumerate(shared.monitored):
         voltage = site.voltages[node]
         prices[row, 0] = max(prices[row, 0] + step * (settings["low_pu"] - voltage), 0.0)
         prices[row, 1] = max(prices[row, 1] + step * (voltage - settings["high_pu"]), 0.0)
@@ -218,15 +231,15 @@ class Controller(Policy):
     def choose(self, slots: Array, observation: Observation) -> Array:
         if not self.has_candidate_route:
             raise UserError("no candidate keeps a batch size that is not on the ladder")
-        return self._run(slots, to_end=False)
+        return self._run(slots, CHOOSE_ONLY)
 
     def play(self, slots: Array) -> None:
-        self._run(slots, to_end=True)
+        self._run(slots, TO_THE_END)
 
-    def _run(self, slots: Array, *, to_end: bool) -> Array:
+    def _run(self, slots: Array, horizon: int) -> Array:
         simulator = self.task.simulator
-        rungs = np.zeros((len(slots), len(simulator.plant.models)), np.int64)
-        _run(simulator.plant, simulator.state, self._gains, self.memory, slots, to_end, rungs)
+        rungs = np.zeros((len(slots), len(simulator.shared.models)), np.int64)
+        _run(simulator.shared, simulator.state, self._gains, self.memory, slots, horizon, rungs)
         simulator.require_convergence(slots)
         return rungs
 

@@ -24,6 +24,8 @@ from rackgym.sim.core.kernel import kernel, subkernel
 TEACHER_FEATURE = "is_teacher_choice"
 """With a teacher, this is appended to each candidate's features."""
 FIXED = ("prior", "center", "spread", "context_center", "context_spread")
+_BY_CANDIDATE_INPUT = ("embed", "linear", "prior", "center", "spread")
+_BY_CONTEXT_INPUT = ("context", "context_center", "context_spread")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,16 @@ class Scorer:
         """A copy with these arrays replaced."""
         copies = {name: np.array(array, np.float32) for name, array in arrays.items()}
         return replace(self, arrays=self.arrays | copies)
+
+    def on_columns(self, candidates: Sequence[int], context: Sequence[int]) -> "Scorer":
+        """For other inputs: each is the one at that index among its own, or NONE to ignore it."""
+        arrays = {}
+        for sources, names in ((candidates, _BY_CANDIDATE_INPUT), (context, _BY_CONTEXT_INPUT)):
+            for name in names:
+                own = self.arrays[name]
+                ignored = np.full((1, *own.shape[1:]), name.endswith("spread"), np.float32)
+                arrays[name] = np.concatenate([own, ignored])[list(sources)]
+        return self.with_arrays(**arrays)
 
     def without_learning(self) -> "Scorer":
         """It as it chose before training."""

@@ -1,6 +1,6 @@
 """A scorer as a policy."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -51,8 +51,8 @@ def feature_names(task: Task, has_teacher: bool) -> list[str]:
     return [*task.candidate_features, *([TEACHER_FEATURE] if has_teacher else [])]
 
 
-def check_fit(name: str, card: Card, task: Task) -> None:
-    """Refuse a task that would show the policy something other than it was trained on."""
+def scorer_for(task: Task, name: str, scorer: Scorer, card: Card) -> Scorer:
+    """A stored scorer that reads its own features among the task's, which must have them all."""
     options = task.options.model_dump(mode="json")
     for option in task.method_options:
         if (wanted := card.method.get(option, options[option])) != options[option]:
@@ -60,8 +60,13 @@ def check_fit(name: str, card: Card, task: Task) -> None:
                 f"{name} was trained with {option}={wanted!r}, but the env has "
                 f"{options[option]!r}; make the env with {option}={wanted!r}"
             )
-    offered = [*feature_names(task, card.teacher is not None), *task.context_features]
-    expected = [*card.candidate_features, *card.context_features]
-    if offered != expected:
-        differing = ", ".join(sorted(set(offered) ^ set(expected))) or "their order"
-        raise UserError(f"{name} was trained on other features than this env has: {differing}")
+    candidates = _sources(name, card.candidate_features, feature_names(task, bool(card.teacher)))
+    return scorer.on_columns(
+        candidates, _sources(name, card.context_features, task.context_features)
+    )
+
+
+def _sources(name: str, stored: list[str], offered: Collection[str]) -> list[int]:
+    if missing := [feature for feature in stored if feature not in offered]:
+        raise UserError(f"{name} needs features that this env lacks: {', '.join(missing)}")
+    return [stored.index(feature) if feature in stored else NONE for feature in offered]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rackgym.envs.task import Outputs
+from rackgym.envs.report import Outputs
 from rackgym.sim.core.durations import DAY_S, Duration
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import read_text

@@ -13,7 +13,7 @@ from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.grid.datacenter import phase_share
 from rackgym.sim.grid.profiles import LOWEST_LOG2, NUM_RUNGS
-from rackgym.sim.grid.state import RECENT_TICKS, Plant, Site, State, site_at
+from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
 
 CANDIDATE_FEATURES = {
     "rung": "0 for batch 8, up to 1 for batch 512",
@@ -66,7 +66,7 @@ def new_forecast(num_models: int) -> Forecast:
 
 @kernel
 def observe(
-    plant: Plant,
+    shared: Shared,
     state: State,
     forecast: Forecast,
     full_tokens_per_s: float,
@@ -75,67 +75,75 @@ def observe(
     context: Array,
 ) -> None:
     """Write the slots' features."""
-    low_pu, high_pu = plant.settings[0]["low_pu"], plant.settings[0]["high_pu"]
-    joint = len(plant.models) * NUM_RUNGS
+    low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
+    joint = len(shared.models) * NUM_RUNGS
     for row, slot in enumerate(slots):
         site = site_at(state, slot)
         head, sensitivities = site.head, state.sensitivities[slot]
-        _forecast_power(plant, site, forecast.extra_kw)
-        violation_pu = _forecast_voltages(plant, site, sensitivities, forecast)
+        _forecast_power(shared, site, forecast.extra_kw)
+        violation_pu = _forecast_voltages(shared, site, sensitivities, forecast)
         mean, worst, trend, deviation = _look_back(head, state.recent[slot], sensitivities)
         capacity = 0.0
         for index, service in enumerate(site.services):
-            points = plant.points[index]
+            points = shared.points[index]
             capacity += service["replicas"] * points[NUM_RUNGS - 1]["tokens_per_s"]
             for rung in range(NUM_RUNGS):
                 out, entry = candidates[row, index, rung], index * NUM_RUNGS + rung
-                _describe_size(plant.models[index], service, points, rung, full_tokens_per_s, out)
+                _describe_size(shared.models[index], service, points, rung, full_tokens_per_s, out)
                 change_pu = forecast.min_pu[entry] - head["min_pu"]
-                out[9] = squash(change_pu, _CHANGE_PU)
-                out[10] = squash(forecast.min_pu[entry] - low_pu, _MARGIN_PU)
-                out[11] = squash(head["min_pu"] + worst + change_pu - low_pu, _CHANGE_PU)
-                out[12] = squash(high_pu - forecast.max_pu[entry], _MARGIN_PU)
-                out[13] = squash(forecast.violation_pu[entry] - violation_pu, _CHANGE_PU)
-                out[14] = squash(forecast.min_pu[joint + rung] - low_pu, _MARGIN_PU)
+                out["voltage_change"] = squash(change_pu, _CHANGE_PU)
+                out["low_margin"] = squash(forecast.min_pu[entry] - low_pu, _MARGIN_PU)
+                out["worst_low_margin"] = squash(
+                    head["min_pu"] + worst + change_pu - low_pu, _CHANGE_PU
+                )
+                out["high_margin"] = squash(high_pu - forecast.max_pu[entry], _MARGIN_PU)
+                out["violation_change"] = squash(
+                    forecast.violation_pu[entry] - violation_pu, _CHANGE_PU
+                )
+                out["joint_low_margin"] = squash(forecast.min_pu[joint + rung] - low_pu, _MARGIN_PU)
         out = context[row]
-        out[0] = squash(head["min_pu"] - low_pu, _MARGIN_PU)
-        out[1] = squash(high_pu - head["max_pu"], _MARGIN_PU)
-        out[2] = squash(head["min_pu"] + mean - low_pu, _MARGIN_PU)
-        out[3] = squash(trend, _CHANGE_PU)
-        out[4] = squash(deviation, _CHANGE_PU)
-        out[5] = squash(forecast.min_pu[joint] - low_pu, _MARGIN_PU)
-        out[6] = squash(forecast.min_pu[joint + NUM_RUNGS - 1] - low_pu, _MARGIN_PU)
-        out[7] = _ratio(head["tokens_per_s"], capacity)
-        out[8] = _ratio(capacity, full_tokens_per_s)
+        out["present_low_margin"] = squash(head["min_pu"] - low_pu, _MARGIN_PU)
+        out["present_high_margin"] = squash(high_pu - head["max_pu"], _MARGIN_PU)
+        out["mean_low_margin"] = squash(head["min_pu"] + mean - low_pu, _MARGIN_PU)
+        out["trend"] = squash(trend, _CHANGE_PU)
+        out["volatility"] = squash(deviation, _CHANGE_PU)
+        out["smallest_low_margin"] = squash(forecast.min_pu[joint] - low_pu, _MARGIN_PU)
+        out["largest_low_margin"] = squash(
+            forecast.min_pu[joint + NUM_RUNGS - 1] - low_pu, _MARGIN_PU
+        )
+        out["fleet_token_share"] = _ratio(head["tokens_per_s"], capacity)
+        out["fleet_size"] = _ratio(capacity, full_tokens_per_s)
 
 
 @subkernel
 def _describe_size(
-    model: Record, service: Record, points: Array, rung: int, full_tokens_per_s: float, out: Array
+    model: Record, service: Record, points: Array, rung: int, full_tokens_per_s: float, out: Record
 ) -> None:
-    """The first nine features, which do not depend on the feeder."""
+    """The features that do not depend on the feeder."""
     point, current = points[rung], points[service["point"]]
     gain = service["replicas"] * (point["tokens_per_s"] - current["tokens_per_s"])
     observed = service["latency_s"] / model["deadline_s"] if service["replicas"] else 0.0
-    out[0] = (point["log2_batch"] - LOWEST_LOG2) / (NUM_RUNGS - 1)
-    out[1] = rung == service["point"]
-    out[2] = abs(point["log2_batch"] - current["log2_batch"])
-    out[3] = _ratio(point["tokens_per_s"], points[NUM_RUNGS - 1]["tokens_per_s"])
-    out[4] = squash(gain, _TOKEN_GAIN * full_tokens_per_s)
-    out[5] = point["log10_tokens_per_watt"]
-    out[6] = _ratio(point["fitted_latency_s"], model["deadline_s"])
-    out[7] = min(observed, _LARGEST_RATIO)
-    out[8] = _ratio(observed * point["fitted_latency_s"], current["fitted_latency_s"])
+    out["rung"] = (point["log2_batch"] - LOWEST_LOG2) / (NUM_RUNGS - 1)
+    out["is_current"] = rung == service["point"]
+    out["rungs_moved"] = abs(point["log2_batch"] - current["log2_batch"])
+    out["token_share"] = _ratio(point["tokens_per_s"], points[NUM_RUNGS - 1]["tokens_per_s"])
+    out["token_gain"] = squash(gain, _TOKEN_GAIN * full_tokens_per_s)
+    out["efficiency"] = point["log10_tokens_per_watt"]
+    out["fitted_latency"] = _ratio(point["fitted_latency_s"], model["deadline_s"])
+    out["observed_latency"] = min(observed, _LARGEST_RATIO)
+    out["expected_latency"] = _ratio(
+        observed * point["fitted_latency_s"], current["fitted_latency_s"]
+    )
 
 
 @subkernel
-def _forecast_power(plant: Plant, site: Site, extra_kw: Array) -> None:
+def _forecast_power(shared: Shared, site: Site, extra_kw: Array) -> None:
     joint = len(site.services) * NUM_RUNGS
     for phase in range(3):
         for rung in range(NUM_RUNGS):
             extra_kw[phase, joint + rung] = 0.0
         for index, service in enumerate(site.services):
-            points = plant.points[index]
+            points = shared.points[index]
             kw_per_replica_w = phase_share(service, phase) * service["replicas"] / 1000
             for rung in range(NUM_RUNGS):
                 watts = points[rung]["fitted_power_w"] - points[service["point"]]["fitted_power_w"]
@@ -144,14 +152,16 @@ def _forecast_power(plant: Plant, site: Site, extra_kw: Array) -> None:
 
 
 @subkernel
-def _forecast_voltages(plant: Plant, site: Site, sensitivities: Array, forecast: Forecast) -> float:
+def _forecast_voltages(
+    shared: Shared, site: Site, sensitivities: Array, forecast: Forecast
+) -> float:
     """Fill in the forecast from its `extra_kw`, and return the present violation."""
-    low_pu, high_pu = plant.settings[0]["low_pu"], plant.settings[0]["high_pu"]
+    low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
     extra_kw, min_pu, max_pu, violation_pu = forecast
     for entry in range(len(min_pu)):
         min_pu[entry], max_pu[entry], violation_pu[entry] = np.inf, 0.0, 0.0
     present = 0.0
-    for row, node in enumerate(plant.monitored):
+    for row, node in enumerate(shared.monitored):
         now = site.voltages[node]
         a, b, c = sensitivities[row, 0], sensitivities[row, 1], sensitivities[row, 2]
         present += max(low_pu - now, now - high_pu, 0.0)

@@ -59,7 +59,7 @@ def _reading(task: GridTask, time_s: int) -> Reading:
     names = [model.name for model in simulator.scenario.models]
     tick, services = state.tick_log[0, time_s], state.service_log[0, time_s]
     voltages = state.voltage_log[0, time_s]
-    monitored = voltages[simulator.plant.monitored]
+    monitored = voltages[simulator.shared.monitored]
     return Reading(
         time_s,
         float(tick["power_kw"].sum()),

@@ -1,6 +1,6 @@
 """grid-v0: each step, choose one of seven batch sizes for each model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,6 @@ from rackgym.sim.grid.scenario import Scenario
 from rackgym.sim.grid.simulator import GridSimulator
 from rackgym.sim.grid.workload import GridWorkload
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
 
 class GridTask(Task):
     """grid-v0: choose each model's batch size, and keep the feeder's voltages in band.
@@ -31,6 +27,7 @@ class GridTask(Task):
     options: GridOptions
     workload: GridWorkload
     simulator: GridSimulator
+    report_module = "rackgym.envs.grid.report"
     options_type = GridOptions
     method_options = ("control_period_s",)
     ends_by_truncation = True
@@ -64,7 +61,7 @@ class GridTask(Task):
         )
         scenario = self.workload.scenario
         self.choice_shape = (len(scenario.models), NUM_RUNGS)
-        largest = self.simulator.plant.points["tokens_per_s"][:, NUM_RUNGS - 1]
+        largest = self.simulator.shared.points["tokens_per_s"][:, NUM_RUNGS - 1]
         self.full_tokens_per_s = float(largest @ [model.replicas for model in scenario.models])
         """What the initial replicas serve at batch 512."""
         self._forecast = features.new_forecast(len(scenario.models))
@@ -77,8 +74,10 @@ class GridTask(Task):
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
     ) -> None:
-        plant, state, full = self.simulator.plant, self.simulator.state, self.full_tokens_per_s
-        features.observe(plant, state, self._forecast, full, slots, candidates, context)
+        shared, state, full = self.simulator.shared, self.simulator.state, self.full_tokens_per_s
+        features.observe(
+            shared, state, self._forecast, full, slots, *self.by_name(candidates, context)
+        )
         mask[:] = 1
 
     def advance(self, slots: Array, actions: Array) -> None:
@@ -125,18 +124,3 @@ class GridTask(Task):
         batches = ", ".join(str(LADDER[rung]) for rung in action)
         voltages = f"{head['min_pu']:.4f} to {head['max_pu']:.4f} pu"
         return f"at {head['time_s']} s, {voltages}: batch sizes {batches}"
-
-    def draw(self, slot: int) -> "Figure":
-        from rackgym.envs.grid.pictures import draw_present
-
-        return draw_present(self.view(slot))
-
-    def tables(self, slot: int, outputs: Any) -> dict[str, "DataFrame"]:
-        from rackgym.envs.grid.reports import tables
-
-        return tables(self.simulator, slot)
-
-    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
-        from rackgym.envs.grid.pictures import draw_timeline
-
-        return {"timeline": draw_timeline(self.tables(slot, outputs), self.view(slot))}

@@ -37,20 +37,20 @@ class GridView:
     ladder = LADDER
 
     def __init__(self, simulator: GridSimulator, slot: int) -> None:
-        plant, state = simulator.plant, simulator.state
+        shared, state = simulator.shared, simulator.state
         self.time_s = int(state.heads[slot]["time_s"])
         self.band_pu = simulator.scenario.band_pu
-        self.nodes = [simulator.feeder.nodes[node] for node in plant.monitored]
-        self.voltages_pu: Array = state.voltages[slot, plant.monitored]
+        self.nodes = [simulator.feeder.nodes[node] for node in shared.monitored]
+        self.voltages_pu: Array = state.voltages[slot, shared.monitored]
         self.sensitivities_pu_per_kw: Array = state.sensitivities[slot].copy()
         """[node, phase]: how voltage followed the datacenter's power at the episode's start."""
         self.power_kw: Array = state.attached_kw[slot, :3].copy()
         """The datacenter's, on each phase."""
-        self.models = [_model(simulator, slot, index) for index in range(len(plant.models))]
+        self.models = [_model(simulator, slot, index) for index in range(len(shared.models))]
 
 
 def _model(simulator: GridSimulator, slot: int, index: int) -> ModelView:
-    service, points = simulator.state.services[slot, index], simulator.plant.points[index]
+    service, points = simulator.state.services[slot, index], simulator.shared.points[index]
     curves = (
         dict(zip(simulator.batches, points[name].tolist(), strict=True))
         for name in ("fitted_power_w", "fitted_latency_s", "tokens_per_s")
@@ -60,7 +60,7 @@ def _model(simulator: GridSimulator, slot: int, index: int) -> ModelView:
         simulator.batches[service["point"]],
         int(service["replicas"]),
         float(service["latency_s"]),
-        float(simulator.plant.models[index]["deadline_s"]),
+        float(simulator.shared.models[index]["deadline_s"]),
         *curves,
     )
 

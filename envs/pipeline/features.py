@@ -2,7 +2,7 @@
 
 from rackgym.envs.scaling import clip
 from rackgym.envs.task import FEATURE_LIMIT
-from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.pipeline.dynamics import TOLERANCE, first_in_lane, home_work
 from rackgym.sim.pipeline.ops import ENCODER, GENERATOR, LLM, VB, B, F
@@ -66,7 +66,7 @@ def observe(state: State, slots: Array, candidates: Array, context: Array, masks
     for row, slot in enumerate(slots):
         pipe = pipeline_at(state, slot)
         masks[row, WAIT] = pipe.head["finished"] or pipe.offers[WAIT] != NONE
-        candidates[row, WAIT, 0] = 1.0
+        candidates[row, WAIT]["is_wait"] = 1.0
         if pipe.head["finished"]:
             continue
         forward_in, backward_in = _next_op_in(pipe, F), _next_op_in(pipe, B)
@@ -81,7 +81,7 @@ def observe(state: State, slots: Array, candidates: Array, context: Array, masks
 
 @subkernel
 def _describe_op(
-    pipe: Pipeline, lane: int, forward_in: float, backward_in: float, out: Array
+    pipe: Pipeline, lane: int, forward_in: float, backward_in: float, out: Record
 ) -> None:
     head, microbatch = pipe.head, pipe.offers[lane]
     each, weights = pipe.microbatches[microbatch], pipe.weights[microbatch]
@@ -89,26 +89,31 @@ def _describe_op(
     kind, is_new, duration = link["kind"], each["place"] == NONE, scale * each["expected"]
     size = link["memory"] * weights[link["part"]]
     gap = min(_HORIZON if kind == F else forward_in, _HORIZON if kind == B else backward_in)
-    out[1], out[2], out[3] = is_new, lane == LIGHTEST, lane == HEAVIEST
-    out[4], out[5], out[6], out[7] = kind == F, kind == B, kind == VB, link["part"] == GENERATOR
-    out[8] = _bounded(duration)
-    out[9] = _bounded(size)
-    out[10] = _bounded(max(duration - gap, 0.0))
+    out["is_admission"] = is_new
+    out["is_lightest"] = lane == LIGHTEST
+    out["is_heaviest"] = lane == HEAVIEST
+    out["is_forward"] = kind == F
+    out["is_backward"] = kind == B
+    out["is_encoder_backward"] = kind == VB
+    out["is_generator"] = link["part"] == GENERATOR
+    out["duration"] = _bounded(duration)
+    out["memory_change"] = _bounded(size)
+    out["overrun"] = _bounded(max(duration - gap, 0.0))
     if link["next"] != NONE:
         receiver = pipe.links[link["next"]]["rank"]
-        out[11] = _backlog(pipe, each["home"] if receiver == NONE else receiver)
+        out["receiver_backlog"] = _backlog(pipe, each["home"] if receiver == NONE else receiver)
     if is_new:
-        out[12] = _bounded(scale * (_overload(pipe) + home_work(pipe.links, weights)))
+        out["overload"] = _bounded(scale * (_overload(pipe) + home_work(pipe.links, weights)))
     else:
-        out[13] = _bounded((head["num_admitted"] - 1 - each["place"]) / len(pipe.ranks))
+        out["age"] = _bounded((head["num_admitted"] - 1 - each["place"]) / len(pipe.ranks))
     if link["part"] == ENCODER:
         is_crowded = spare_memory(pipe) < max(size, 0.0)
-        out[14] = is_crowded * (-1 if kind == VB else 1)
+        out["crowds_llm"] = is_crowded * (-1 if kind == VB else 1)
 
 
 @subkernel
 def _describe_rank(
-    pipe: Pipeline, forward_in: float, backward_in: float, can_forward: bool, out: Array
+    pipe: Pipeline, forward_in: float, backward_in: float, can_forward: bool, out: Record
 ) -> None:
     head, num_ranks, count = pipe.head, len(pipe.ranks), len(pipe.microbatches)
     number, scale = head["rank"], 1 / head["time_unit"]
@@ -119,23 +124,30 @@ def _describe_rank(
         backwards += pipe.served[number, lane + 1]
         num_chunks += 1
     per_stage = per_rank / num_chunks
-    out[0], out[1], out[2] = number / max(num_ranks - 1, 1), number == 0, number == num_ranks - 1
-    out[3] = min(head["cap"] - rank["memory"], 8.0)
-    out[4] = _bounded((forwards - backwards) * per_stage)
-    out[5] = min(forwards * per_stage, 2.0)
-    out[6] = min((count * num_chunks - backwards) * per_stage, 4.0)
-    out[7] = min((count - head["num_admitted"]) * per_rank, 4.0)
-    out[8] = _bounded((head["num_admitted"] - pipe.served[0, FIRST_LLM_LANE]) * per_rank)
-    out[9], out[10], out[11] = forward_in, backward_in, can_forward
-    out[12], out[13] = _bounded(scale * rank["ready_work"]), _bounded(scale * rank["ready_vb_work"])
-    out[14] = _bounded(scale * _overload(pipe))
-    out[15] = _backlog(pipe, number - 1 if number > 0 else num_ranks - 1)
-    out[16] = _backlog(pipe, number + 1 if number < num_ranks - 1 else 0)
+    out["position"] = number / max(num_ranks - 1, 1)
+    out["is_first"] = number == 0
+    out["is_last"] = number == num_ranks - 1
+    out["memory_free"] = min(head["cap"] - rank["memory"], 8.0)
+    out["live"] = _bounded((forwards - backwards) * per_stage)
+    out["forwards_done"] = min(forwards * per_stage, 2.0)
+    out["backwards_left"] = min((count * num_chunks - backwards) * per_stage, 4.0)
+    out["to_admit"] = min((count - head["num_admitted"]) * per_rank, 4.0)
+    out["awaiting_llm"] = _bounded(
+        (head["num_admitted"] - pipe.served[0, FIRST_LLM_LANE]) * per_rank
+    )
+    out["next_forward_in"] = forward_in
+    out["next_backward_in"] = backward_in
+    out["can_forward"] = can_forward
+    out["ready_work"] = _bounded(scale * rank["ready_work"])
+    out["ready_encoder_work"] = _bounded(scale * rank["ready_vb_work"])
+    out["rank_overload"] = _bounded(scale * _overload(pipe))
+    out["upstream_backlog"] = _backlog(pipe, number - 1 if number > 0 else num_ranks - 1)
+    out["downstream_backlog"] = _backlog(pipe, number + 1 if number < num_ranks - 1 else 0)
     if head["num_admitted"] < count:
         lightest, heaviest = pipe.by_weight[head["lightest"]], pipe.by_weight[head["heaviest"]]
-        out[17] = _bounded(scale * home_work(pipe.links, pipe.weights[lightest]))
-        out[18] = _bounded(scale * home_work(pipe.links, pipe.weights[heaviest]))
-    out[19] = min(_bounded(spare_memory(pipe)), 8.0)
+        out["lightest_work"] = _bounded(scale * home_work(pipe.links, pipe.weights[lightest]))
+        out["heaviest_work"] = _bounded(scale * home_work(pipe.links, pipe.weights[heaviest]))
+    out["spare_memory"] = min(_bounded(spare_memory(pipe)), 8.0)
 
 
 @subkernel

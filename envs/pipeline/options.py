@@ -20,7 +20,7 @@ from rackgym.sim.pipeline.workload import (
 )
 
 DEFAULT_DURATIONS = {"F": 1.0, "B": 2.0, "VF": 2.0, "VB": 4.0, "GF": 0.6, "GB": 0.7}
-_SPREADS = ("llm_spread", "encoder_spread", "generator_spread")
+DEFAULT_SPREADS = {"llm_spread": 0.0, "encoder_spread": 0.6, "generator_spread": 0.6}
 
 _Time = Annotated[float, Field(ge=0, le=MAX_DURATION)]
 
@@ -46,12 +46,12 @@ class PipelineOptions(Shape):
     """Time for a result to reach another rank."""
     weight_grad_share: float = Field(0.5, ge=0, le=1)
     """The share of B that is the weight gradient, for schedules that split it."""
-    llm_spread: float = Field(0.0, ge=0, le=2)
-    """Sigma of the log-normal weight on a microbatch's LLM time and memory."""
-    encoder_spread: float = Field(0.6, ge=0, le=2)
-    """The same for its encoder."""
-    generator_spread: float = Field(0.6, ge=0, le=2)
-    """The same for its generator."""
+    llm_spread: float | None = Field(None, ge=0, le=2)
+    """Sigma of the log-normal weight on a microbatch's LLM time and memory. Default: 0."""
+    encoder_spread: float | None = Field(None, ge=0, le=2)
+    """The same for its encoder. Default: 0.6."""
+    generator_spread: float | None = Field(None, ge=0, le=2)
+    """The same for its generator. Default: 0.6."""
     weights: Path | None = None
     """A table to draw microbatches from: llm_weight, encoder_weight or generator_weight."""
     encoder_memory: float = Field(0.5, ge=0, le=1000)
@@ -87,8 +87,8 @@ class PipelineOptions(Shape):
             raise ValueError("include_generator needs include_encoder")
         if self.schedule_file and self.include_encoder:
             raise ValueError("a schedule_file holds LLM ops only; give --no-include-encoder")
-        for name in _SPREADS:
-            if self.weights and getattr(self, name) != type(self).model_fields[name].default:
+        for name in DEFAULT_SPREADS:
+            if self.weights and getattr(self, name) is not None:
                 raise ValueError(f"{name} has no effect together with weights")
         return self
 
@@ -102,12 +102,13 @@ class PipelineOptions(Shape):
             for kind, mean in self.durations.items()
         }
         memory = self.encoder_memory, self.generator_memory
+        spreads = DEFAULT_SPREADS | self.model_dump(include=set(DEFAULT_SPREADS), exclude_none=True)
         return PipelineWorkload(
             self,
             Costs(specs, self.latency, self.weight_grad_share, *memory),
             self.include_encoder,
             self.include_generator,
-            (self.llm_spread, self.encoder_spread, self.generator_spread),
+            tuple(spreads.values()),
             measured,
             columns,
             self.reorder,

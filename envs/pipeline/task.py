@@ -1,13 +1,10 @@
 """pipeline-v0: choose a free rank's next op, or wait."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from rackgym.envs.pipeline import features, reports
+from rackgym.envs.pipeline import features
 from rackgym.envs.pipeline.options import PipelineOptions
 from rackgym.envs.pipeline.view import PipelineView, checked_action, next_op
 from rackgym.envs.task import Task
@@ -19,9 +16,6 @@ from rackgym.sim.pipeline.simulator import PipelineSimulator, take_decisions
 from rackgym.sim.pipeline.state import NEXT_IN_LINE, WAIT, pipeline_at
 from rackgym.sim.pipeline.workload import PipelineWorkload
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 class PipelineTask(Task):
     """pipeline-v0: order the ops of a training step, to end soonest within the memory cap.
@@ -30,6 +24,7 @@ class PipelineTask(Task):
     """
 
     options: PipelineOptions
+    report_module = "rackgym.envs.pipeline.report"
     options_type = PipelineOptions
     workload: PipelineWorkload
     simulator: PipelineSimulator
@@ -62,7 +57,7 @@ class PipelineTask(Task):
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
     ) -> None:
-        features.observe(self.simulator.state, slots, candidates, context, mask)
+        features.observe(self.simulator.state, slots, *self.by_name(candidates, context), mask)
 
     def advance(self, slots: Array, actions: Array) -> None:
         take_decisions(self.simulator.state, slots, actions)
@@ -107,27 +102,6 @@ class PipelineTask(Task):
             verdict = f"starts {op.kind}{op.microbatch}"
             verdict += f" of stage {op.stage}" * (op.kind in ("F", "B"))
         return f"time {pipe.head['now']:.6g}: rank {pipe.head['rank']} {verdict}"
-
-    def draw(self, slot: int) -> "Figure":
-        from rackgym.envs.pipeline.pictures import draw_gantt
-
-        head, timeline = self.simulator.state.heads[slot], self.simulator.timeline(slot)
-        title = f"{'Makespan' if head['finished'] else 'Time'} {head['now']:.5g}"
-        title += f", lower bound {timeline.lower_bound:.5g}"
-        if head["follows_schedule"]:
-            title += f" ({timeline.schedule.name})"
-        return draw_gantt(timeline, title, head["cap"], timeline.lower_bound)
-
-    def tables(self, slot: int, outputs: Any) -> dict[str, pd.DataFrame]:
-        return reports.tables(self.simulator.timeline(slot))
-
-    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
-        return {"gantt": self.draw(slot)}
-
-    def export(
-        self, slot: int, outputs: Any, folder: Path, rerun: Callable[..., Task]
-    ) -> list[str]:
-        return reports.export(self.simulator.timeline(slot), self.episodes[slot].seed, folder)
 
 
 def excess_memory(peak: float, cap: float) -> float:

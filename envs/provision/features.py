@@ -64,11 +64,6 @@ CONTEXT_FEATURES = {
     "moves_since_best": "Moves since that best, squashed at 8",
     "best_gain": "The best gain per GPU, squashed at 0.02",
 }
-GAIN, SOFT_GAIN, MERIT, NET_MERIT, TIME_MERIT, GPUS_SAVED, FIRST_MERIT = range(7)
-PRICE_CHANGE, GPU_CHANGE, POOL_FREE, SERVER_SLACK, ADVANTAGE = range(7, 12)
-WIDTH, EFFICIENCY, SPEED, THRIFT, STAGE_TIME, STAGE_FIRST = range(12, 18)
-IS_NEW_GROUP, IS_REMOVE, IS_REGROUP, IS_RECUT, IS_STOP = range(18, 23)
-IS_REVISIT, BEATS_BEST, LOSES_BEST = range(23, 26)
 
 _LEAST_GAIN = 1e-3
 _NOISE = 1e-12
@@ -133,24 +128,24 @@ def observe_trades(state: State, slots: Array, candidates: Array, mask: Array) -
                 refresh(plan)
                 if not is_undoing:
                     _describe_result(plan, before, head["score"], head["fingerprint"], features)
-            features[MERIT] = features[SOFT_GAIN]
+            features["merit"] = features["soft_gain"]
             _describe_cell(plan, cell, moves.REGROUP, features)
             mask[row, number] = 1
 
 
 @subkernel
-def _describe_gain(before: float, after: float, features: Array) -> None:
+def _describe_gain(before: float, after: float, features: Record) -> None:
     gain = math.log(before / after)
-    features[GAIN] = clip(gain, FEATURE_LIMIT)
-    features[SOFT_GAIN] = squash(gain, 0.02)
+    features["gain"] = clip(gain, FEATURE_LIMIT)
+    features["soft_gain"] = squash(gain, 0.02)
 
 
 @subkernel
 def _describe_stops(head: Record, candidates: Array, mask: Array) -> None:
-    mask[moves.STOP] = candidates[moves.STOP, IS_STOP] = 1
+    mask[moves.STOP] = candidates[moves.STOP]["is_stop"] = 1
     if head["best_score"] < head["score"] * (1 - _NOISE) and not head["finished"]:
-        candidates[moves.STOP, LOSES_BEST] = 1
-        mask[moves.STOP_AT_BEST] = candidates[moves.STOP_AT_BEST, IS_STOP] = 1
+        candidates[moves.STOP]["loses_best"] = 1
+        mask[moves.STOP_AT_BEST] = candidates[moves.STOP_AT_BEST]["is_stop"] = 1
         _describe_gain(head["score"], head["best_score"], candidates[moves.STOP_AT_BEST])
 
 
@@ -207,18 +202,18 @@ def _per_gpu(gain: float, added: float) -> float:
 
 @subkernel
 def _describe_change(
-    plan: Plan, stage: Record, pool_index: int, draft: Array, after: Outcome, features: Array
+    plan: Plan, stage: Record, pool_index: int, draft: Array, after: Outcome, features: Record
 ) -> None:
     head, old, pool = plan.head, plan.groups[span_of(stage)], plan.pools[pool_index]
     price = billed_price(plan.pools, old, draft) if head["terms"] & COST else 0.0
     key = head["fingerprint"] - fingerprint(plan.cells, old) + fingerprint(plan.cells, draft)
     _describe_result(plan, head["score"], score(head["terms"], after, price), key, features)
     used = pool["used"] - gpus_in(old, pool_index) + gpus_in(draft, pool_index)
-    features[PRICE_CHANGE] = squash(after.price - head["price"], 0.1 * head["price"])
-    features[GPU_CHANGE] = squash(float(after.gpus - head["gpus"]), 4.0)
-    features[POOL_FREE] = 1 - used / pool["budget"]
-    features[SERVER_SLACK] = (billed_gpus(pool, used) - used) / pool["server_size"]
-    features[ADVANTAGE] = squash(_advantage(plan.cells, draft) - _advantage(plan.cells, old), 0.1)
+    features["price_change"] = squash(after.price - head["price"], 0.1 * head["price"])
+    features["gpu_change"] = squash(float(after.gpus - head["gpus"]), 4.0)
+    features["pool_free"] = 1 - used / pool["budget"]
+    features["server_slack"] = (billed_gpus(pool, used) - used) / pool["server_size"]
+    features["advantage"] = squash(_advantage(plan.cells, draft) - _advantage(plan.cells, old), 0.1)
 
 
 @subkernel
@@ -231,27 +226,27 @@ def _advantage(cells: Array, groups: Array) -> float:
 
 @subkernel
 def _describe_result(
-    plan: Plan, before: float, after: float, key: np.uint64, features: Array
+    plan: Plan, before: float, after: float, key: np.uint64, features: Record
 ) -> None:
     _describe_gain(before, after, features)
-    features[IS_REVISIT] = plan.visited[moves.visited_place(plan.visited, key)] != 0
-    features[BEATS_BEST] = after < plan.head["best_score"] * (1 - _NOISE)
+    features["is_revisit"] = plan.visited[moves.visited_place(plan.visited, key)] != 0
+    features["beats_best"] = after < plan.head["best_score"] * (1 - _NOISE)
 
 
 @subkernel
-def _describe_cell(plan: Plan, index: int, kind: int, features: Array) -> None:
+def _describe_cell(plan: Plan, index: int, kind: int, features: Record) -> None:
     cell = plan.cells[index]
     stage = plan.stages[cell["stage"]]
-    features[WIDTH] = 1 - 1 / cell["devices"]
-    features[EFFICIENCY] = cell["efficiency"]
-    features[SPEED] = cell["speed"]
-    features[THRIFT] = cell["thrift"]
-    features[STAGE_TIME] = stage["time_s"] / plan.head["time_s"]
-    features[STAGE_FIRST] = stage["first_s"] / plan.head["first_s"]
-    features[IS_NEW_GROUP] = plan.replicas[index] == 0
-    features[IS_REMOVE] = kind == moves.REMOVE_ONE
-    features[IS_REGROUP] = kind == moves.REGROUP
-    features[IS_RECUT] = kind == moves.RECUT and not cell["is_narrowest"]
+    features["width"] = 1 - 1 / cell["devices"]
+    features["efficiency"] = cell["efficiency"]
+    features["speed"] = cell["speed"]
+    features["thrift"] = cell["thrift"]
+    features["stage_time"] = stage["time_s"] / plan.head["time_s"]
+    features["stage_first"] = stage["first_s"] / plan.head["first_s"]
+    features["is_new_group"] = plan.replicas[index] == 0
+    features["is_remove"] = kind == moves.REMOVE_ONE
+    features["is_regroup"] = kind == moves.REGROUP
+    features["is_recut"] = kind == moves.RECUT and not cell["is_narrowest"]
 
 
 @subkernel
@@ -265,34 +260,30 @@ def _rank_moves(plan: Plan, scratch: Scratch, count: int, candidates: Array) -> 
             for group in plan.groups[span_of(plan.stages[cell["stage"]])]:
                 taken += (values[cell["pool"]] - values[group["pool"]]) * group["gpus"]
         features = candidates[moves.move_number(effect["cell"], effect["kind"])]
-        features[MERIT] = 2 * squash(effect["gain_per_gpu"], best["gain_per_gpu"])
-        features[NET_MERIT] = 2 * squash(effect["gain"] - taken, best["gain_per_gpu"])
-        features[TIME_MERIT] = 2 * squash(effect["time_per_gpu"], best["time_per_gpu"])
+        features["merit"] = 2 * squash(effect["gain_per_gpu"], best["gain_per_gpu"])
+        features["net_merit"] = 2 * squash(effect["gain"] - taken, best["gain_per_gpu"])
+        features["time_merit"] = 2 * squash(effect["time_per_gpu"], best["time_per_gpu"])
         saved = effect["time_gain"] / best["time_per_gpu"] - effect["added_gpus"]
-        features[GPUS_SAVED] = squash(saved, 2.0)
+        features["gpus_saved"] = squash(saved, 2.0)
         effect["first_per_gpu"] = _per_gpu(effect["first_gain"], -saved)
         best["first_per_gpu"] = max(best["first_per_gpu"], effect["first_per_gpu"])
     for effect in scratch.effects[: count if plan.head["terms"] & TTFF else 0]:
         merit = 2 * squash(effect["first_per_gpu"], best["first_per_gpu"])
-        candidates[moves.move_number(effect["cell"], effect["kind"]), FIRST_MERIT] = merit
+        candidates[moves.move_number(effect["cell"], effect["kind"])]["first_merit"] = merit
 
 
 @subkernel
-def _describe_context(head: Record, best_gain: float, context: Array) -> None:
+def _describe_context(head: Record, best_gain: float, context: Record) -> None:
     terms, now = head["terms"], present(head)
     lead_s = now.time_s - head["playback_s"] - now.first_s
-    values = (
-        1.0 if terms & TIME else 0.0,
-        1.0 if terms & TTFF else 0.0,
-        1.0 if terms & COST else 0.0,
-        1.0 if terms & ENERGY else 0.0,
-        squash(lead_s, now.first_s) if terms & TTFF else 0.0,
-        1 - head["gpus"] / head["budget"],
-        1.0 if head["num_pools"] > 1 else 0.0,
-        head["moves"] / head["max_moves"],
-        squash(math.log(head["score"] / head["best_score"]), 0.05),
-        squash(float(head["moves"] - head["best_move"]), 8.0),
-        squash(best_gain, 0.02),
-    )
-    for index, value in enumerate(values):
-        context[index] = value
+    context["has_time"] = 1.0 if terms & TIME else 0.0
+    context["has_ttff"] = 1.0 if terms & TTFF else 0.0
+    context["has_cost"] = 1.0 if terms & COST else 0.0
+    context["has_energy"] = 1.0 if terms & ENERGY else 0.0
+    context["ttff_balance"] = squash(lead_s, now.first_s) if terms & TTFF else 0.0
+    context["free"] = 1 - head["gpus"] / head["budget"]
+    context["is_mixed"] = 1.0 if head["num_pools"] > 1 else 0.0
+    context["progress"] = head["moves"] / head["max_moves"]
+    context["gap_to_best"] = squash(math.log(head["score"] / head["best_score"]), 0.05)
+    context["moves_since_best"] = squash(float(head["moves"] - head["best_move"]), 8.0)
+    context["best_gain"] = squash(best_gain, 0.02)

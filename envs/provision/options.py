@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rackgym.envs.task import Outputs
+from rackgym.envs.report import Outputs
 from rackgym.sim.core.names import refuse_misspelt_name
 from rackgym.sim.core.options import Options, Pairs
 from rackgym.sim.provision.embedded import (

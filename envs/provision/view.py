@@ -1,7 +1,8 @@
-"""A provisioning problem in real units, for policies written in plain Python."""
+"""A provisioning problem in real units, for logs and for policies written in plain Python."""
 
 from collections.abc import Iterable
 
+from rackgym.sim.provision import dynamics as moves
 from rackgym.sim.provision.layout import Group
 from rackgym.sim.provision.simulator import ProvisionSimulator
 from rackgym.sim.provision.workflow import Gpu, Workflow
@@ -15,7 +16,7 @@ class ProvisionView:
     """
 
     def __init__(self, simulator: ProvisionSimulator, slot: int) -> None:
-        self._simulator, self._problem = simulator, simulator.problems[slot]
+        self._simulator, self._problem = simulator, simulator.problem(slot)
         layout = self._problem.layout
         self.name = layout.name
         self.workflow: Workflow = layout.workflow.model_copy(deep=True)
@@ -40,4 +41,23 @@ class ProvisionView:
         """An allocation's `score`, times, costs and energy. An invalid one raises `UserError`."""
         sandbox = self._simulator.sandbox(self._problem)
         sandbox.allocate(0, allocation)
-        return sandbox.figures(0)
+        return sandbox.metrics(0)
+
+
+def describe_move(simulator: ProvisionSimulator, slot: int, move: int) -> str:
+    """What a candidate would do now."""
+    if move < moves.NUM_STOPS:
+        return "stop" if move == moves.STOP else "go back to the best allocation and stop"
+    plan, (cell, kind) = simulator.plan(slot), divmod(move - moves.NUM_STOPS, moves.NUM_KINDS)
+    stage, gpu, devices, replicas = simulator.problem(slot).layout.group(cell, plan.replicas[cell])
+    if moves.is_gridlocked(plan.head):
+        return f"{stage}: trade its GPU for the next stage's {gpu}"
+    if kind == moves.RECUT and not plan.cells[cell]["is_narrowest"]:
+        return f"{stage}: recut as one replica of {devices} {gpu} and narrow ones"
+    verbs = {
+        moves.ADD_ONE: "add a replica",
+        moves.ADD_SEVERAL: f"add {moves.several(replicas)} replicas",
+        moves.REMOVE_ONE: "remove a replica",
+        moves.REGROUP: "regroup as replicas",
+    }
+    return f"{stage}: {verbs[kind]} of {devices} {gpu}"

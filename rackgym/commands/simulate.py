@@ -11,6 +11,7 @@ from rackgym.agents.contender import resolve
 from rackgym.agents.policy import Policy
 from rackgym.commands.flags import parse, peek, pick
 from rackgym.envs.registry import task_type
+from rackgym.envs.report import Report, output_options_type
 from rackgym.envs.setup import make_task
 from rackgym.envs.task import Task
 from rackgym.evaluation.lineup import fitting_baselines
@@ -43,7 +44,7 @@ def run(flags: Sequence[str]) -> None:
     from rackgym.envs.pictures import figure_bytes
 
     env_id = (peek(flags, "env")["env"] or [SimulateOptions().env])[-1]
-    env_type, output_type = task_type(env_id).options_type, task_type(env_id).output_options_type
+    env_type, output_type = task_type(env_id).options_type, output_options_type(task_type(env_id))
     groups: dict[str, type[Options]] = {
         "simulate": SimulateOptions,
         "outputs": output_type,
@@ -73,19 +74,20 @@ def run(flags: Sequence[str]) -> None:
         _log_decisions(begin())
     policy.play(task.all_slots)
 
-    results, tables = task.results(0), task.tables(0, outputs)
-    if options.verbose and not policy.has_candidate_route:
+    report = Report(task, 0, outputs)
+    results, tables = task.results(0), report.tables()
+    if options.verbose and tables and not policy.has_candidate_route:
         log.info("%s", list(tables.values())[-1].to_string(index=False))
-    values = {metric: results[metric.name] for metric in task.metrics} | task.details(0, outputs)
+    values = {metric: results[metric.name] for metric in task.metrics} | report.details()
     by_name = {metric.name: value for metric, value in values.items()}
     write_json(folder / "summary.json", {"format_version": FORMAT_VERSION} | by_name)
     for name, table in tables.items():
         write_atomically(folder / f"{name}.parquet", table.to_parquet(index=False))
-    for name, figure in task.figures(0, outputs).items():
+    for name, figure in report.figures().items():
         picture = figure_bytes(figure, outputs.picture_format)
         write_atomically(folder / f"{name}.{outputs.picture_format}", picture)
     console = stdout()
-    for line in task.export(0, outputs, folder, rerun):
+    for line in report.export(folder, rerun):
         console.print(line, soft_wrap=True)
     summary = Table("metric", contender.name, "", box=None)
     for metric, value in values.items():

@@ -8,6 +8,7 @@ from rackgym.agents.contender import Contender
 from rackgym.agents.learned.policy_file import VALIDATION_FILE
 from rackgym.envs.pictures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, literal, new_figure
 from rackgym.envs.registry import task_type
+from rackgym.envs.report import Report
 from rackgym.envs.setup import make_task
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.evaluation.statistics import Estimate, summarise
@@ -35,7 +36,7 @@ def episode_figures(evaluation: Evaluation, contender: Contender) -> dict[str, F
     task = make_task(evaluation.env, contender.env_options(evaluation.options), record=True)
     task.reset(0, Episode("evaluate", evaluation.seed, 0))
     contender.build(task).play(task.all_slots)
-    return task.figures(0, task.output_options_type())
+    return Report(task).figures()
 
 
 def _margins(estimate: Estimate) -> Array:

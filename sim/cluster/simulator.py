@@ -68,6 +68,8 @@ class Rules:
 class ClusterSimulator(Simulator):
     """Clusters that each stand at a decision: where should the job on offer go?"""
 
+    state: State
+
     def __init__(self, workload: Workload, rules: Rules, num_slots: int) -> None:
         super().__init__(num_slots)
         self.workload, self.rules = workload, rules

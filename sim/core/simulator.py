@@ -1,27 +1,50 @@
 """What every domain's simulator has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.growth import with_room
 from rackgym.sim.core.streams import Episode
 
 _REMEMBERED_BYTES = 256 * 2**20
 
 
+class SlotRows(NamedTuple):
+    """The live part of one slot."""
+
+    rows: list[Array]  # one for each of `Simulator.arrays`
+    live: Mapping[str, slice]
+
+
 class Simulator(ABC):
-    """A batch of independent episodes. Each occupies one *slot*: a row of every state array."""
+    """A batch of independent episodes. Each occupies one *slot*: a row of every state array.
+
+    Those rows are all that there is to an episode, so copying them copies it.
+    """
+
+    state: Any
+    """A named tuple of arrays. A simulator without one lists its `arrays` itself."""
+    shared_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields of `state` that all slots share. They never change."""
+    hides_future = True
+    """False if an operator can know the whole state, so that a fork needs no `redraw`."""
 
     def __init__(self, num_slots: int) -> None:
         self.num_slots = num_slots
         self.remembers_starts = False
         """Set this where episodes are replayed, so that each start is computed only once."""
-        self._starts: dict[Episode, list[Array]] = {}
+        self._starts: dict[Episode, SlotRows] = {}
 
     @property
-    @abstractmethod
     def arrays(self) -> Sequence[Array]:
         """Every array that holds episode state, each with the slot as its first axis."""
+        fields = self.state._asdict()
+        return [array for name, array in fields.items() if name not in self.shared_fields]
 
     @abstractmethod
     def start(self, slot: int, episode: Episode) -> None:
@@ -31,19 +54,57 @@ class Simulator(ABC):
     def finished(self) -> Array:
         """For each slot, whether its episode has ended."""
 
+    def redraw(self, slot: int, episode: Episode) -> None:
+        """Replace all that an operator could not know with draws from `episode`, given the rest.
+
+        It may be lazy, and only store a key from which later steps draw.
+        """
+        raise UserError(f"this env cannot be forked: {type(self).__name__} has no redraw method")
+
+    def live(self, slot: int) -> Mapping[str, slice]:
+        """For fields of `state` whose rows are only partly in use: the part that a copy needs."""
+        return {}
+
+    def make_room(self, **lengths: int) -> None:
+        """Let the rows of these fields of `state` hold so many entries."""
+        self.state = with_room(self.state, **lengths)
+
+    def read_slot(self, slot: int) -> SlotRows:
+        """A view, which the slot's next step changes."""
+        live = self.live(slot)
+        return SlotRows(self._rows(slot, live), live)
+
+    def write_slot(self, slot: int, source: SlotRows) -> None:
+        """Continue in `slot` what this simulator, or one made like it, has read."""
+        if source.live:
+            self.make_room(**{name: span.stop for name, span in source.live.items()})
+        for row, values in zip(self._rows(slot, source.live), source.rows, strict=True):
+            if row.size:  # A log that this simulator does not keep is empty.
+                row[...] = values
+
     def reset(self, slot: int, episode: Episode) -> None:
         """Like `start`, but copies a remembered start where there is one."""
-        rows = self._starts.get(episode)
-        if rows and all(r.shape == a.shape[1:] for r, a in zip(rows, self.arrays, strict=True)):
-            for row, array in zip(rows, self.arrays, strict=True):
-                array[slot] = row
+        start = self._starts.get(episode)
+        if start and (start.live or self._has_same_sizes(start)):
+            self.write_slot(slot, start)
             return
         self.start(slot, episode)
         if self.remembers_starts:
             self._remember(slot, episode)
 
+    def _has_same_sizes(self, start: SlotRows) -> bool:
+        """Rows may have grown since, in a simulator that does not say what is `live`."""
+        return [row.shape for row in self._rows(0, {})] == [row.shape for row in start.rows]
+
+    def _rows(self, slot: int, live: Mapping[str, slice]) -> list[Array]:
+        own = slice(slot, slot + 1)
+        spans = {id(getattr(self.state, name)): (own, span) for name, span in live.items()}
+        rows = [array[spans.get(id(array), own)] for array in self.arrays]
+        # NumPy copies records field by field, which is far slower than copying their bytes.
+        return [row.view(np.uint8) if row.dtype.names else row for row in rows]
+
     def _remember(self, slot: int, episode: Episode) -> None:
-        rows = [array[slot : slot + 1].copy()[0] for array in self.arrays]
+        rows, live = self.read_slot(slot)
         if len(self._starts) * sum(row.nbytes for row in rows) > _REMEMBERED_BYTES:
             del self._starts[next(iter(self._starts))]
-        self._starts[episode] = rows
+        self._starts[episode] = SlotRows([row.copy() for row in rows], live)

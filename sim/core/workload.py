@@ -19,6 +19,10 @@ class Workload(ABC, Generic[Draw]):
     def draw(self, episode: Episode) -> Draw:
         """What the simulator needs to begin `episode`."""
 
+    def future(self, past: Any, episode: Episode) -> Any:
+        """For a simulator's `redraw`: how an episode goes on, given the `past` that was seen."""
+        raise NotImplementedError
+
     @abstractmethod
     def describe(self) -> list[str]:
         """Sentences about the episodes."""

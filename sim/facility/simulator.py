@@ -20,6 +20,8 @@ from rackgym.sim.facility.workload import Workload
 class FacilitySimulator(Simulator):
     """Machines that each stand at a decision: start one of the queued jobs, or wait."""
 
+    state: State
+
     def __init__(
         self,
         workload: Workload,

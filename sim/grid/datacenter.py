@@ -10,7 +10,7 @@ import numpy as np
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.core.streams import normal, uniform
-from rackgym.sim.grid.state import GPUS_PER_SERVER, Plant, Site
+from rackgym.sim.grid.state import GPUS_PER_SERVER, Shared, Site
 
 # OpenG2G's synthetic training trace, in watts per GPU. It is scaled so that its peak is 400 W.
 _COMPUTE_W, _COMMUNICATE_W, _TRAINING_SD_W = 225.0, 175.0, 50 / math.sqrt(3)
@@ -32,13 +32,13 @@ def phase_share(service: Record, phase: int) -> float:
 
 
 @subkernel
-def serve(plant: Plant, site: Site) -> None:
+def serve(shared: Shared, site: Site) -> None:
     """Scale each model to its replicas, and serve a second of tokens."""
-    head, has_noise = site.head, plant.settings[0]["noise"]
+    head, has_noise = site.head, shared.settings[0]["noise"]
     head["tokens_per_s"] = 0.0
     for index, service in enumerate(site.services):
-        model, point = plant.models[index], plant.points[index, service["point"]]
-        gpus = _wanted_replicas(service, head["time_s"]) * model["gpus_per_replica"]
+        model, point = shared.models[index], shared.points[index, service["point"]]
+        gpus = wanted_replicas(service, head["time_s"]) * model["gpus_per_replica"]
         service["servers"] = (gpus + GPUS_PER_SERVER - 1) // GPUS_PER_SERVER
         service["replicas"] = service["servers"] * GPUS_PER_SERVER // model["gpus_per_replica"]
         service["latency_s"] = np.nan
@@ -53,14 +53,14 @@ def serve(plant: Plant, site: Site) -> None:
 
 
 @subkernel
-def draw_power(plant: Plant, site: Site, phases_kw: Array, fitted_kw: Array) -> None:
+def draw_power(shared: Shared, site: Site, phases_kw: Array, fitted_kw: Array) -> None:
     """Write each phase's power, and what a controller would expect of its inference servers."""
-    settings = plant.settings[0]
+    settings = shared.settings[0]
     training_w = site.head["training_gpus"] * _training_w_per_gpu(settings, site.head)
     for phase in range(3):
         watts, variance, fitted_w = 0.0, 0.0, 0.0
         for index, service in enumerate(site.services):
-            point, servers = plant.points[index, service["point"]], servers_on(service, phase)
+            point, servers = shared.points[index, service["point"]], servers_on(service, phase)
             watts += servers * GPUS_PER_SERVER * point["gpu_power_w"]
             variance += servers * (GPUS_PER_SERVER * point["gpu_power_sd_w"]) ** 2
             fitted_w += phase_share(service, phase) * service["replicas"] * point["fitted_power_w"]
@@ -68,6 +68,19 @@ def draw_power(plant: Plant, site: Site, phases_kw: Array, fitted_kw: Array) -> 
             watts = max(watts + math.sqrt(variance) * _noise(site, phase), 0.0)
         phases_kw[phase] = settings["base_kw"] + (watts + training_w / 3) / 1000
         fitted_kw[phase] = fitted_w / 1000
+
+
+def redraw_stage(head: Record, generator: np.random.Generator) -> None:
+    """Draw the end of the training job's present stage anew, given that it has not come."""
+    soonest_s = head["stage_start_s"] + _shortest_stage_s(head)
+    age_s = min(head["time_s"], head["training_end_s"]) - head["training_start_s"]
+    latest_s = soonest_s + _STAGE_SPREAD_S
+    head["stage_end_s"] = generator.uniform(min(max(soonest_s, age_s), latest_s), latest_s)
+
+
+@subkernel
+def _shortest_stage_s(head: Record) -> float:
+    return _COMPUTE_S if head["training_stages"] % 2 else _COMMUNICATE_S
 
 
 @subkernel
@@ -78,7 +91,8 @@ def _noise(site: Site, purpose: int) -> float:
 
 
 @subkernel
-def _wanted_replicas(service: Record, time_s: int) -> int:
+def wanted_replicas(service: Record, time_s: int) -> int:
+    """Where a model's ramp stands."""
     start_s, end_s = service["ramp_start_s"], service["ramp_end_s"]
     if time_s >= end_s:
         return int(service["final_replicas"])
@@ -101,8 +115,8 @@ def _training_w_per_gpu(settings: Record, head: Record) -> float:
         head["training_stages"] += 1
         # Stage lengths take the negative counters, which the ticks' draws leave free.
         spread = uniform(key, -1 - head["training_stages"]) if settings["noise"] else 0.5
-        shortest_s = _COMPUTE_S if head["training_stages"] % 2 else _COMMUNICATE_S
-        head["stage_end_s"] += shortest_s + _STAGE_SPREAD_S * spread
+        head["stage_start_s"] = head["stage_end_s"]
+        head["stage_end_s"] += _shortest_stage_s(head) + _STAGE_SPREAD_S * spread
     watts = _COMPUTE_W if head["training_stages"] % 2 else _COMMUNICATE_W
     if settings["noise"]:
         watts += _TRAINING_SD_W * normal(key, head["time_s"])

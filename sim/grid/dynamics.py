@@ -9,63 +9,63 @@ from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.grid.datacenter import draw_power, serve
 from rackgym.sim.grid.power_flow import solve
-from rackgym.sim.grid.state import RECENT_TICKS, Plant, Site, State, site_at
+from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
 
 KEEP = NONE
 """In place of a rung: leave the batch size as it is, even if it is not on the ladder."""
 
 
 @kernel
-def tick(plant: Plant, state: State, slot: int, time_s: int) -> bool:
+def tick(shared: Shared, state: State, slot: int, time_s: int) -> bool:
     """Run the tick at `time_s`. False, and the episode is over, if its power flow diverges."""
     site, attached_kw = site_at(state, slot), state.attached_kw[slot]
     head, recent = site.head, state.recent[slot, time_s % RECENT_TICKS]
     head["time_s"] = time_s
-    serve(plant, site)
-    draw_power(plant, site, attached_kw, recent["fitted_kw"])
+    serve(shared, site)
+    draw_power(shared, site, attached_kw, recent["fitted_kw"])
     for neighbour, peak_kw in enumerate(state.peaks_kw[slot]):
         for phase in range(3):
-            attached_kw[3 + 3 * neighbour + phase] = peak_kw * plant.shapes[time_s, neighbour]
-    if not solve(plant.network, head["tap_setting"], attached_kw, state.u[slot], site.voltages):
+            attached_kw[3 + 3 * neighbour + phase] = peak_kw * shared.shapes[time_s, neighbour]
+    if not solve(shared.network, head["tap_setting"], attached_kw, state.u[slot], site.voltages):
         head["diverged"] = head["finished"] = True
         return False
-    _score_voltages(plant, site)
+    _score_voltages(shared, site)
     recent["min_pu"] = head["min_pu"]
     if state.tick_log.shape[1]:
-        _log(plant, state, slot)
-    changes_s = plant.tap_times_s
+        _log(shared, state, slot)
+    changes_s = shared.tap_times_s
     while head["tap_setting"] < len(changes_s) and changes_s[head["tap_setting"]] <= time_s:
         head["tap_setting"] += 1
     return True
 
 
 @subkernel
-def decide(plant: Plant, state: State, slot: int, rungs: Array) -> None:
+def decide(shared: Shared, state: State, slot: int, rungs: Array) -> None:
     """Set each model's batch size, and run to the next decision."""
-    head, settings = state.heads[slot], plant.settings[0]
+    head, settings = state.heads[slot], shared.settings[0]
     next_decision_s = head["time_s"] + settings["control_period_s"]
     if head["time_s"] + 1 < settings["duration_s"]:
-        _set_batches(plant, site_at(state, slot), rungs)
+        _set_batches(shared, site_at(state, slot), rungs)
     for time_s in range(head["time_s"] + 1, min(next_decision_s + 1, settings["duration_s"])):
-        if not tick(plant, state, slot, time_s):
+        if not tick(shared, state, slot, time_s):
             return
     head["finished"] = next_decision_s >= settings["duration_s"]
 
 
 @kernel
-def take_decisions(plant: Plant, state: State, slots: Array, rungs: Array) -> None:
+def take_decisions(shared: Shared, state: State, slots: Array, rungs: Array) -> None:
     """Decide in each slot that has not finished."""
     for row, slot in enumerate(slots):
         if not state.heads[slot]["finished"]:
-            decide(plant, state, slot, rungs[row])
+            decide(shared, state, slot, rungs[row])
 
 
 @kernel
-def sag_pu_s(plant: Plant, state: State, slot: int, stride_s: int, enough_pu_s: float) -> float:
+def sag_pu_s(shared: Shared, state: State, slot: int, stride_s: int, enough_pu_s: float) -> float:
     """Run an episode's every `stride_s`-th tick, until the under-voltage integral is `enough`."""
     head = state.heads[slot]
-    for time_s in range(0, plant.settings[0]["duration_s"], stride_s):
-        if not tick(plant, state, slot, time_s):
+    for time_s in range(0, shared.settings[0]["duration_s"], stride_s):
+        if not tick(shared, state, slot, time_s):
             return np.inf
         if stride_s * head["under_pu_s"] >= enough_pu_s:
             break
@@ -74,28 +74,28 @@ def sag_pu_s(plant: Plant, state: State, slot: int, stride_s: int, enough_pu_s: 
 
 @kernel
 def measure_sensitivities(
-    plant: Plant, state: State, slot: int, probe_kw: float, out: Array
+    shared: Shared, state: State, slot: int, probe_kw: float, out: Array
 ) -> None:
     """Write [monitored node, phase]: how voltage follows the datacenter's power, in pu per kW."""
-    head, attached_kw, u = state.heads[slot], state.attached_kw[slot], plant.probe_u
+    head, attached_kw, u = state.heads[slot], state.attached_kw[slot], shared.probe_u
     for part in range(len(u)):
         u[part] = state.u[slot, part]
-    converged = solve(plant.network, head["tap_setting"], attached_kw, u, plant.probe_v[0])
+    converged = solve(shared.network, head["tap_setting"], attached_kw, u, shared.probe_v[0])
     for phase in range(3):
         drawn_kw = attached_kw[phase]
         attached_kw[phase] += probe_kw
-        converged &= solve(plant.network, head["tap_setting"], attached_kw, u, plant.probe_v[1])
+        converged &= solve(shared.network, head["tap_setting"], attached_kw, u, shared.probe_v[1])
         attached_kw[phase] = drawn_kw
-        for row, node in enumerate(plant.monitored):
-            out[row, phase] = (plant.probe_v[1, node] - plant.probe_v[0, node]) / probe_kw
+        for row, node in enumerate(shared.monitored):
+            out[row, phase] = (shared.probe_v[1, node] - shared.probe_v[0, node]) / probe_kw
     if not converged:
         head["diverged"] = head["finished"] = True
 
 
 @subkernel
-def _set_batches(plant: Plant, site: Site, rungs: Array) -> None:
+def _set_batches(shared: Shared, site: Site, rungs: Array) -> None:
     for index, service in enumerate(site.services):
-        rung, points = rungs[index], plant.points[index]
+        rung, points = rungs[index], shared.points[index]
         if rung != KEEP and rung != service["point"]:
             moved = points[rung]["log2_batch"] - points[service["point"]]["log2_batch"]
             site.head["batch_changes"] += 1
@@ -104,10 +104,10 @@ def _set_batches(plant: Plant, site: Site, rungs: Array) -> None:
 
 
 @subkernel
-def _score_voltages(plant: Plant, site: Site) -> None:
-    head, settings = site.head, plant.settings[0]
+def _score_voltages(shared: Shared, site: Site) -> None:
+    head, settings = site.head, shared.settings[0]
     under, over, lowest, highest, lowest_node = 0.0, 0.0, np.inf, 0.0, 0
-    for row, node in enumerate(plant.monitored):
+    for row, node in enumerate(shared.monitored):
         voltage = site.voltages[node]
         under += max(settings["low_pu"] - voltage, 0.0)
         over += max(voltage - settings["high_pu"], 0.0)
@@ -123,7 +123,7 @@ def _score_voltages(plant: Plant, site: Site) -> None:
 
 
 @subkernel
-def _log(plant: Plant, state: State, slot: int) -> None:
+def _log(shared: Shared, state: State, slot: int) -> None:
     site = site_at(state, slot)
     time_s = site.head["time_s"]
     entry = state.tick_log[slot, time_s]
@@ -132,7 +132,7 @@ def _log(plant: Plant, state: State, slot: int) -> None:
         entry["power_kw"][phase] = state.attached_kw[slot, phase]
     for index, service in enumerate(site.services):
         logged = state.service_log[slot, time_s, index]
-        logged["batch"] = plant.points[index, service["point"]]["batch"]
+        logged["batch"] = shared.points[index, service["point"]]["batch"]
         logged["replicas"], logged["latency_s"] = service["replicas"], service["latency_s"]
     for node, voltage in enumerate(site.voltages):
         state.voltage_log[slot, time_s, node] = voltage

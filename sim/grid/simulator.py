@@ -1,22 +1,31 @@
 """A batch of episodes of one scenario on one feeder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid import state as records
+from rackgym.sim.grid.datacenter import redraw_stage, wanted_replicas
 from rackgym.sim.grid.dynamics import measure_sensitivities, sag_pu_s, take_decisions, tick
 from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.power_flow import Attachment, PowerFlow
 from rackgym.sim.grid.profiles import LADDER
 from rackgym.sim.grid.scenario import Scenario
-from rackgym.sim.grid.state import Plant, State
-from rackgym.sim.grid.workload import MAX_DRAWS, SCREEN_PU_S, Events, GridWorkload, neighbour_shapes
+from rackgym.sim.grid.state import Shared, State
+from rackgym.sim.grid.workload import (
+    MAX_DRAWS,
+    SCREEN_PU_S,
+    Events,
+    GridWorkload,
+    Past,
+    Period,
+    neighbour_shapes,
+)
 
 DATACENTER_POWER_FACTOR, LOAD_POWER_FACTOR = 0.95, 0.96
 MAX_LOG_BYTES = 2**30
@@ -27,6 +36,8 @@ _SCREEN_STRIDE_S, _CLEAR_FACTOR = 8, 2.5
 
 class GridSimulator(Simulator):
     """Datacenters that each stand at a decision: which batch size for each model?"""
+
+    state: State
 
     def __init__(
         self,
@@ -41,7 +52,8 @@ class GridSimulator(Simulator):
         initial = {batch for model in scenario.models for batch in model.initial_batch}
         self.batches = (*LADDER, *sorted(initial - set(LADDER)))
         """The batch size of each operating point."""
-        self.plant = self._new_plant(control_period_s)
+        self.shared = self._new_shared(control_period_s)
+        self.hides_future = not workload.is_certain
         self.state = self._new_state(self.duration_s if record else 0)
 
     @property
@@ -54,23 +66,48 @@ class GridSimulator(Simulator):
         """The workload's."""
         return self.workload.scenario
 
-    @property
-    def arrays(self) -> Sequence[Array]:
-        return self.state
-
     def finished(self) -> Array:
         return self.state.heads["finished"]
 
     def start(self, slot: int, episode: Episode) -> None:
         self._set_up(slot, episode, self._screened_events(slot, episode))
-        if tick(self.plant, self.state, slot, 0):
+        if tick(self.shared, self.state, slot, 0):
             sensitivities = self.state.sensitivities[slot]
-            measure_sensitivities(self.plant, self.state, slot, _PROBE_KW, sensitivities)
+            measure_sensitivities(self.shared, self.state, slot, _PROBE_KW, sensitivities)
         self.require_convergence(np.array([slot]))
+
+    def redraw(self, slot: int, episode: Episode) -> None:
+        """The neighbours' peaks count as known: so are their shapes, and their power is metered."""
+        head, services = self.state.heads[slot], self.state.services[slot]
+        now_s, models = int(head["time_s"]), self.scenario.models
+        training = _seen(head["training_start_s"], head["training_end_s"], now_s)
+        ramps = [
+            (
+                _seen(each["ramp_start_s"], each["ramp_end_s"], now_s),
+                wanted_replicas(each, now_s) / model.replicas,
+            )
+            for each, model in zip(services, models, strict=True)
+        ]
+        gpus = head["training_gpus"] if training.start_s <= now_s else 0.0
+        future = self.workload.future(Past(now_s, training, gpus, ramps), episode)
+        head["noise_key"], head["training_key"] = episode.key("noise"), episode.key("training")
+        head["training_start_s"], head["training_end_s"] = future.training
+        head["training_gpus"] = future.training_gpus
+        if self.scenario.noise and head["training_stages"]:
+            redraw_stage(head, episode.generator("stage"))
+        for service, model, (ramp, share) in zip(services, models, future.ramps, strict=True):
+            _bend_ramp(service, now_s, ramp, round(share * model.replicas))
+
+    def live(self, slot: int) -> Mapping[str, slice]:
+        ticks = slice(self.state.heads[slot]["time_s"] + 1)
+        return {"tick_log": ticks, "service_log": ticks, "voltage_log": ticks}
+
+    def make_room(self, **lengths: int) -> None:
+        """The logs have room for every tick, or are not kept."""
 
     def decide(self, slots: Array, rungs: Array) -> None:
         """Set [slot, model] batch sizes by rung or `KEEP`, and run to the next decision."""
-        take_decisions(self.plant, self.state, slots, rungs)
+        take_decisions(self.shared, self.state, slots, rungs)
         self.require_convergence(slots)
 
     def require_convergence(self, slots: Array) -> None:
@@ -97,7 +134,7 @@ class GridSimulator(Simulator):
 
         def sag(stride_s: int, enough_pu_s: float) -> float:
             self._set_up(slot, episode, smallest)
-            return sag_pu_s(self.plant, self.state, slot, stride_s, enough_pu_s)
+            return sag_pu_s(self.shared, self.state, slot, stride_s, enough_pu_s)
 
         estimate = sag(_SCREEN_STRIDE_S, SCREEN_PU_S * _CLEAR_FACTOR)
         if SCREEN_PU_S / _CLEAR_FACTOR < estimate < SCREEN_PU_S * _CLEAR_FACTOR:
@@ -119,9 +156,9 @@ class GridSimulator(Simulator):
             service["final_replicas"] = round(share * model.replicas)
             service["ramp_start_s"], service["ramp_end_s"] = ramp
         state.peaks_kw[slot] = events.peaks_kw
-        state.u[slot] = self.plant.network.nominal_u[0]
+        state.u[slot] = self.shared.network.nominal_u[0]
 
-    def _new_plant(self, control_period_s: int) -> Plant:
+    def _new_shared(self, control_period_s: int) -> Shared:
         scenario, feeder = self.scenario, self.feeder
         attachments = [Attachment(scenario.datacenter_bus, DATACENTER_POWER_FACTOR)]
         attachments += [Attachment(each.bus, 1.0, each.min_pu) for each in scenario.pv]
@@ -134,7 +171,7 @@ class GridSimulator(Simulator):
         profiles = [model.measurements for model in scenario.models]
         models = [(each.gpus_per_replica, each.deadline_ms / 1000, *each.fits) for each in profiles]
         points = [[(math.log2(b), *each.at(b)) for b in self.batches] for each in profiles]
-        return Plant(
+        return Shared(
             settings=np.array([(*clock, *loads, *scenario.band_pu)], records.SETTINGS),
             models=np.array(models, records.MODEL),
             points=np.array(points, records.POINT),
@@ -147,8 +184,12 @@ class GridSimulator(Simulator):
         )
 
     def _new_state(self, logged_ticks: int) -> State:
-        plant, slots = self.plant, self.num_slots
-        models, neighbours, nodes = len(plant.models), plant.shapes.shape[1], len(self.feeder.nodes)
+        shared, slots = self.shared, self.num_slots
+        models, neighbours, nodes = (
+            len(shared.models),
+            shared.shapes.shape[1],
+            len(self.feeder.nodes),
+        )
         if 8 * slots * logged_ticks * (nodes + 2 * models) > MAX_LOG_BYTES:
             raise UserError(f"recording {logged_ticks:,} s of {nodes:,} nodes needs over 1 GiB")
         return State(
@@ -156,11 +197,26 @@ class GridSimulator(Simulator):
             services=np.zeros((slots, models), records.SERVICE),
             peaks_kw=np.zeros((slots, neighbours)),
             attached_kw=np.zeros((slots, 3 + 3 * neighbours)),
-            u=np.zeros((slots, len(plant.probe_u))),
+            u=np.zeros((slots, len(shared.probe_u))),
             voltages=np.zeros((slots, nodes)),
-            sensitivities=np.zeros((slots, len(plant.monitored), 3)),
+            sensitivities=np.zeros((slots, len(shared.monitored), 3)),
             recent=np.zeros((slots, records.RECENT_TICKS), records.RECENT),
             tick_log=np.zeros((slots, logged_ticks), records.TICK_LOG),
             service_log=np.zeros((slots, logged_ticks, models), records.SERVICE_LOG),
             voltage_log=np.zeros((slots, logged_ticks, nodes)),
         )
+
+
+def _seen(start_s: float, end_s: float, now_s: int) -> Period:
+    return Period(start_s if start_s <= now_s else np.inf, end_s if end_s <= now_s else np.inf)
+
+
+def _bend_ramp(service: Record, now_s: int, ramp: Period, final_replicas: int) -> None:
+    """Give a ramp another end. One that is under way goes there from the present replicas."""
+    is_fixed = (service["ramp_end_s"], service["final_replicas"]) == (ramp.end_s, final_replicas)
+    if ramp.start_s < now_s < ramp.end_s and not is_fixed:
+        done = (now_s - ramp.start_s) / (ramp.end_s - ramp.start_s)
+        present = wanted_replicas(service, now_s)
+        service["initial_replicas"] = (present - done * final_replicas) / (1 - done)
+    service["ramp_start_s"], service["ramp_end_s"] = ramp
+    service["final_replicas"] = final_replicas

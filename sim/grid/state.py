@@ -40,7 +40,8 @@ HEAD = record_type(
     training_start_s=np.float64,
     training_end_s=np.float64,
     training_stages=np.int64,  # begun so far; the odd ones compute
-    stage_end_s=np.float64,  # since the job began
+    stage_start_s=np.float64,  # since the job began, as is the next
+    stage_end_s=np.float64,
     min_pu=np.float64,  # over the monitored nodes, in the last tick
     max_pu=np.float64,
     lowest_node=np.int64,  # among the monitored ones
@@ -72,7 +73,7 @@ TICK_LOG = record_type(power_kw=(np.float64, 3), tokens_per_s=np.float64)
 SERVICE_LOG = record_type(batch=np.int32, replicas=np.int32, latency_s=np.float64)
 
 
-class Plant(NamedTuple):
+class Shared(NamedTuple):
     """What all episodes share."""
 
     settings: Array  # one record

@@ -11,7 +11,7 @@ from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.core.workload import Workload
 from rackgym.sim.grid.feeder import Feeder
-from rackgym.sim.grid.scenario import Neighbour, Ramp, Scenario
+from rackgym.sim.grid.scenario import Neighbour, Ramp, Scenario, Span, Training
 from rackgym.sim.grid.shapes import load_shape, pv_shape
 
 SCREEN_PU_S = 1.0
@@ -42,6 +42,16 @@ class Events(NamedTuple):
     """For each PV plant and then each load."""
 
 
+class Past(NamedTuple):
+    """What an operator has seen of the events. A time that has not come is infinite."""
+
+    now_s: int
+    training: Period
+    training_gpus: float
+    ramps: list[tuple[Period, float]]
+    """For each model: its ramp, and the share of its replicas that it has now."""
+
+
 @dataclass(frozen=True, eq=False)
 class GridWorkload(Workload[Iterator[Events]]):
     """One scenario on one feeder."""
@@ -56,6 +66,34 @@ class GridWorkload(Workload[Iterator[Events]]):
         """Draws to try in turn: the episode is the first that passes the scenario's screen."""
         generator = episode.generator("events")
         return (draw_events(self.scenario, generator) for _ in range(MAX_DRAWS))
+
+    def future(self, past: Past, episode: Episode) -> Past:
+        """`past` with the rest filled in, from ranges narrowed to what it allows and unscreened."""
+        scenario, generator = self.scenario, episode.generator("events")
+        ramps = [model.ramp or scenario.ramp for model in scenario.models]
+        needs_gap_s = [
+            ramp.duration_s[0]
+            for ramp, (seen, _) in zip(ramps, past.ramps, strict=True)
+            if ramp and ramp.start_s is None and seen == NEVER
+        ]
+        for _ in range(MAX_DRAWS):  # A ramp that has not begun rules out a gap that is over.
+            training, gpus = _rest_of_training(scenario, past, generator)
+            gap = _widest_gap(training, scenario.duration_s / HOUR_S)
+            if gap.end_s - past.now_s >= max(needs_gap_s, default=-np.inf):
+                break
+        gap, common = Period(max(gap.start_s, past.now_s), gap.end_s), generator.random(3)
+        rest = [
+            _rest_of_ramp(ramp, *seen, gap, past.now_s, generator.random(3) if own.ramp else common)
+            for ramp, seen, own in zip(ramps, past.ramps, scenario.models, strict=True)
+        ]
+        return Past(past.now_s, training, gpus, rest)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether there is no noise, and the training job and every ramp are fixed."""
+        scenario = self.scenario
+        events = scenario.training, *(model.ramp or scenario.ramp for model in scenario.models)
+        return not scenario.noise and all(map(_is_fixed, filter(None, events)))
 
     def describe(self) -> list[str]:
         scenario, feeder = self.scenario, self.feeder
@@ -136,6 +174,52 @@ def _draw_ramp(
     else:
         start_s = generator.uniform(*ramp.start_s)
     return Period(start_s, start_s + length_s), generator.uniform(*ramp.to_share)
+
+
+def _rest_of_training(
+    scenario: Scenario, past: Past, generator: np.random.Generator
+) -> tuple[Period, float]:
+    job, (start_s, end_s), gpus = scenario.training, past.training, past.training_gpus
+    if job is None or end_s < np.inf:
+        return past.training, gpus
+    length, start, size = generator.random(3)
+    room_s = np.inf if job.start_s else scenario.duration_s - min(start_s, past.now_s)
+    length_s = _within(job.duration_s, length, past.now_s - start_s, room_s)
+    if start_s == np.inf:
+        start_s = _within(
+            job.start_s or (0, max(scenario.duration_s - length_s, 0)), start, past.now_s
+        )
+        gpus = round(_within(job.gpus, size))
+    return Period(start_s, start_s + length_s), gpus
+
+
+def _rest_of_ramp(
+    ramp: Ramp | None, seen: Period, share: float, gap: Period, now_s: int, draws: Array
+) -> tuple[Period, float]:
+    if ramp is None or seen.end_s < np.inf:
+        return seen, share
+    (length, start, size), start_s = draws, seen.start_s
+    length_s = _within(ramp.duration_s, length, now_s - start_s)
+    if seen == NEVER and ramp.start_s:
+        start_s = _within(ramp.start_s, start, now_s)
+    elif seen == NEVER:
+        if _length_s(gap) < ramp.duration_s[0]:
+            return NEVER, 1.0
+        length_s = min(length_s, _length_s(gap))
+        start_s = gap.start_s + start * (_length_s(gap) - length_s)
+    onwards = (share, np.inf) if share > 1 else (0.0, share if share < 1 else np.inf)
+    return Period(start_s, start_s + length_s), _within(ramp.to_share, size, *onwards)
+
+
+def _within(span: Span, draw: float, least: float = 0.0, most: float = np.inf) -> float:
+    """A uniform `draw` from as much of `span` as lies between `least` and `most`."""
+    low = min(max(span[0], least), span[1])
+    return float(low + draw * (max(min(span[1], most), low) - low))
+
+
+def _is_fixed(event: Ramp | Training) -> bool:
+    size = event.to_share if isinstance(event, Ramp) else event.gpus
+    return all(span and span[0] == span[1] for span in (event.start_s, event.duration_s, size))
 
 
 def _length_s(period: Period) -> float:

@@ -148,7 +148,7 @@ def _start(pipe: Pipeline, microbatch: int) -> None:
 
     entry = pipe.log[head["num_started"]]
     entry["start"], entry["microbatch"] = now, microbatch
-    entry["link"], entry["rank"] = each["link"], number
+    entry["kind"], entry["stage"], entry["rank"] = link["kind"], link["stage"], number
     end = now + pipe.times[microbatch, each["link"]]
     head["num_events"] = heap.push(pipe.events, head["num_events"], end, number)
     head["num_started"] += 1

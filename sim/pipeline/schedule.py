@@ -48,10 +48,15 @@ class Schedule:
     ) -> "Schedule":
         """From complete lists: every microbatch has each of its ops exactly once."""
         ops = np.array([(rank, *op) for rank, order in enumerate(orders) for op in order], OP)
+        return cls.from_ops(name, ops, len(orders), is_chunked=is_chunked)
+
+    @classmethod
+    def from_ops(cls, name: str, ops: Array, num_ranks: int, *, is_chunked: bool) -> "Schedule":
+        """The same, from `OP` records."""
         ops.flags.writeable = False
         forwards = np.sort(ops[(ops["kind"] == F) & (ops["microbatch"] == 0)], order="stage")
         count, stage_ranks = int(ops["microbatch"].max()) + 1, tuple(forwards["rank"].tolist())
-        return cls(name, ops, len(orders), count, stage_ranks, is_chunked)
+        return cls(name, ops, num_ranks, count, stage_ranks, is_chunked)
 
     @property
     def num_stages(self) -> int:

@@ -1,6 +1,7 @@
 """A batch of training steps, each scheduled decision by decision or by a whole schedule."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from rackgym.sim.pipeline.dynamics import chosen, decide, home_memory, home_work
 from rackgym.sim.pipeline.ops import GB, GF, LLM, MEMORY_SIGN, OP, PART_OF, VB, VF, Shape, chain
 from rackgym.sim.pipeline.schedule import Schedule
 from rackgym.sim.pipeline.state import State, pipeline_at
-from rackgym.sim.pipeline.timeline import Timeline, lower_bound, peak_memory
-from rackgym.sim.pipeline.workload import PipelineWorkload, Work, link_means
+from rackgym.sim.pipeline.timeline import Timeline, lower_bound, peak_memory, run
+from rackgym.sim.pipeline.workload import Past, PipelineWorkload, Work, link_means
+
+_OP_FIELDS = list(OP.names or ())
 
 
 class PipelineSimulator(Simulator):
     """Stage s of the LLM is on rank s mod `pp_size`."""
+
+    state: State
+    shared_fields = ("links",)
 
     def __init__(self, workload: PipelineWorkload, num_slots: int) -> None:
         super().__init__(num_slots)
@@ -37,23 +43,45 @@ class PipelineSimulator(Simulator):
         self._sizes = workload.costs.sizes(1 / shape.vpp_size)
         self._cap_setter_ops = _cap_setter_ops(workload)
         self._scratch = np.zeros((3, len(self.stage_ranks)))
-        self._followed: dict[int, Timeline] = {}
-
-    @property
-    def arrays(self) -> Sequence[Array]:
-        return self.state[:-1]
+        self.hides_future = workload.has_noise
 
     def finished(self) -> Array:
         return self.state.heads["finished"]
 
     def start(self, slot: int, episode: Episode) -> None:
         state, work = self.state, self.workload.draw(episode)
-        weights, times, num_ranks = work.weights, work.times, work.num_ranks
-        state.weights[slot], state.times[slot] = weights, times
+        weights = state.weights[slot] = work.weights
+        state.times[slot] = work.times
         state.by_weight[slot] = weights.dot(self._part_times).argsort(kind="stable")
         cap = self.workload.cap or peak_memory(self._cap_setter_ops, weights * self._sizes)
-        bound = lower_bound(times, self.stage_ranks, num_ranks, 0.0, self._scratch)
-        begin(state, slot, self.blank, cap, bound)
+        begin(state, slot, self.blank, cap, self._lower_bound(slot))
+
+    def redraw(self, slot: int, episode: Episode) -> None:
+        """Only the noise on durations is hidden."""
+        pipe = pipeline_at(self.state, slot)
+        head, log = pipe.head, pipe.log[: pipe.head["num_started"]]
+        if head["finished"]:
+            return
+        unstarted, links = pipe.microbatches["link"][:, None], np.arange(len(pipe.links))
+        ended = np.where((links < unstarted) | (unstarted == NONE), pipe.times, np.nan)
+        busy = np.flatnonzero(pipe.ranks["microbatch"] != NONE)
+        running = pipe.ranks["microbatch"][busy], pipe.ranks["link"][busy]
+        ended[running] = np.nan
+        starts = np.array([log["start"][log["rank"] == rank][-1] for rank in busy])
+        ages = list(zip(*running, head["now"] - starts, strict=True))
+        pipe.times[:] = self.workload.future(Past(pipe.weights, ended, ages), episode)
+        head["lower_bound"] = self._lower_bound(slot)
+        events = pipe.events[: head["num_events"]]
+        events.sort(order="item")
+        events["time"][: len(busy)] = np.maximum(starts + pipe.times[running], head["now"])
+        events.sort(order=["time", "item"])  # A sorted array is a heap.
+
+    def live(self, slot: int) -> Mapping[str, slice]:
+        return {"log": slice(self.state.heads[slot]["num_started"])}
+
+    def _lower_bound(self, slot: int) -> float:
+        times, num_ranks = self.state.times[slot], self.workload.shape.pp_size
+        return lower_bound(times, self.stage_ranks, num_ranks, 0.0, self._scratch)
 
     def work(self, slot: int) -> Work:
         """The slot's microbatches, with their true durations."""
@@ -66,22 +94,25 @@ class PipelineSimulator(Simulator):
         head["now"] = head["outlook"] = timeline.makespan
         head["compute"], head["peak_memory"] = timeline.durations.sum(), timeline.peak_memory
         head["finished"] = head["follows_schedule"] = True
-        self._followed[slot] = timeline
+        schedule = timeline.schedule
+        head["schedule_name"] = os.fsencode(schedule.name)
+        head["schedule_is_chunked"], head["num_started"] = schedule.is_chunked, len(schedule.ops)
+        self.make_room(log=len(schedule.ops))
+        log = self.state.log[slot, : len(schedule.ops)]
+        log["start"], log[_OP_FIELDS] = timeline.starts, schedule.ops
 
-    def timeline(self, slot: int, name: str = "pipeline-v0") -> Timeline:
+    def timeline(self, slot: int) -> Timeline:
         """The ops that have started."""
-        state, shape = self.state, self.workload.shape
-        if state.heads[slot]["follows_schedule"]:
-            return self._followed[slot]
-        log = state.log[slot, : state.heads[slot]["num_started"]]
+        head, shape, work = self.state.heads[slot], self.workload.shape, self.work(slot)
+        log = self.state.log[slot, : head["num_started"]]
         log = log[np.argsort(log["rank"], kind="stable")]
-        ops, links = np.zeros(len(log), OP), state.links[log["link"]]
-        ops["rank"], ops["microbatch"] = log["rank"], log["microbatch"]
-        ops["kind"], ops["stage"] = links["kind"], links["stage"]
+        ops = log[_OP_FIELDS].astype(OP)
+        if head["follows_schedule"]:
+            name, is_chunked = os.fsdecode(head["schedule_name"]), bool(head["schedule_is_chunked"])
+            return run(Schedule.from_ops(name, ops, shape.pp_size, is_chunked=is_chunked), work)
         sizes = shape.pp_size, shape.num_microbatches, tuple(self.stage_ranks.tolist())
-        schedule = Schedule(name, ops, *sizes, is_chunked=shape.vpp_size > 1)
-        work = self.work(slot)
-        return Timeline(schedule, work, log["start"], work.times[log["microbatch"], log["link"]])
+        schedule = Schedule("pipeline-v0", ops, *sizes, is_chunked=shape.vpp_size > 1)
+        return Timeline(schedule, work, log["start"], work.times[ops["microbatch"], schedule.links])
 
 
 @kernel

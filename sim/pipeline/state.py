@@ -6,6 +6,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import inlined
+from rackgym.sim.pipeline.ops import OP
 
 # A rank's *lanes*, each offering at most one op. After these come each chunk's F and B in turn.
 WAIT, NEXT_IN_LINE, LIGHTEST, HEAVIEST, VB_LANE, GF_LANE, GB_LANE, FIRST_LLM_LANE = range(8)
@@ -46,7 +47,7 @@ SHARE = record_type(  # One microbatch's memory on one rank.
     held=np.float64,
     claim=np.float64,  # held, plus what it has yet to allocate
 )
-STARTED = record_type(start=np.float64, microbatch=np.int32, link=np.int16, rank=np.int16)
+STARTED = record_type(start=np.float64, **dict.fromkeys(OP.names or (), np.int16))
 HEAD = record_type(  # An episode's scalars.
     # Rules.
     reorders=np.bool_,
@@ -69,7 +70,9 @@ HEAD = record_type(  # An episode's scalars.
     lightest=np.int64,  # indices into `by_weight`
     heaviest=np.int64,
     finished=np.bool_,
-    follows_schedule=np.bool_,
+    follows_schedule=np.bool_,  # Then the log holds that whole schedule, rank by rank.
+    schedule_name="S255",
+    schedule_is_chunked=np.bool_,
     # Outcome.
     outlook=np.float64,  # (all work + idle time so far) / ranks, which ends as the makespan
     compute=np.float64,

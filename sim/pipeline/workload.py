@@ -1,9 +1,12 @@
 """What a step's ops cost. It is drawn before any schedule is chosen, so all of them share it."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -19,6 +22,7 @@ from rackgym.sim.pipeline.ops import (
     GB,
     GF,
     KIND_NAMES,
+    LLM,
     PART_NAMES,
     PART_OF,
     VB,
@@ -120,6 +124,14 @@ class Work:
         return replace(self, times=self.weights[:, PART_OF[chain(self.num_slices)[0]]] * means)
 
 
+class Past(NamedTuple):
+    """What a scheduler has seen of a step's work."""
+
+    weights: Array
+    ended: Array  # [microbatch, link]: durations; NaN until the op ends
+    running: list[tuple[int, int, float]]  # microbatch, link and age
+
+
 @dataclass(frozen=True, eq=False)
 class PipelineWorkload(Workload[Work]):
     """The model and its microbatches. F and B are for one rank's share of the LLM."""
@@ -128,7 +140,7 @@ class PipelineWorkload(Workload[Work]):
     costs: Costs
     has_encoder: bool
     has_generator: bool
-    spreads: tuple[float, float, float]
+    spreads: tuple[float, ...]
     """By part, the sigma of the microbatches' log-normal weights."""
     measured: Array | None = None
     """[row, part] weights to draw from instead."""
@@ -154,6 +166,29 @@ class PipelineWorkload(Workload[Work]):
         else:
             weights[:] = episode.generator("rows").choice(self.measured, len(weights))
         return self._timed(weights * self.has_part, key)
+
+    def future(self, past: Past, episode: Episode) -> Array:
+        """[microbatch, link] durations, of which those that `past` shows are kept."""
+        times = self._timed(past.weights, episode.key("work")).times
+        kinds, chunks = chain(times.shape[1] // 2 - 2)[0], self.shape.vpp_size
+        sharing = np.where(PART_OF[kinds] == LLM, chunks, 1)
+        # Neighbouring stages divide one draw, so the first of them to end shows them all.
+        llm_ops_before = np.cumsum(PART_OF[kinds] == LLM) - 1
+        first = np.arange(len(kinds)) - llm_ops_before % sharing
+        generator = episode.generator("running")
+        for microbatch, link, age in past.running:
+            mean, deviation, least = self._table[kinds[link]]
+            scale = past.weights[microbatch, PART_OF[kinds[link]]] / sharing[link]
+            if deviation > 0 and age > 0 and age >= scale * least:
+                draw = _normal_above((age / scale - mean) / deviation, generator)
+                times[microbatch, first == link] = scale * (mean + deviation * draw)
+        seen = past.ended[:, first]
+        return np.where(np.isnan(seen), times, seen)
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether any op of this model has a duration that its weight does not give away."""
+        return bool(self._table[self.has_part[PART_OF[: len(TIMED_KINDS)]], 1].any())
 
     def _timed(self, weights: Array, key: Key) -> Work:
         num_ranks = self.shape.pp_size
@@ -212,6 +247,11 @@ def link_means(costs: Costs, num_stages: int, num_draws: int) -> Array:
     kinds, table = chain(num_stages)[0], costs.table()
     means = np.maximum(table[:, 0], table[:, 2])[kinds]
     return np.where(np.isin(kinds, (F, B)), means * num_draws / num_stages, means)
+
+
+def _normal_above(least: float, generator: np.random.Generator) -> float:
+    tail = math.erfc(least / math.sqrt(2)) / 2
+    return -NormalDist().inv_cdf(max(tail * generator.random(), sys.float_info.min))
 
 
 def _pro_rata(slices: Array, num_stages: int) -> Array:

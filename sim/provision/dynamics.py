@@ -158,6 +158,8 @@ def take_moves(state: State, slots: Array, moves: Array) -> None:
         head = plan.head
         if head["finished"]:
             continue
+        state.log[slot, head["num_logged"]] = moves[row]
+        head["num_logged"] += 1
         if moves[row] >= NUM_STOPS:
             _change(plan, moves[row])
         head["finished"] = moves[row] < NUM_STOPS or head["moves"] == head["max_moves"]

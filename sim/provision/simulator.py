@@ -1,6 +1,5 @@
 """The batched provisioning simulator."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from rackgym.sim.core.streams import Episode
 from rackgym.sim.provision.dynamics import load_replicas, visited_place
 from rackgym.sim.provision.layout import Group
 from rackgym.sim.provision.model import HOURS_PER_S, present
-from rackgym.sim.provision.objectives import terms_of
+from rackgym.sim.provision.objectives import OBJECTIVES, terms_of
 from rackgym.sim.provision.state import CELL, GROUP, HEAD, POOL, STAGE, Plan, State, plan_at
 from rackgym.sim.provision.workload import Problem, ProvisionWorkload
 
@@ -19,13 +18,14 @@ from rackgym.sim.provision.workload import Problem, ProvisionWorkload
 class ProvisionSimulator(Simulator):
     """Allocations that are each being improved, one move at a time."""
 
+    state: State
+    hides_future = False
+
     def __init__(
         self, workload: ProvisionWorkload, num_slots: int = 1, max_moves: int | None = None
     ):
         super().__init__(num_slots)
         self.workload, self.max_moves = workload, max_moves
-        self.problems: dict[int, Problem] = {}
-        """By slot."""
         stages, cells, gpus = workload.max_stages, workload.max_cells, workload.max_gpus
         most_moves = max_moves or max(_enough_moves(stages, n, n) for n in (stages, gpus))
         self.state = State(
@@ -38,13 +38,10 @@ class ProvisionSimulator(Simulator):
             np.zeros((num_slots, cells), GROUP),
             np.zeros((num_slots, 2 * cells + 1), GROUP),
             np.zeros((num_slots, 2 ** (most_moves * 3 // 2 + 1).bit_length()), np.uint64),
+            np.zeros((num_slots, most_moves), np.int32),
         )
         self.state.heads["finished"] = True
         self._sandbox: ProvisionSimulator | None = None
-
-    @property
-    def arrays(self) -> Sequence[Array]:
-        return self.state
 
     def finished(self) -> Array:
         return self.state.heads["finished"]
@@ -54,12 +51,11 @@ class ProvisionSimulator(Simulator):
         self.start(slot, episode)
 
     def start(self, slot: int, episode: Episode) -> None:
-        self.pose(slot, self.workload.draw(episode))
+        self.load_problem(slot, self.workload.draw(episode))
 
-    def pose(self, slot: int, problem: Problem) -> None:
+    def load_problem(self, slot: int, problem: Problem) -> None:
         """Put one of the workload's problems into a slot, at its starting allocation."""
         layout, state = problem.layout, self.state
-        self.problems[slot] = problem
         state.heads[slot] = np.zeros((), HEAD)
         head = state.heads[slot]
         for name in ("stages", "pools", "cells"):
@@ -68,6 +64,11 @@ class ProvisionSimulator(Simulator):
             # NumPy copies records field by field, which is far slower than copying their bytes.
             getattr(state, name)[slot, : len(records)].view(np.uint8)[:] = records.view(np.uint8)
         state.pools[slot]["budget"][: len(problem.counts)] = problem.counts
+        state.pools[slot]["gpu"][: len(layout.gpus)] = list(
+            map(self.workload.gpus.index, layout.gpus)
+        )
+        head["workflow"] = self.workload.names.index(layout.name)
+        head["objective"] = OBJECTIVES.index(problem.objective)
         head["terms"], head["playback_s"] = terms_of(problem.objective), layout.workflow.playback_s
         head["budget"], head["best_score"] = sum(problem.counts), np.inf
         self.load(slot, layout.start(problem.counts))
@@ -78,10 +79,18 @@ class ProvisionSimulator(Simulator):
         visited[:] = 0
         visited[visited_place(visited, head["fingerprint"])] = head["fingerprint"]
 
+    def problem(self, slot: int) -> Problem:
+        """What the slot's episode asks."""
+        head, workload = self.state.heads[slot], self.workload
+        pools = self.state.pools[slot, : head["num_pools"]]
+        gpus = tuple(workload.gpus[gpu] for gpu in pools["gpu"].tolist())
+        layout = workload.layout(workload.names[head["workflow"]], gpus)
+        return Problem(layout, tuple(pools["budget"].tolist()), OBJECTIVES[head["objective"]])
+
     def sandbox(self, problem: Problem) -> "ProvisionSimulator":
         """A simulator with `problem` in slot 0, to try things in. The next call reuses it."""
-        self._sandbox = self._sandbox or ProvisionSimulator(self.workload)
-        self._sandbox.pose(0, problem)
+        self._sandbox = self._sandbox or ProvisionSimulator(self.workload, 1, self.max_moves)
+        self._sandbox.load_problem(0, problem)
         return self._sandbox
 
     def plan(self, slot: int) -> Plan:
@@ -95,23 +104,24 @@ class ProvisionSimulator(Simulator):
 
     def allocate(self, slot: int, allocation: Any) -> None:
         """Jump to an allocation given as groups, or raise `UserError` if it is not valid."""
-        problem = self.problems[slot]
+        problem = self.problem(slot)
         self.load(slot, problem.layout.replicas(allocation, problem.counts))
 
     def finish(self, slot: int) -> None:
-        """End the episode with the present allocation."""
-        self.state.heads[slot]["finished"] = True
+        """End the episode with the allocation that a policy has loaded."""
+        head = self.state.heads[slot]
+        head["finished"] = head["is_planned"] = True
 
     def allocation(self, slot: int) -> list[Group]:
         """The present allocation."""
-        return self.problems[slot].layout.allocation(self.plan(slot).replicas)
+        return self.problem(slot).layout.allocation(self.plan(slot).replicas)
 
-    def figures(self, slot: int) -> dict[str, float]:
+    def metrics(self, slot: int) -> dict[str, float]:
         """The present allocation's score, times, costs and energy."""
         head = self.state.heads[slot]
-        outcome, workflow = present(head), self.problems[slot].layout.workflow
+        outcome, workflow = present(head), self.problem(slot).layout.workflow
         hours = outcome.time_s * HOURS_PER_S
-        figures = {
+        values = {
             "score": head["score"],
             "time_s": outcome.time_s,
             "first_s": outcome.first_s,
@@ -122,7 +132,7 @@ class ProvisionSimulator(Simulator):
             "energy_j": outcome.energy_j,
             "gpus": outcome.gpus,
         }
-        return {name: float(value) for name, value in figures.items()}
+        return {name: float(value) for name, value in values.items()}
 
 
 def _enough_moves(num_stages: int, budget: int, start_gpus: int) -> int:

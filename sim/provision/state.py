@@ -13,6 +13,7 @@ from rackgym.sim.core.kernel import inlined, subkernel
 from rackgym.sim.provision.workflow import MAX_PARTS
 
 POOL = record_type(
+    gpu=np.int64,  # its type, among the workload's
     budget=np.int64,
     used=np.int64,
     server_size=np.int64,
@@ -56,6 +57,8 @@ STAGE = record_type(
     price=np.float64,
 )
 HEAD = record_type(  # An episode's scalars.
+    workflow=np.int64,  # among the workload's
+    objective=np.int64,  # among `OBJECTIVES`
     terms=np.int64,  # of the score: see objectives.py
     num_stages=np.int64,
     num_pools=np.int64,
@@ -78,6 +81,8 @@ HEAD = record_type(  # An episode's scalars.
     best_score=np.float64,
     moves=np.int64,
     best_move=np.int64,
+    num_logged=np.int64,
+    is_planned=np.bool_,  # A policy ended the episode with a whole allocation.
     finished=np.bool_,
 )
 
@@ -94,6 +99,7 @@ class State(NamedTuple):
     groups: Array
     draft: Array
     visited: Array
+    log: Array  # the env's moves so far
 
 
 class Plan(NamedTuple):

@@ -170,3 +170,27 @@ def test_damaged_policy_files_are_refused(tmp_path):
             load_policy(path)
     with pytest.raises(UserError, match="made for cluster-fill-v0, not cluster-v0"):
         resolve("cluster-v0", source)
+
+
+@pytest.mark.parametrize("env_id", ["pipeline-v0", "cluster-fill-v0"])
+def test_stored_policy_finds_its_columns_by_name(env_id):
+    contender = resolve(env_id, next(iter(pretrained_files(env_id))))
+    task = gym.make(env_id, **quick_options(env_id), **contender.method).unwrapped.task
+    task.reset(0, rackgym.Episode("train", 0, 0))
+    plain = contender.build(task)
+    features = task.candidate_features, task.context_features
+    task.candidate_features, task.context_features = (
+        {"new": ""} | dict(reversed(each.items())) for each in features
+    )
+    shuffled = contender.build(task)
+    task.candidate_features, task.context_features = features
+    while not task.simulator.finished()[0]:
+        seen = task.observe(task.all_slots)
+        other = {n: np.insert(seen[n][..., ::-1], 0, 9, axis=-1) for n in ("candidates", "context")}
+        actions = plain.choose(task.all_slots, seen)
+        assert shuffled.choose(task.all_slots, seen | other) == actions
+        task.step(task.all_slots, actions)
+    missing, *kept = features[1]
+    task.context_features = dict.fromkeys(kept, "")
+    with pytest.raises(UserError, match=f"lacks: {missing}$"):
+        contender.build(task)

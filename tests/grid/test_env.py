@@ -10,6 +10,7 @@ from rackgym.envs.grid.features import CANDIDATE_FEATURES
 from rackgym.envs.grid.live import readings
 from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.task import GridTask
+from rackgym.envs.report import Report
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid.profiles import measured_profiles
@@ -18,7 +19,7 @@ from tests.support import ROOT, played
 
 
 def by_model(task, column):
-    return task.tables(0, None)["models"][column].to_numpy().reshape(-1, 5)
+    return Report(task).tables()["models"][column].to_numpy().reshape(-1, 5)
 
 
 @pytest.mark.parametrize("policy", ["ofo", "ppo"])
@@ -34,7 +35,7 @@ def test_loop_is_closed(policy):
         extra_w -= profile.gpu_power_w[4]
         gpus = by_model(active, "replicas")[:, index] * profile.gpus_per_replica
         expected_kw += gpus * extra_w / 1000
-    change = active.tables(0, None)["series"] - idle.tables(0, None)["series"]
+    change = Report(active).tables()["series"] - Report(idle).tables()["series"]
     assert change.loc[0].eq(0).all()
     assert change["power_kw"].std() > 100
     assert (change["power_kw"] - expected_kw).std() < 4  # A size's noise has a spread of its own.
@@ -61,7 +62,7 @@ def test_return_and_metrics_follow_from_the_ticks(period_s):
     weights = {"token_weight": 2, "violation_weight": 30, "slo_weight": 5, "switching_weight": 0.7}
     options = {"scenario": "fixed-hour", "duration_s": 1200, "control_period_s": period_s}
     task = played("grid-v0", "random", **options, **weights)
-    tables, view, batches = task.tables(0, None), task.view(0), by_model(task, "batch")
+    tables, view, batches = Report(task).tables(), task.view(0), by_model(task, "batch")
     voltages = tables["voltages"][view.nodes].to_numpy()
     outside = np.abs(voltages - voltages.clip(0.95, 1.05))
     late = by_model(task, "latency_s") > [0.08, 0.10, 0.12, 0.06, 0.14]

@@ -179,7 +179,7 @@ def test_files_that_a_script_names_are_declared_as_inputs(small_feeder):
         file.write_text(text)
     with recording_inputs() as inputs:
         read_feeder(path)
-    assert inputs == {path, *needed}
+    assert set(inputs) == set(map(str, (path, *needed)))
 
 
 def test_only_files_need_opendss(monkeypatch):

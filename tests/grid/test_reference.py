@@ -6,6 +6,7 @@ import pytest
 from rackgym.agents.contender import resolve
 from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.task import GridTask
+from rackgym.envs.report import Report
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid.scenario import Scenario
 from tests.support import reference
@@ -62,7 +63,7 @@ def begun(name):
 
 def as_openg2g_measures(task):
     """Its metrics, with its own measure of throughput and its own reward."""
-    results, tables, view = task.results(0), task.tables(0, None), task.view(0)
+    results, tables, view = task.results(0), Report(task).tables(), task.view(0)
     batch, replicas, latency_s = (
         tables["models"][column].to_numpy().reshape(-1, 5)
         for column in ("batch", "replicas", "latency_s")
@@ -98,7 +99,7 @@ def test_short_trajectories_match_tick_by_tick(name):
     while not task.simulator.finished()[0]:
         task.step(slots, policy.choose(slots, task.observe(slots)))
         targets.append(policy.memory.targets["log2_batch"][0].copy())
-    tables, ticks = task.tables(0, None), expected["per_tick"]
+    tables, ticks = Report(task).tables(), expected["per_tick"]
     series = tables["series"]
     assert tables["models"]["batch"].to_numpy().reshape(-1, 5).tolist() == ticks["batch"]
     np.testing.assert_allclose(targets, ticks["x"], rtol=0, atol=2e-3)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.task import GridTask
+from rackgym.envs.report import Report
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
@@ -25,7 +26,7 @@ def uncontrolled(models=(SMALL,), **values):
     task = GridTask(GridOptions(control_period_s=86_400), record=True, scenario=scenario)
     task.reset(0, Episode("evaluate", 0, 0))
     task.act(0, None)
-    return task.tables(0, None) | {"results": task.results(0), "task": task}
+    return Report(task).tables() | {"results": task.results(0), "task": task}
 
 
 @pytest.mark.parametrize(("replicas", "servers"), [(1, [1, 0, 0]), (9, [1, 1, 0]), (32, [2, 1, 1])])

@@ -251,6 +251,7 @@ def test_microbatches_come_from_a_users_table(tmp_path):
         ({"include_encoder": False, "include_generator": True}, "needs include_encoder"),
         ({"schedule_file": "any.csv"}, "--no-include-encoder"),
         ({"weights": "any.csv", "llm_spread": 0.2}, "llm_spread has no effect"),
+        ({"weights": "any.csv", "encoder_spread": 0.6}, "encoder_spread has no effect"),
     ],
 )
 def test_bad_options_are_named(options, message):

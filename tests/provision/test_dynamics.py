@@ -9,13 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rackgym.envs.provision.features import BEATS_BEST, GAIN, IS_REVISIT
+from rackgym.envs.provision.features import CANDIDATE_FEATURES
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.provision import dynamics as moves
 from rackgym.sim.provision.embedded import embedded_catalog, embedded_workflows
 from rackgym.sim.provision.objectives import NUMERIC_OBJECTIVES
 from tests.provision.rig import ENV, assert_valid, begun, plain_figures, rows
+
+BEATS_BEST, GAIN, IS_REVISIT = map(
+    list(CANDIDATE_FEATURES).index, ("beats_best", "gain", "is_revisit")
+)
 
 BUDGETS = st.dictionaries(
     st.sampled_from(list(embedded_catalog().gpus)), st.integers(1, 70), min_size=1
@@ -52,7 +56,7 @@ def replay(task, allocation):
 
 
 def take(task, kind, stage, gpu, devices):
-    layout = task.simulator.problems[0].layout
+    layout = task.simulator.problem(0).layout
     cell = [layout.group(cell, 0) for cell in range(len(layout.cells))].index(
         (stage, gpu, devices, 0)
     )
@@ -64,7 +68,7 @@ def take(task, kind, stage, gpu, devices):
 @given(PROBLEMS, SEEDS)
 def test_no_legal_moves_exceed_the_budget_or_empty_a_stage(options, seed):
     task = begun(**options)
-    problem = task.simulator.problems[0]
+    problem = task.simulator.problem(0)
     for _ in walk(task, seed):
         allocation = task.simulator.allocation(0)
         assert_valid(problem, allocation)

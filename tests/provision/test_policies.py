@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import rackgym
-from rackgym.envs.provision.reports import frontier_table
+from rackgym.envs.provision.report import frontier_table
 from rackgym.sim.core.errors import UserError
 from tests.provision.rig import ENV, assert_valid, begun, plain_figures
 from tests.support import ROOT, played
@@ -33,7 +33,7 @@ def allocations(task):
 def test_plans_are_valid_and_replay_through_step(policy, options):
     planned = played(ENV, policy, 12, **options)
     for slot, allocation in enumerate(allocations(planned)):
-        assert_valid(planned.simulator.problems[slot], allocation)
+        assert_valid(planned.simulator.problem(slot), allocation)
     stepped = played(ENV, policy, 12, by_candidates=True, **options)
     assert allocations(stepped) == allocations(planned)
     assert not any(stepped.results(slot)["illegal_actions"] for slot in stepped.all_slots)
@@ -41,7 +41,7 @@ def test_plans_are_valid_and_replay_through_step(policy, options):
 
 def test_anneal_finds_the_optimum_of_a_problem_small_enough_to_list():
     task = played(ENV, "anneal", workflow="shorts", budget="A100=5,H100=6", objective="time_cost")
-    problem, view = task.simulator.problems[0], task.view(0)
+    problem, view = task.simulator.problem(0), task.view(0)
     places = [("gemma", gpu, devices) for gpu in view.budget for devices in (1, 2, 4)]
     scores = []
     for *counts, gpu in itertools.product(*(range(6 // p[2] + 1) for p in places), view.budget):
@@ -125,5 +125,5 @@ def test_pretrained_policy_beats_marginal_and_runs_on_a_users_workflow(agent):
     learned, marginal = (played(ENV, policy, 40) for policy in (agent, "marginal"))
     assert (learned.returns() - marginal.returns()).mean() > 0.02
     own = played(ENV, agent, workflow=EXAMPLE, budget="L40S=8,H100=16", objective="time")
-    assert_valid(own.simulator.problems[0], own.simulator.allocation(0))
+    assert_valid(own.simulator.problem(0), own.simulator.allocation(0))
     assert own.returns()[0] > 1

@@ -11,7 +11,7 @@ BENCHMARKS = (
         "BigMacVPP ops timed, 16 ranks x 4 chunks x 256 microbatches",
         "BigMacVPP",
         {"pp_size": 16, "vpp_size": 4, "num_microbatches": 256, "reorder": False},
-        lambda policy: len(policy.task.simulator.timeline(0).starts),
+        lambda policy: policy.task.simulator.state.heads[0]["num_started"],
     ),
     Benchmark(
         "pipeline-v0",

@@ -18,6 +18,7 @@ from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import NONE, Array, Record, record_type
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
+from rackgym.sim.core.rollout import CHOOSE_ONLY, TO_THE_END, roll_out
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.pipeline.dynamics import chosen, decide
 from rackgym.sim.pipeline.ops import ENCODER, KIND_NAMES, VF
@@ -84,12 +85,15 @@ class Greedy(Policy):
         self.rule = _TUNED[key]
 
     def choose(self, slots: Array, observation: Observation) -> Array:
-        lanes = np.zeros(len(slots), np.int64)
-        _run(self.task.simulator.state, slots, self.rule, False, lanes)
-        return lanes
+        return self._run(slots, CHOOSE_ONLY)
 
     def play(self, slots: Array) -> None:
-        _run(self.task.simulator.state, slots, self.rule, True, np.zeros(len(slots), np.int64))
+        self._run(slots, TO_THE_END)
+
+    def _run(self, slots: Array, horizon: int) -> Array:
+        lanes = np.zeros((len(slots), 1), np.int64)
+        _run(self.task.simulator.state, self.rule, slots, horizon, lanes)
+        return lanes[:, 0]
 
 
 def _grid(task: PipelineTask, settings: GreedySettings) -> Array:
@@ -147,15 +151,18 @@ def _add_makespans(state: State, blank: Array, rules: Array, totals: Array) -> N
 
 
 @kernel
-def _run(state: State, slots: Array, rule: Array, to_end: bool, lanes: Array) -> None:
-    """Write each slot's choice; with `to_end`, also take it and every later one."""
-    for row, slot in enumerate(slots):
-        pipe = pipeline_at(state, slot)
-        while not pipe.head["finished"]:
-            lanes[row] = _best_lane(pipe, rule[0])
-            if not to_end:
-                break
-            decide(state, slot, chosen(pipe.offers, lanes[row]))
+def _run(state: State, rule: Array, slots: Array, horizon: int, lanes: Array) -> None:
+    roll_out(_choose, _take, state, rule, slots, horizon, lanes)
+
+
+@subkernel
+def _choose(state: State, slot: int, rule: Array, lane: Array) -> None:
+    lane[0] = _best_lane(pipeline_at(state, slot), rule[0])
+
+
+@subkernel
+def _take(state: State, slot: int, rule: Array, lane: Array) -> None:
+    decide(state, slot, chosen(state.offers[slot], lane[0]))
 
 
 @subkernel

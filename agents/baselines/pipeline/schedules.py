@@ -31,7 +31,7 @@ class LimitSettings(ScheduleSettings):
     """Default: the env's, which also sets the cap."""
 
 
-class Follower(Policy):
+class StaticSchedule(Policy):
     """Follows the schedule and order that it expects to end soonest within the cap.
 
     If none is within the cap, it takes the fastest. It plans from the weights, without the noise.
@@ -108,7 +108,7 @@ def _with_limit(scheduler: Scheduler, task: PipelineTask, limit: int | None) -> 
 def _named(scheduler: Scheduler) -> Baseline:
     def build(task: PipelineTask, settings: ScheduleSettings) -> Policy:
         limit = getattr(settings, "ve_forward_limit", None)
-        return Follower(task, [_with_limit(scheduler, task, limit)], settings)
+        return StaticSchedule(task, [_with_limit(scheduler, task, limit)], settings)
 
     settings_type = LimitSettings if scheduler.uses_ve_forward_limit else ScheduleSettings
     unfit = partial(_unfit, scheduler)
@@ -125,7 +125,7 @@ def _best_named(task: PipelineTask, settings: ScheduleSettings) -> Policy:
     limits = sorted({1, 2, 3, 4, options.ve_forward_limit, num_groups})
     schedules = [_with_limit(each, task, limit) for each in _fitting(task) for limit in limits]
     distinct = {schedule.ops.tobytes(): schedule for schedule in schedules}
-    return Follower(task, list(distinct.values()), settings)
+    return StaticSchedule(task, list(distinct.values()), settings)
 
 
 NAMED = tuple(map(_named, SCHEDULERS.values()))
@@ -139,7 +139,7 @@ BEST_NAMED = Baseline(
 IMPORTED = Baseline(
     "csv",
     "The schedule in the env's schedule_file",
-    lambda task, settings: Follower(task, [task.workload.imported], settings),
+    lambda task, settings: StaticSchedule(task, [task.workload.imported], settings),
     ScheduleSettings,
     unfit=lambda task: None if task.workload.imported else "the env has no schedule_file",
 )

@@ -63,7 +63,7 @@ class Allocator(Policy, ABC):
 
     def __init__(self, task: ProvisionTask, settings: object = None) -> None:
         super().__init__(task)
-        self._targets: dict[int, tuple[Episode, Array]] = {}
+        self._targets: dict[int, tuple[tuple[Episode, Problem], Array]] = {}
 
     @abstractmethod
     def allocate(self, simulator: ProvisionSimulator, slot: int, episode: Episode) -> None:
@@ -84,10 +84,11 @@ class Allocator(Policy, ABC):
 
     def _target(self, slot: int) -> Array:
         simulator, episode = self.task.simulator, self.task.episodes[slot]
-        if slot not in self._targets or self._targets[slot][0] != episode:
-            sandbox = simulator.sandbox(simulator.problems[slot])
+        problem = simulator.problem(slot)  # Forks of different problems may share an episode.
+        if slot not in self._targets or self._targets[slot][0] != (episode, problem):
+            sandbox = simulator.sandbox(problem)
             self.allocate(sandbox, 0, episode)
-            self._targets[slot] = episode, sandbox.plan(0).replicas.copy()
+            self._targets[slot] = (episode, problem), sandbox.plan(0).replicas.copy()
         return self._targets[slot][1]
 
 
@@ -106,7 +107,7 @@ class Greedy(Allocator):
         return int(self._search[0]["num_scored"])
 
     def allocate(self, simulator: ProvisionSimulator, slot: int, episode: Episode) -> None:
-        problem = simulator.problems[slot]
+        problem = simulator.problem(slot)
         then_time = self.begin(problem, episode) == "ttff_then_time"
         stall = search.SWITCH_TO_TIME if then_time else search.GO_ON
         self.climb(simulator, slot, range(len(problem.layout.stages)), _move_limit(problem), stall)
@@ -140,7 +141,7 @@ class HexGen(Greedy):
     """Grows one stage after another while that helps, then hands out the rest in rounds."""
 
     def allocate(self, simulator: ProvisionSimulator, slot: int, episode: Episode) -> None:
-        problem, head = simulator.problems[slot], simulator.state.heads[slot]
+        problem, head = simulator.problem(slot), simulator.state.heads[slot]
         objective, limit = self.begin(problem, episode), _move_limit(problem)
         by_priority = np.argsort(problem.layout.stages["priority"], kind="stable")
         for stage in by_priority:
@@ -158,7 +159,7 @@ class Marginal(Greedy):
     """Takes the most gain per GPU while there is any, and answers with the best on its way."""
 
     def allocate(self, simulator: ProvisionSimulator, slot: int, episode: Episode) -> None:
-        problem = simulator.problems[slot]
+        problem = simulator.problem(slot)
         self.begin(problem, episode)
         self._search["ranking"] = search.BY_GAIN_PER_GPU
         self.climb(simulator, slot, range(len(problem.layout.stages)), sum(problem.counts))
@@ -169,7 +170,7 @@ class Naive(Allocator):
     """Splits the GPUs by fixed weights."""
 
     def allocate(self, simulator: ProvisionSimulator, slot: int, episode: Episode) -> None:
-        simulator.load(slot, naive_replicas(simulator.problems[slot]))
+        simulator.load(slot, naive_replicas(simulator.problem(slot)))
 
 
 class Annealer(Allocator):

@@ -1,18 +1,31 @@
-"""A recorded episode as tables."""
+"""What grid-v0 shows of an episode."""
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
-from rackgym.sim.grid.simulator import GridSimulator
+from rackgym.envs.grid.pictures import draw_present, draw_timeline
+from rackgym.envs.grid.task import GridTask
+from rackgym.envs.report import Outputs
 
 
-def tables(simulator: GridSimulator, slot: int) -> dict[str, pd.DataFrame]:
+def draw(task: GridTask, slot: int) -> Figure:
+    """The present voltages and batch sizes."""
+    return draw_present(task.view(slot))
+
+
+def figures(task: GridTask, slot: int, outputs: Outputs) -> dict[str, Figure]:
+    """The episode over time."""
+    return {"timeline": draw_timeline(tables(task, slot, outputs), task.view(slot))}
+
+
+def tables(task: GridTask, slot: int, outputs: Outputs) -> dict[str, pd.DataFrame]:
     """A row for each tick in `series` and `voltages`, and for each tick and model in `models`."""
-    state = simulator.state
+    simulator, state = task.simulator, task.simulator.state
     times_s = np.arange(state.heads[slot]["time_s"] + 1)
     ticks, voltages = state.tick_log[slot, times_s], state.voltage_log[slot, times_s]
     services = state.service_log[slot, times_s].ravel()
-    monitored = voltages[:, simulator.plant.monitored]
+    monitored = voltages[:, simulator.shared.monitored]
     names = [model.name for model in simulator.scenario.models]
     series = {
         "time_s": times_s,
