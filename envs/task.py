@@ -73,7 +73,6 @@ class Task(ABC):
         """Each slot's mask, as last observed."""
         self._illegal_actions = np.zeros(num_slots, np.int64)
         self._rewarded = np.zeros(num_slots)
-        self._record_types = _records(self.candidate_features), _records(self.context_features)
 
     # What a domain provides.
 
@@ -182,8 +181,10 @@ class Task(ABC):
 
     def by_name(self, candidates: Array, context: Array) -> tuple[Array, Array]:
         """The same memory as a record for each candidate and context, with a field per feature."""
-        candidate_type, context_type = self._record_types
-        return candidates.view(candidate_type)[..., 0], context.view(context_type)[..., 0]
+        return (
+            candidates.view(feature_record(self.candidate_features))[..., 0],
+            context.view(feature_record(self.context_features))[..., 0],
+        )
 
     def observe(self, slots: Array) -> Observation:
         """The slots' observations, in fresh arrays."""
@@ -227,7 +228,8 @@ class Task(ABC):
         return {metric.name: float(values[metric.name]) for metric in self.metrics}
 
 
-def _records(features: Iterable[str]) -> np.dtype[np.void]:
+def feature_record(features: Iterable[str]) -> np.dtype[np.void]:
+    """A row of features. In a kernel, `array.view(record)[..., 0]` costs nothing."""
     return record_type(**dict.fromkeys(features, np.float32))
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.envs.scaling import squash
+from rackgym.envs.task import feature_record
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.grid.datacenter import phase_share
@@ -43,6 +44,7 @@ CONTEXT_FEATURES = {
     "fleet_token_share": "Tokens now, over those of the present replicas at 512",
     "fleet_size": "The present replicas' tokens at 512, over the initial ones'",
 }
+_CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
 _MARGIN_PU, _CHANGE_PU, _TOKEN_GAIN = 0.01, 0.003, 0.1
 _LARGEST_RATIO = 3.0
 _TREND_TICKS = 5
@@ -75,6 +77,7 @@ def observe(
     context: Array,
 ) -> None:
     """Write the slots' features."""
+    rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
     joint = len(shared.models) * NUM_RUNGS
     for row, slot in enumerate(slots):
@@ -88,7 +91,7 @@ def observe(
             points = shared.points[index]
             capacity += service["replicas"] * points[NUM_RUNGS - 1]["tokens_per_s"]
             for rung in range(NUM_RUNGS):
-                out, entry = candidates[row, index, rung], index * NUM_RUNGS + rung
+                out, entry = rows[row, index, rung], index * NUM_RUNGS + rung
                 _describe_size(shared.models[index], service, points, rung, full_tokens_per_s, out)
                 change_pu = forecast.min_pu[entry] - head["min_pu"]
                 out["voltage_change"] = squash(change_pu, _CHANGE_PU)
@@ -101,7 +104,7 @@ def observe(
                     forecast.violation_pu[entry] - violation_pu, _CHANGE_PU
                 )
                 out["joint_low_margin"] = squash(forecast.min_pu[joint + rung] - low_pu, _MARGIN_PU)
-        out = context[row]
+        out = contexts[row]
         out["present_low_margin"] = squash(head["min_pu"] - low_pu, _MARGIN_PU)
         out["present_high_margin"] = squash(high_pu - head["max_pu"], _MARGIN_PU)
         out["mean_low_margin"] = squash(head["min_pu"] + mean - low_pu, _MARGIN_PU)

@@ -75,9 +75,7 @@ class GridTask(Task):
         self, slots: Array, candidates: Array, context: Array, mask: Array
     ) -> None:
         shared, state, full = self.simulator.shared, self.simulator.state, self.full_tokens_per_s
-        features.observe(
-            shared, state, self._forecast, full, slots, *self.by_name(candidates, context)
-        )
+        features.observe(shared, state, self._forecast, full, slots, candidates, context)
         mask[:] = 1
 
     def advance(self, slots: Array, actions: Array) -> None:

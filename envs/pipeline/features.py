@@ -1,7 +1,7 @@
 """What a learner sees. Times are expected ones, in units of one rank's F plus B."""
 
 from rackgym.envs.scaling import clip
-from rackgym.envs.task import FEATURE_LIMIT
+from rackgym.envs.task import FEATURE_LIMIT, feature_record
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.pipeline.dynamics import TOLERANCE, first_in_lane, home_work
@@ -57,16 +57,18 @@ CONTEXT_FEATURES = {
     "heaviest_work": "The same for the heaviest",
     "spare_memory": "The cap, less its encoder memory and what a full pipeline needs on it",
 }
+_CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
 _HORIZON = 2.0
 
 
 @kernel
 def observe(state: State, slots: Array, candidates: Array, context: Array, masks: Array) -> None:
     """Write each slot's observation into the zeroed arrays."""
+    rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     for row, slot in enumerate(slots):
         pipe = pipeline_at(state, slot)
         masks[row, WAIT] = pipe.head["finished"] or pipe.offers[WAIT] != NONE
-        candidates[row, WAIT]["is_wait"] = 1.0
+        rows[row, WAIT]["is_wait"] = 1.0
         if pipe.head["finished"]:
             continue
         forward_in, backward_in = _next_op_in(pipe, F), _next_op_in(pipe, B)
@@ -74,9 +76,9 @@ def observe(state: State, slots: Array, candidates: Array, context: Array, masks
         for lane in range(NEXT_IN_LINE, len(pipe.offers)):
             if pipe.offers[lane] != NONE:
                 masks[row, lane] = 1
-                _describe_op(pipe, lane, forward_in, backward_in, candidates[row, lane])
+                _describe_op(pipe, lane, forward_in, backward_in, rows[row, lane])
                 can_forward |= pipe.links[pipe.microbatches[pipe.offers[lane]]["link"]]["kind"] == F
-        _describe_rank(pipe, forward_in, backward_in, can_forward, context[row])
+        _describe_rank(pipe, forward_in, backward_in, can_forward, contexts[row])
 
 
 @subkernel

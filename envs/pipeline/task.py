@@ -57,7 +57,7 @@ class PipelineTask(Task):
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
     ) -> None:
-        features.observe(self.simulator.state, slots, *self.by_name(candidates, context), mask)
+        features.observe(self.simulator.state, slots, candidates, context, mask)
 
     def advance(self, slots: Array, actions: Array) -> None:
         take_decisions(self.simulator.state, slots, actions)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.envs.scaling import clip, squash
-from rackgym.envs.task import FEATURE_LIMIT
+from rackgym.envs.task import FEATURE_LIMIT, feature_record
 from rackgym.sim.core.arrays import NONE, Array, Record, record_type
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.provision import dynamics as moves
@@ -64,6 +64,7 @@ CONTEXT_FEATURES = {
     "moves_since_best": "Moves since that best, squashed at 8",
     "best_gain": "The best gain per GPU, squashed at 0.02",
 }
+_CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
 
 _LEAST_GAIN = 1e-3
 _NOISE = 1e-12
@@ -98,20 +99,22 @@ def observe(
     state: State, slots: Array, scratch: Scratch, candidates: Array, context: Array, mask: Array
 ) -> None:
     """Fill in the zeroed observations."""
+    rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     best = scratch.best[0]
     for row, slot in enumerate(slots):
         plan = plan_at(state, slot)
         best["gain_per_gpu"] = best["time_per_gpu"] = best["first_per_gpu"] = _LEAST_GAIN
-        _describe_stops(plan.head, candidates[row], mask[row])
+        _describe_stops(plan.head, rows[row], mask[row])
         if not plan.head["finished"]:
-            count = _try_moves(plan, scratch, candidates[row], mask[row])
-            _rank_moves(plan, scratch, count, candidates[row])
-        _describe_context(plan.head, best["gain_per_gpu"], context[row])
+            count = _try_moves(plan, scratch, rows[row], mask[row])
+            _rank_moves(plan, scratch, count, rows[row])
+        _describe_context(plan.head, best["gain_per_gpu"], contexts[row])
 
 
 @kernel
 def observe_trades(state: State, slots: Array, candidates: Array, mask: Array) -> None:
     """Add the moves of gridlocked slots. They change two stages, so each is made and undone."""
+    rows = candidates.view(_CANDIDATE)[..., 0]
     for row, slot in enumerate(slots):
         plan = plan_at(state, slot)
         head = plan.head
@@ -121,7 +124,7 @@ def observe_trades(state: State, slots: Array, candidates: Array, mask: Array) -
             if moves.trading_cell(plan, cell) == NONE:
                 continue
             number, before = moves.move_number(cell, moves.REGROUP), head["score"]
-            features, stage = candidates[row, number], plan.stages[plan.cells[cell]["stage"]]
+            features, stage = rows[row, number], plan.stages[plan.cells[cell]["stage"]]
             home = plan.groups[stage["first_cell"]]["cell"]
             for is_undoing in (False, True):
                 moves.trade(plan, home if is_undoing else cell)

@@ -61,7 +61,6 @@ class ProvisionTask(Task):
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
     ) -> None:
-        candidates, context = self.by_name(candidates, context)
         features.observe(self.simulator.state, slots, self._scratch, candidates, context, mask)
         if self._can_gridlock:
             features.observe_trades(self.simulator.state, slots, candidates, mask)
