@@ -120,10 +120,7 @@ class Pipeline(NamedTuple):
 
 @inlined
 def pipeline_at(state: State, slot: int) -> Pipeline:
-    """A view of one slot.
-
-    The calling function must not store into its arrays itself: Numba drops that as dead code.
-    """
+    """A view of one slot."""
     return Pipeline(
         state.heads[slot],
         state.ranks[slot],
