@@ -17,6 +17,7 @@ from rackgym.agents.learned.network import Tensors, per_step
 from rackgym.agents.learned.options import DRROptions
 from rackgym.agents.learned.ppo import PPO
 from rackgym.agents.learned.scorer import Scorer
+from rackgym.agents.learned.vec_env import LABEL
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown
 
@@ -32,7 +33,8 @@ class DRR(PPO):
         for name in options.gain.keys() - names:
             raise unknown("feature in gain", name, names)
         self._gain_weights = {names.index(name): weight for name, weight in options.gain.items()}
-        self._fgd_column = names.index("fragmentation_gain") if options.teacher == "fgd" else None
+        is_fgd = (options.imitate or options.teacher) == "fgd"
+        self._fgd_column = names.index("fragmentation_gain") if is_fgd else None
 
     def bonus(self, observation: Tensors, log_p: Tensor) -> Tensor:
         bonus = super().bonus(observation, log_p)
@@ -42,10 +44,10 @@ class DRR(PPO):
         return bonus + self.options.imitation_loss_weight * likelihood
 
     def imitation_target(self, observation: Tensors) -> Tensor:
-        """The teacher's probability for each candidate."""
+        """The imitated policy's probability for each candidate."""
         candidates, is_legal = observation["candidates"], observation["action_mask"] != 0
         if self._fgd_column is None:
-            return candidates[..., -1] * is_legal
+            return observation.get(LABEL, candidates[..., -1]) * is_legal
         preferences = candidates[..., self._fgd_column] / self.options.fgd_scaling
         return preferences.masked_fill(~is_legal, -torch.inf).softmax(-1)
 

@@ -32,7 +32,10 @@ class Lesson:
     env_options: dict[str, Any]
     """Those of training episodes."""
     teacher: Callable[[Task], Policy] | None
+    """Its choice is an input, in training and ever after."""
     seed: int
+    labeller: Callable[[Task], Policy] | None = None
+    """Its choice is the target of imitation, if that is not the teacher's."""
 
 
 class Learner(ABC):

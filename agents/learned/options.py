@@ -35,6 +35,11 @@ class AgentOptions(Options):
     """Processor threads."""
 
     @property
+    def labeller(self) -> str | None:
+        """The policy to imitate, where that is not the teacher."""
+        return None
+
+    @property
     def attention(self) -> bool:
         """Whether the scorer attends across candidates."""
         return False
@@ -100,11 +105,13 @@ class DRROptions(GradientOptions):
     maxcount: int | None = Field(None, ge=1)
     """Jobs in a training episode, for envs with `num_jobs`."""
     use_imitation: bool = True
-    """Add a cross-entropy loss towards the teacher."""
+    """Add a cross-entropy loss towards the choices of the policy to imitate."""
+    imitate: str | None = None
+    """That policy. It is no input, so the trained one runs without it. Default: the teacher."""
     imitation_loss_weight: float = Field(0.01, ge=0)
     """Weight of that loss."""
     fgd_scaling: float = Field(0.2, gt=0)
-    """With the teacher fgd, imitate softmax(fall in F / fgd_scaling), not its one choice."""
+    """For fgd, imitate softmax(fall in F / fgd_scaling), not its one choice."""
     use_dynamic_entropy: bool = True
     """Move the entropy coefficient from beta0 to beta1; otherwise it stays at beta0."""
     beta0: float = Field(0.01, ge=0)
@@ -122,11 +129,19 @@ class DRROptions(GradientOptions):
     def _parts_have_what_they_need(self) -> Self:
         if self.use_attn and not self.mix_size:
             raise ValueError("use_attn needs a mix_size above 0")
-        if self.use_imitation and self.teacher is None:
-            raise ValueError("imitation needs a teacher: give --teacher or --no-use-imitation")
+        if self.use_imitation and not (self.teacher or self.imitate):
+            raise ValueError(
+                "imitation needs a teacher: give --teacher, --imitate or --no-use-imitation"
+            )
+        if self.imitate and not self.use_imitation:
+            raise ValueError("imitate has no effect without use_imitation")
         if self.use_advantage_adjustment and not self.gain:
             raise ValueError("give --gain, or --use-advantage-adjustment 0")
         return self
+
+    @property
+    def labeller(self) -> str | None:
+        return None if self.imitate == self.teacher else self.imitate
 
     @property
     def attention(self) -> bool:

@@ -80,7 +80,8 @@ class _TrainingEnv(VecEnv):
     """Rescales rewards, and keeps the results of the episodes that end."""
 
     def __init__(self, lesson: Lesson, options: GradientOptions) -> None:
-        super().__init__(Batch(lesson.env_id, options.num_envs, lesson.env_options), lesson.teacher)
+        batch = Batch(lesson.env_id, options.num_envs, lesson.env_options)
+        super().__init__(batch, lesson.teacher, lesson.labeller)
         self.options = options
         self.results: list[dict[str, float]] = []
 

@@ -13,16 +13,25 @@ from rackgym.envs.batch import RENDER_METADATA, Batch, row_of
 from rackgym.envs.task import FEATURE_LIMIT, Task
 from rackgym.sim.core.arrays import Array
 
+LABEL = "label"
+
 
 class VecEnv(base_vec_env.VecEnv):
     """Steps a whole batch in one kernel call. An episode's last `info` holds every metric.
 
     With a `teacher`, each candidate has one more feature: whether the teacher would take it.
+    With a `labeller`, an observation's `LABEL` marks that policy's choice, for a loss to read.
     """
 
-    def __init__(self, batch: Batch, teacher: Callable[[Task], Policy] | None = None) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        teacher: Callable[[Task], Policy] | None = None,
+        labeller: Callable[[Task], Policy] | None = None,
+    ) -> None:
         self.batch, self.task = batch, batch.task
         self.teacher = teacher(self.task) if teacher else None
+        self.labeller = labeller(self.task) if labeller else None
         self.render_mode, self.metadata = "rgb_array", RENDER_METADATA
         space: Any = batch.observation_space
         if self.teacher:
@@ -30,6 +39,8 @@ class VecEnv(base_vec_env.VecEnv):
             space["candidates"] = gym.spaces.Box(
                 -FEATURE_LIMIT, FEATURE_LIMIT, (*choices, width + 1), np.float32
             )
+        if self.labeller:
+            space[LABEL] = gym.spaces.Box(0, 1, self.task.choice_shape, np.int8)
         super().__init__(len(self.task.all_slots), space, batch.action_space)
         self._actions: Array = np.zeros(0)
         self.step_lengths: Array = np.zeros(0)
@@ -73,12 +84,19 @@ class VecEnv(base_vec_env.VecEnv):
         }
 
     def _advised(self, observations: Any) -> Any:
+        added = {}
         if self.teacher:
-            advice = self.teacher.choose(self.task.all_slots, observations)
-            candidates = _widened(observations["candidates"])
-            np.put_along_axis(candidates[..., -1], advice[..., None], 1, axis=-1)
-            observations["candidates"] = candidates
-        return observations
+            added["candidates"] = _widened(observations["candidates"])
+            added["candidates"][..., -1] = self._marked_choice(self.teacher, observations)
+        if self.labeller:
+            added[LABEL] = self._marked_choice(self.labeller, observations)
+        return observations | added if added else observations
+
+    def _marked_choice(self, policy: Policy, observations: Any) -> Array:
+        marks = np.zeros_like(self.task.action_mask)
+        choices = policy.choose(self.task.all_slots, observations)
+        np.put_along_axis(marks, choices[..., None], 1, axis=-1)
+        return marks
 
     def action_masks(self) -> Array:
         """Which actions are legal now, one row per env."""

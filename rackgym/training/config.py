@@ -42,11 +42,12 @@ def plan_run(
     recipe = recipe_for(env_id)
     options = recipe.agent_options(agent, agent_options)
     method = dict(recipe.method)
-    if options.teacher:
-        teacher = resolve(env_id, options.teacher)
-        method = teacher.env_options({}) | method
-        if Path(options.teacher).exists() and teacher.source:
-            options = options.replace(teacher=str(Path(options.teacher).resolve()))
+    for role, name in (("teacher", options.teacher), ("imitate", options.labeller)):
+        if name:
+            policy = resolve(env_id, name)
+            method = policy.env_options({}) | method
+            if Path(name).exists() and policy.source:
+                options = options.replace(**{role: str(Path(name).resolve())})
     parsed = task_type(env_id).options_type.parse(method | dict(env_options), env_id)
     if "train_with" not in agent_options:
         # A recipe only shrinks episodes. Larger ones could reach past the user's window of a log.

@@ -81,7 +81,8 @@ class Session:
         training_options = env_options | options.training_env_options
         if changes := ",".join(f"{n}={v}" for n, v in options.training_env_options.items()):
             log.info("That is for validation. Training episodes have %s (--train-with).", changes)
-        lesson = Lesson(config.env, training_options, self.teacher, config.seed)
+        labeller = resolve_teacher(config.env, options.labeller)[1] if options.labeller else None
+        lesson = Lesson(config.env, training_options, self.teacher, config.seed, labeller)
         self.card = self._new_card()
         self.start = untrained_scorer(lesson, options, self.card)
         learner_type = pkgutil.resolve_name(f"rackgym.agents.learned.{_LEARNERS[config.agent]}")

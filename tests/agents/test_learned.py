@@ -8,7 +8,7 @@ import rackgym
 from rackgym import UserError
 from rackgym.agents.contender import pretrained_files, resolve
 from rackgym.agents.learned.network import Actor
-from rackgym.agents.learned.policy_file import load_policy, save_arrays
+from rackgym.agents.learned.policy_file import load_policy, save_arrays, save_policy
 from rackgym.agents.learned.scorer import FIXED, Chooser, Scorer, array_shapes
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.envs.registry import REGISTRY
@@ -194,3 +194,26 @@ def test_stored_policy_finds_its_columns_by_name(env_id):
     task.context_features = dict.fromkeys(kept, "")
     with pytest.raises(UserError, match=f"lacks: {missing}$"):
         contender.build(task)
+
+
+LAST_LEGAL = """
+def last(observation):
+    mask = observation["action_mask"]
+    return mask.shape[-1] - 1 - mask[..., ::-1].argmax(-1)
+"""
+
+
+@pytest.mark.parametrize("teacher", ["none", "rule"])
+def test_drr_learns_from_labels_and_then_runs_without_their_source(teacher, tmp_path):
+    (source := tmp_path / "slow.py").write_text(LAST_LEGAL)
+    options = {"teacher": teacher, "imitate": f"{source}:last", "imitation_loss_weight": 100}
+    options |= {"steps": 4096, "num_envs": 4, "rollout_steps": 32, "prior": {}, "validations": 1}
+    options |= {"use_advantage_adjustment": 0, "validation_episodes": 1}
+    trained = session("grid-v0", "drr", **options)
+    trained.learner.learn(lambda values: None)
+    save_policy(path := tmp_path / "new.safetensors", trained.learner.scorer(), trained.card)
+    source.unlink()
+    env = gym.make("grid-v0", **quick_options("grid-v0"), **trained.card.method)
+    policy = rackgym.make_policy(path, env)
+    assert policy(env.reset(seed=0)[0]).tolist() == [6] * 5
+    assert ("is_teacher_choice" in trained.card.candidate_features) == (teacher != "none")
