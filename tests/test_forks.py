@@ -119,6 +119,17 @@ def test_grid_forks_keep_the_past_and_stay_within_the_scenario(time_s):
     assert (len(ends) > 2) == (time_s < 125)
 
 
+def test_grid_fork_hides_when_the_training_job_will_stop_computing():
+    task, ends = grid_at(35, training={"start_s": 0, "duration_s": 100, "gpus": 500}), set()
+    heads = task.simulator.state.heads
+    assert heads["training_stages"][0] == 1  # It lasts 35 to 40 s.
+    for seed in range(20):
+        task.fork_slot(0, 1, seed)
+        ends.add(heads["stage_end_s"][1])
+    assert len(ends) == 20
+    assert 35 < min(ends) < max(ends) < 40
+
+
 def test_grid_without_noise_or_ranges_hides_nothing():
     ramp = {"start_s": 20, "duration_s": 50, "to_share": 0.5}
     assert not grid_at(0, noise=False, ramp=ramp).simulator.hides_future
