@@ -11,16 +11,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from rackgym.agents.baselines import baselines_of
-from rackgym.agents.learned.policy_file import POLICY_FILE, Card, load_policy
+from rackgym.agents.baselines.tuning import tuned_settings
+from rackgym.agents.learned.policy_file import POLICY_FILE, Card, load_policy, load_trained_jobs
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy, scorer_for
 from rackgym.agents.policy import Baseline, Policy
 from rackgym.agents.user import load_from_file, user_policy
 from rackgym.envs.registry import task_type
+from rackgym.envs.setup import Setup
 from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.options import parse_pairs
+from rackgym.sim.core.options import Options, parse_pairs
 
 _PRETRAINED = Path(__file__).parent / "pretrained"
 _LABELLED = re.compile(r"([\w.+-]+)=(.+)")
@@ -45,11 +50,39 @@ class Contender:
     source: Path | None = None
     untrained: "Contender | None" = None
     """What a learned policy was before training."""
+    trained_jobs: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """The keys of the logged jobs that it trained on."""
+    untuned: Baseline | None = None
+    """A baseline that has yet to find its settings on the workload at hand."""
+    tuned_settings: Mapping[str, Any] | None = None
 
     def env_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The options to run it under. Only a learned policy insists on its own method."""
         layers = (given, self.method) if self.kind == "learned" else (self.method, given)
         return {**layers[0], **layers[1], **self.add_on}
+
+    def options_in(self, setup: Setup) -> Options:
+        """`env_options`, for the options that `setup` was given."""
+        return setup.options.parse(self.env_options(setup.options.model_dump(exclude_unset=True)))
+
+    def task(self, setup: Setup, num_slots: int = 1, *, record: bool = False) -> Task:
+        """A task of `setup` under this policy's own method and add-ons."""
+        if self.card:
+            setup.refuse_changed_files(self.card.files, f"{self.name} was trained")
+        return replace(setup, options=self.options_in(setup)).task(num_slots, record=record)
+
+    def bind(self, setup: Setup, num_slots: int = 1, *, record: bool = False) -> Policy:
+        """The policy on a task of its own, or the error that says why it cannot run there."""
+        return self.build(self.task(setup, num_slots, record=record))
+
+    def tuned(self, setup: Setup) -> "Contender":
+        """The same, with its settings found and fixed, so that no worker searches again."""
+        if self.untuned is None:
+            return self
+        settings = tuned_settings(self.untuned, self.task(setup))
+        found = _from_baseline(self.name, self.untuned, settings.model_dump())
+        chosen = settings.model_dump(exclude_none=True)
+        return replace(self, build=found.build, untuned=None, tuned_settings=chosen)
 
 
 def pretrained_files(env_id: str) -> dict[str, Path]:
@@ -71,7 +104,7 @@ def resolve_group(env_id: str, policy: Any) -> list[Contender]:
         return [policy]
     if not isinstance(policy, str | os.PathLike):
         name = getattr(policy, "__name__", type(policy).__name__)
-        return [_from_object(name, policy, {})]
+        return [_from_object(env_id, name, policy, {})]
     text = os.fspath(policy).strip()
     if Path(text).exists() or not (labelled := _LABELLED.fullmatch(text)):
         return [_from_text(env_id, text)]
@@ -84,9 +117,14 @@ def resolve_group(env_id: str, policy: Any) -> list[Contender]:
     return [replace(run, name=f"{label}/{run.name}", group=label) for run in runs]
 
 
-def resolve_teacher(env_id: str, policy: str) -> tuple[Contender, Callable[[Task], Policy]]:
-    """A teacher, and a builder that checks that it picks among the candidates."""
+def resolve_teacher(
+    env_id: str, policy: str, settings: Mapping[str, Any] | None = None
+) -> tuple[Contender, Callable[[Task], Policy]]:
+    """A teacher with any tuned `settings`, and a builder that checks that it picks candidates."""
     teacher = resolve(env_id, policy)
+    if settings and teacher.untuned:
+        fixed = _from_baseline(teacher.name, teacher.untuned, settings)
+        teacher = replace(teacher, build=fixed.build, untuned=None)
 
     def build(task: Task) -> Policy:
         built = teacher.build(task)
@@ -116,7 +154,7 @@ def _from_text(env_id: str, text: str) -> Contender:
     if in_file := _IN_FILE.fullmatch(name):
         source = load_from_file(Path(in_file[1]), in_file[2])
         literals = {setting: _literal(value) for setting, value in settings.items()}
-        return _from_object(in_file[2] + text.removeprefix(name), source, literals)
+        return _from_object(env_id, in_file[2] + text.removeprefix(name), source, literals)
     if Path(name).exists():
         return _from_policy_file(env_id, Path(name), settings)
     if os.sep in name or name.endswith(".safetensors"):
@@ -139,18 +177,25 @@ def _with_add_on(env_id: str, contender: Contender, suffix: str) -> Contender:
 
 def _from_baseline(name: str, baseline: Baseline, settings: Mapping[str, Any]) -> Contender:
     parsed = baseline.settings_type.parse(settings, baseline.name)
+    untuned = baseline if baseline.tune and not settings else None
 
     def build(task: Task) -> Policy:
         if reason := baseline.unfit(task):
             raise UserError(f"{name} cannot run here: {reason}")
-        return baseline.build(task, parsed)
+        return baseline.build(task, tuned_settings(untuned, task) if untuned else parsed)
 
-    return Contender(name, "baseline", build, baseline.method)
+    return Contender(name, "baseline", build, baseline.method, untuned=untuned)
 
 
-def _from_object(name: str, source: Any, settings: Mapping[str, Any]) -> Contender:
+def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any]) -> Contender:
+    method, allowed = getattr(source, "env_options", {}), task_type(env_id).method_options
+    for option in method.keys() - set(allowed):
+        raise UserError(
+            f"{name} sets {option} in env_options, but all policies must meet the same env: give "
+            f"it to the evaluation. A policy may set only: {', '.join(allowed) or 'nothing'}"
+        )
     build = partial(user_policy, name=name, source=source, settings=settings)
-    return Contender(name, "user", build, getattr(source, "env_options", {}))
+    return Contender(name, "user", build, method)
 
 
 def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> Contender:
@@ -170,7 +215,8 @@ def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> C
                 f"{path} needs its teacher's code, which a policy file may not run by itself; "
                 f"name it as '{path}(teacher={card.teacher})'"
             )
-        teacher, teach = resolve_teacher(env_id, settings.get("teacher", card.teacher))
+        named = settings.get("teacher", card.teacher)
+        teacher, teach = resolve_teacher(env_id, named, card.teacher_settings)
 
     def build(scorer: Scorer, task: Task) -> Policy:
         scorer = scorer_for(task, name, scorer, card)
@@ -180,7 +226,14 @@ def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> C
     untrained = Contender(f"{name} untrained", "learned", start, card.method)
     trained = partial(build, scorer)
     return Contender(
-        name, "learned", trained, card.method, card=card, source=file.parent, untrained=untrained
+        name,
+        "learned",
+        trained,
+        card.method,
+        card=card,
+        source=file.parent,
+        untrained=untrained,
+        trained_jobs=load_trained_jobs(file),
     )
 
 

@@ -21,7 +21,7 @@ def make_policy(policy: Any, env: Any) -> Callable[[Any], Any]:
     if not isinstance(batch, Batch):
         raise UserError("make_policy needs an env from gym.make or gym.make_vec with a rackgym id")
     task = batch.task
-    contender = resolve(batch.env_id, policy)
+    contender = resolve(batch.setup.env_id, policy)
     for option, value in contender.add_on.items():
         if getattr(task.options, option) != value:
             raise UserError(f"{contender.name} needs an env made with {option}={value!r}")

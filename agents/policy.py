@@ -17,6 +17,9 @@ class Policy:
     `play` runs whole episodes; a baseline overrides it with a kernel that builds no observations.
     """
 
+    prior: Mapping[str, float] = {}
+    """Feature weights that rank the candidates as it does. Its students explore by them."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
 
@@ -58,6 +61,10 @@ class Baseline:
     """The values of the env's method options that it was published with."""
     unfit: Callable[[Any], str | None] = lambda task: None
     """Why it cannot run on a task, if it cannot. Default tables then leave it out."""
+    tune: Callable[[Any], Options] | None = None
+    """Finds its settings on a task's training episodes, where the user gives none."""
+    env_id: str | None = None
+    """The one env of its domain that it is for, if not all."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Recipe(Options):
             values["teacher"] = None
         # A prior ranks candidates as one teacher does, and could outvote another.
         if values.get("teacher") != defaults.get("teacher") and "prior" not in given:
-            values["prior"] = {}
+            values["prior"], values["teacher_prior"] = {}, given.get("teacher_prior", 0)
             values["teacher_bonus"] = given.get("teacher_bonus", AgentOptions().teacher_bonus)
         return AGENT_OPTIONS[agent].parse(values, agent)
 

@@ -6,7 +6,6 @@ A run is everything from the options to the time series with cooling, a log's pa
 """
 
 import resource
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -23,14 +22,11 @@ ENV = "facility-v0"
 SECONDS = 0.5
 
 
-def report(label, folder, policy="easy", **options):
+def report(label, policy="easy", **options):
     def run():
-        given = dict(options)
-        if "trace" in given:  # Under a new name, so that it is parsed again.
-            given["trace"] = shutil.copy(given["trace"], Path(tempfile.mkdtemp(dir=folder)))
         started_s = running_cpu_s()
         contender = resolve(ENV, policy)
-        task = make_task(ENV, contender.env_options(given))
+        task = make_task(ENV, contender.env_options(options))
         task.reset(0, Episode("evaluate", 0, 0))
         contender.build(task).play(task.all_slots)
         task.results(0)
@@ -58,15 +54,15 @@ def write_log(path, num_jobs):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        report("A Frontier day, workload random", folder, "fcfs", workload="random", duration="1d")
+        report("A Frontier day, workload random", "fcfs", workload="random", duration="1d")
         for trace in sys.argv[1:]:
-            report(f"All of {Path(trace).name}", folder, trace=trace, first_job=0)
+            report(f"All of {Path(trace).name}", trace=trace, first_job=0)
         for num_jobs in (1000, 10_000):
-            report(f"{num_jobs:,} jobs on Frontier", folder, num_jobs=num_jobs)
-        report("1,000 jobs on 94,720 nodes", folder, num_nodes=94_720)
+            report(f"{num_jobs:,} jobs on Frontier", num_jobs=num_jobs)
+        report("1,000 jobs on 94,720 nodes", num_nodes=94_720)
         for num_jobs in (100_000, 1_000_000):
             trace = write_log(Path(folder) / "log.swf", num_jobs)
-            report(f"A log of {num_jobs:,} jobs", folder, trace=trace, first_job=0)
+            report(f"A log of {num_jobs:,} jobs", trace=trace, first_job=0)
 
 
 if __name__ == "__main__":

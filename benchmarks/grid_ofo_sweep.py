@@ -10,6 +10,7 @@ import numpy as np
 from rackgym.agents.baselines.grid import OFOSettings, TunedOFOSettings
 from rackgym.agents.contender import resolve
 from rackgym.envs.pictures import BLUE, GREEN, ORANGE, RED, SKY, new_figure
+from rackgym.envs.setup import Setup
 from rackgym.evaluation.episodes import Player
 from rackgym.sim.core.streams import Episode
 
@@ -24,10 +25,10 @@ SWEEPS = (  # The policy, its settings, the gain that is varied, and the line's 
 
 
 def main(picture):
-    player, (figure, (panel,)) = Player("grid-v0", 50), new_figure(height_in=4.5)
+    player, (figure, (panel,)) = Player(Setup.load("grid-v0", {}), 50), new_figure(height_in=4.5)
 
     def point(policy):
-        rows = player.play(resolve("grid-v0", policy), {}, EPISODES).results
+        rows = player.play(resolve("grid-v0", policy), EPISODES).results
         means = {name: np.mean([row[name] for row in rows]) for name in rows[0]}
         print(policy, *(f"{name} {value:.4g}" for name, value in list(means.items())[:5]))
         return means["violation_pu_s"], means["tokens_per_s"] / 1e6

@@ -6,6 +6,7 @@ The cross-entropy method runs on the gains' logarithms, from a uniform sample of
 import numpy as np
 
 from rackgym.agents.contender import resolve
+from rackgym.envs.setup import Setup
 from rackgym.evaluation.episodes import Player
 from rackgym.sim.core.streams import Episode
 
@@ -28,12 +29,12 @@ def as_policy(log_gains):
 def mean_returns(player, population, first_hour, hours):
     episodes = [Episode("train", 0, first_hour + number) for number in range(hours)]
     policies = [resolve("grid-v0", as_policy(each)) for each in population]
-    played = [player.play(policy, {}, episodes).results for policy in policies]
+    played = [player.play(policy, episodes).results for policy in policies]
     return np.array([np.mean([row["return"] for row in rows]) for rows in played])
 
 
 def main():
-    generator, player = np.random.default_rng(0), Player("grid-v0", HOURS)
+    generator, player = np.random.default_rng(0), Player(Setup.load("grid-v0", {}), HOURS)
     low, high = np.log10(list(RANGES.values())).T
     population = generator.uniform(low, high, (2 * POPULATION, len(RANGES)))
     for generation in range(GENERATIONS):

@@ -2,14 +2,13 @@
 
 import math
 import secrets
-from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from gymnasium import spaces
 
 from rackgym.envs.report import Report, can_render
-from rackgym.envs.setup import make_task
+from rackgym.envs.setup import Setup
 from rackgym.envs.task import FEATURE_LIMIT, Observation
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown
@@ -24,9 +23,8 @@ class Batch:
 
     def __init__(
         self,
-        env_id: str,
+        setup: Setup,
         num_slots: int,
-        options: Mapping[str, Any],
         split: Split = "train",
         obs_mode: ObsMode = "dict",
     ) -> None:
@@ -34,8 +32,7 @@ class Batch:
             raise unknown("split", split, SPLITS)
         if obs_mode not in get_args(ObsMode):
             raise unknown("obs_mode", obs_mode, get_args(ObsMode))
-        self.env_id = env_id
-        self.task = make_task(env_id, options, num_slots)
+        self.setup, self.task = setup, setup.task(num_slots)
         self._flat = obs_mode == "flat"
         self._upcoming = [Episode(split, secrets.randbits(63), 0) for _ in range(num_slots)]
 

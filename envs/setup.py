@@ -1,14 +1,18 @@
 """An env whose options are checked and whose files are read. Commands make all tasks from one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from rackgym.envs.registry import task_type
 from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import recording_inputs
 from rackgym.sim.core.options import Options
+from rackgym.sim.core.streams import Split
 from rackgym.sim.core.workload import Workload
 
 
@@ -19,8 +23,6 @@ class Setup:
     env_id: str
     options: Options
     workload: Workload[Any] | None
-    files: Mapping[str, str]
-    """The SHA-256 of each file that was read, by absolute path."""
 
     @classmethod
     def load(cls, env_id: str, options: Mapping[str, Any]) -> "Setup":
@@ -29,15 +31,42 @@ class Setup:
         parsed = kind.options_type.parse(options, env_id)
         with recording_inputs() as files:
             workload = kind.make_workload(parsed)
-        return cls(env_id, parsed, workload, files)
+        if workload:
+            object.__setattr__(workload, "files", files)  # It may be a frozen dataclass.
+        return cls(env_id, parsed, workload)
 
-    def task(
-        self, num_slots: int = 1, method: Mapping[str, Any] | None = None, *, record: bool = False
-    ) -> Task:
-        """A batch of episodes, none of them begun. `method` sets method and add-on options."""
-        options = self.options.replace(**method) if method else self.options
+    @property
+    def task_type(self) -> type[Task]:
+        """The env's task class."""
+        return task_type(self.env_id)
+
+    @property
+    def files(self) -> Mapping[str, str]:
+        """The SHA-256 of each file that was read, by absolute path."""
+        return self.workload.files if self.workload else {}
+
+    def stated_options(self) -> dict[str, Any]:
+        """Those that change a run. A method option does even at its default: it binds baselines."""
+        options = self.options
+        given = options.model_fields_set.intersection(self.task_type.method_options)
+        return options.changed() | {name: options.portable()[name] for name in sorted(given)}
+
+    def without_method(self) -> "Setup":
+        """The same, with each policy free to use its own method options."""
+        options = self.options.model_dump(
+            exclude_unset=True, exclude=set(self.task_type.method_options)
+        )
+        return replace(self, options=self.options.parse(options))
+
+    def job_keys(self, splits: Iterable[Split]) -> Array:
+        """The identities of the logged jobs that these splits' episodes count."""
+        keys = [self.workload.job_keys(split) for split in splits if self.workload]
+        return np.unique(np.concatenate([np.zeros(0, np.uint64), *keys]))
+
+    def task(self, num_slots: int = 1, *, record: bool = False) -> Task:
+        """A batch of episodes, none of them begun."""
         handed_in = {"workload": self.workload} if self.workload else {}
-        return task_type(self.env_id)(options, num_slots, record=record, **handed_in)
+        return self.task_type(self.options, num_slots, record=record, **handed_in)
 
     def varied(self, changes: Mapping[str, Any]) -> "Setup":
         """The same env and files under other options."""

@@ -89,7 +89,7 @@ def _remembered_start_equals_a_fresh_one(make: Make) -> None:
 
 
 def _baselines_get_equal_metrics_by_both_routes(make: Make) -> None:
-    for baseline in baselines_of(make().batch.env_id).values():
+    for baseline in baselines_of(make().batch.setup.env_id).values():
         task, results = make(**baseline.method).task.new_batch(2), []
         if baseline.unfit(task):
             continue

@@ -9,9 +9,10 @@ from rackgym.agents.learned.learner import mean_results
 from rackgym.agents.learned.network import ScorerPolicy
 from rackgym.agents.learned.vec_env import VecEnv
 from rackgym.envs.batch import Batch, ObsMode
+from rackgym.envs.setup import Setup
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.streams import Episode, Split
-from rackgym.training.curves import add_baselines
+from rackgym.sim.core.streams import Split
+from rackgym.training.curves import add_baselines, play_baselines
 
 __all__ = ["MetricsCallback", "ScorerPolicy", "make_vec_env"]
 
@@ -26,7 +27,8 @@ def make_vec_env(
     **options: Any,
 ) -> VecEnv:
     """`n_envs` episodes on the batched simulator. It needs no Monitor and no mask wrapper."""
-    env = VecEnv(Batch(env_id.removeprefix("rackgym:"), n_envs, options, split, obs_mode))
+    setup = Setup.load(env_id.removeprefix("rackgym:"), options)
+    env = VecEnv(Batch(setup, n_envs, split, obs_mode))
     env.seed(seed)
     return env
 
@@ -53,11 +55,9 @@ class MetricsCallback(BaseCallback):
         batch = self._batch
         self._names = [metric.name for metric in batch.task.metrics]
         if self.model.tensorboard_log and self.logger.dir and self.baseline_episodes:
-            episodes = [Episode("train", 0, number) for number in range(self.baseline_episodes)]
+            baselines = play_baselines(batch.setup, "train", 0, self.baseline_episodes)
             steps = self.locals["total_timesteps"]
-            add_baselines(
-                Path(self.logger.dir), batch.env_id, batch.task, episodes, steps, "episode"
-            )
+            add_baselines(Path(self.logger.dir), baselines, steps, "episode")
 
     def _on_step(self) -> bool:
         for info, done in zip(self.locals["infos"], self.locals["dones"], strict=True):

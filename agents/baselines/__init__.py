@@ -10,7 +10,8 @@ from rackgym.envs.registry import registration
 
 def baselines_of(env_id: str) -> dict[str, Baseline]:
     """An env's baselines by name. Every env has `random`, and a domain may bring its own."""
-    found = {baseline.name: baseline for baseline in _listed(env_id, "BASELINES")}
+    listed = _listed(env_id, "BASELINES")
+    found = {each.name: each for each in listed if each.env_id in (None, env_id)}
     return found | {RANDOM.name: found.get(RANDOM.name, RANDOM)}
 
 

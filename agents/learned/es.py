@@ -9,7 +9,6 @@ from rackgym.agents.learned.learner import Learner, Lesson, Report, mean_results
 from rackgym.agents.learned.options import ESOptions
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
-from rackgym.envs.setup import make_task
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.metrics import RETURN
@@ -56,7 +55,7 @@ class EvolutionStrategies(Learner):
 
     def _new_task(self, num_pairs: int) -> Task:
         num_slots = 2 * num_pairs * self.options.episodes_per_pair
-        task = make_task(self.lesson.env_id, self.lesson.env_options, num_slots)
+        task = self.lesson.setup.task(num_slots)
         task.simulator.remembers_starts = True
         return task
 

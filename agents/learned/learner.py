@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from rackgym.agents.learned.options import AgentOptions
 from rackgym.agents.learned.policy_file import Card
 from rackgym.agents.learned.scorer import TEACHER_FEATURE, Scorer
 from rackgym.agents.policy import Policy
-from rackgym.envs.setup import make_task
+from rackgym.envs.setup import Setup
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown
@@ -28,9 +28,8 @@ _LEAST_SPREAD = 0.1
 class Lesson:
     """What an agent is to learn."""
 
-    env_id: str
-    env_options: dict[str, Any]
-    """Those of training episodes."""
+    setup: Setup
+    """That of training episodes."""
     teacher: Callable[[Task], Policy] | None
     """Its choice is an input, in training and ever after."""
     seed: int
@@ -65,7 +64,9 @@ def untrained_scorer(lesson: Lesson, options: AgentOptions, card: Card) -> Score
     names = card.candidate_features
     prior = np.zeros(len(names))
     bonus = {TEACHER_FEATURE: options.teacher_bonus} if lesson.teacher else {}
-    for name, weight in (options.prior | bonus).items():
+    taught = lesson.teacher(lesson.setup.task()).prior if lesson.teacher else {}
+    scaled = {name: options.teacher_prior * weight for name, weight in taught.items()}
+    for name, weight in (scaled | options.prior | bonus).items():
         if name not in names:
             raise unknown("feature in prior", name, names)
         prior[names.index(name)] = weight
@@ -84,7 +85,7 @@ def untrained_scorer(lesson: Lesson, options: AgentOptions, card: Card) -> Score
 
 
 def _sample_inputs(lesson: Lesson) -> tuple[Array, Array]:
-    task = make_task(lesson.env_id, lesson.env_options, _SAMPLE_EPISODES)
+    task = lesson.setup.task(_SAMPLE_EPISODES)
     policy = (lesson.teacher or UniformPolicy)(task)
     rows: list[Array] = []
     slots, contexts = task.all_slots, []

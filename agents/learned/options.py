@@ -19,6 +19,8 @@ class AgentOptions(Options):
     """The logit that the teacher's choice starts with."""
     prior: Pairs[float] = {}
     """Fixed logit weights by feature, as name=weight,... A new teacher clears the recipe's."""
+    teacher_prior: float = Field(0.0, ge=0)
+    """Scales the teacher's own feature weights into the prior, if it is a rule that has them."""
     train_with: Pairs[Any] = {}
     """Env options for training episodes only, as name=value,... Validation uses the real ones."""
     hidden_size: int = Field(32, gt=0, le=4096, multiple_of=LANES)

@@ -12,16 +12,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from rackgym.agents.learned.scorer import Scorer, array_shapes
+from rackgym.envs.migrations import options_from_version_1, splits_seen_in_version_1
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.dense import LANES
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import check_format_version, write_atomically
 from rackgym.sim.core.options import Options
+from rackgym.sim.core.streams import Split
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 POLICY_FILE = "policy.safetensors"
-VALIDATION_FILE = "validation.json"
-"""Beside a run's policy: how it did on validation episodes as it learned."""
+CONFIG_FILE, VALIDATION_FILE = "config.json", "validation.json"
+"""Beside a run's policy: its options, and how it did on validation episodes as it learned."""
+_TRAINED_JOBS = "trained_jobs"
 
 
 class Card(Options):
@@ -31,10 +34,16 @@ class Card(Options):
     env: str
     agent: str
     teacher: str | None
+    teacher_settings: dict[str, Any] = {}
+    """Those that a tuned teacher had in training. It keeps them on any workload."""
     env_options: dict[str, Any]
     """The options that it was trained for, where they are not the defaults."""
     method: dict[str, Any]
     """The env's method options, which it needs wherever it runs."""
+    files: dict[str, str] = {}
+    """The SHA-256 of each file that those options named, by path."""
+    unlisted_splits: list[Split] = []
+    """Splits of its log that it trained on, where the file does not list their jobs."""
     candidate_features: list[str]
     context_features: list[str]
     hidden_size: int = Field(gt=0, multiple_of=LANES)
@@ -53,9 +62,10 @@ class Card(Options):
         return array_shapes(*inputs, self.hidden_size, self.mix_size, self.attention)
 
 
-def save_policy(path: Path, scorer: Scorer, card: Card) -> None:
-    """Write a policy file atomically."""
-    save_arrays(path, scorer.arrays, card.model_dump(mode="json"))
+def save_policy(path: Path, scorer: Scorer, card: Card, trained_jobs: Array | None = None) -> None:
+    """Write a policy file atomically, with the keys of the logged jobs that it trained on."""
+    jobs = {} if trained_jobs is None else {_TRAINED_JOBS: trained_jobs}
+    save_arrays(path, scorer.arrays | jobs, card.model_dump(mode="json"))
 
 
 def load_policy(path: Path) -> tuple[Scorer, Card]:
@@ -63,10 +73,31 @@ def load_policy(path: Path) -> tuple[Scorer, Card]:
     arrays, header = load_arrays(path)
     check_format_version(path, header, FORMAT_VERSION)
     card = Card.parse(header, path)
+    if card.format_version == 1:
+        card = _from_version_1(card)
     found = {name: array.shape for name, array in arrays.items() if array.dtype == np.float32}
     if found != card.shapes or not all(np.isfinite(array).all() for array in arrays.values()):
         raise UserError(f"{path} is damaged: its weights do not match its description")
     return Scorer({name: arrays[name] for name in card.shapes}, card.output_scale), card
+
+
+def load_trained_jobs(path: Path) -> Array:
+    """The keys that `save_policy` was given."""
+    return load_arrays(path)[0].get(_TRAINED_JOBS, np.zeros(0, np.uint64))
+
+
+def _from_version_1(card: Card) -> Card:
+    """What a scheduler is told about run times was then a part of its method."""
+    method = dict(card.method)
+    told = {name: method.pop(name) for name in ("estimates", "estimate_error") if name in method}
+    told = {} if told.get("estimates") == "none" else told
+    options = options_from_version_1(card.env, card.env_options | told)
+    return card.replace(
+        format_version=FORMAT_VERSION,
+        env_options=options,
+        method=method,
+        unlisted_splits=splits_seen_in_version_1(card.env, options),
+    )
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array], header: Mapping[str, Any]) -> None:

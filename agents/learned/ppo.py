@@ -80,8 +80,7 @@ class _TrainingEnv(VecEnv):
     """Rescales rewards, and keeps the results of the episodes that end."""
 
     def __init__(self, lesson: Lesson, options: GradientOptions) -> None:
-        batch = Batch(lesson.env_id, options.num_envs, lesson.env_options)
-        super().__init__(batch, lesson.teacher, lesson.labeller)
+        super().__init__(Batch(lesson.setup, options.num_envs), lesson.teacher, lesson.labeller)
         self.options = options
         self.results: list[dict[str, float]] = []
 

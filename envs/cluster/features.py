@@ -127,7 +127,7 @@ def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -
             _effects(head, typical, node, shape, out[_EFFECTS:])
             if has_queue:
                 _drain(node, head["now_s"], most_free, out[_AGES:])
-                out[_SPOILS] = 0.0 if is_large(shape) else _nearly_empty(node)
+                out[_SPOILS] = 0.0 if is_large(shape) else nearly_empty_share(node)
                 out[_SPOILS + 1] = out[_SPOILS] * context[_LARGE_WAITING]
             if has_estimates:
                 _estimates(node, head["now_s"], estimate_s, out[_ESTIMATES:])
@@ -209,7 +209,8 @@ def _oldest_age(node: Record, now_s: float) -> np.float32:
 
 
 @subkernel
-def _nearly_empty(node: Record) -> float:
+def nearly_empty_share(node: Record) -> float:
+    """Near 1 only where a large job could soon fit."""
     return float(min(node["gpu_free"] * (1 / GPU_SCALE), 1.0) ** 4)
 
 
@@ -232,14 +233,21 @@ def _use_context(cluster: Cluster, out: Array) -> None:
 
 
 @subkernel
-def _queue_context(cluster: Cluster, job: int, shape: Record, out: Array) -> None:
+def backlog(cluster: Cluster, shape: Record) -> tuple[np.float32, np.float32]:
+    """The features `queue_length` and `large_waiting`."""
     head, size = cluster.head, len(cluster.nodes) / 64
     is_offer = not head["finished"]
-    if is_offer:
+    others, large = head["num_waiting"] - is_offer, head["large_waiting"]
+    return squash(others, 16.0 * size), squash(large - (is_offer and is_large(shape)), 2.0 * size)
+
+
+@subkernel
+def _queue_context(cluster: Cluster, job: int, shape: Record, out: Array) -> None:
+    head = cluster.head
+    if not head["finished"]:
         out[0] = squash(head["now_s"] - cluster.jobs[job]["arrival_s"], _HOUR_S / 6)
         out[1] = cluster.queue[head["cursor"]]["holds"] / max(head["max_holds"], 1)
-    out[2] = squash(head["num_waiting"] - is_offer, 16.0 * size)
-    out[3] = squash(head["large_waiting"] - (is_offer and is_large(shape)), 2.0 * size)
+    out[2], out[3] = backlog(cluster, shape)
     out[4] = squash(head["gpu_waiting"], 0.1 * head["gpu"])
 
 
@@ -248,7 +256,7 @@ def _room_context(nodes: Array, now_s: float, out: Array) -> int:
     """How near a whole node is to coming free; returns the most GPU that any has free."""
     emptiest, most_free, nearly_empty = 0, 0, 0.0
     for index, node in enumerate(nodes):
-        nearly_empty += _nearly_empty(node)
+        nearly_empty += nearly_empty_share(node)
         if node["gpu_free"] > most_free:
             emptiest, most_free = index, node["gpu_free"]
     out[0] = squash(nearly_empty, 2.0 * len(nodes) / 64)

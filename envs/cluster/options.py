@@ -20,11 +20,13 @@ class ClusterOptions(Options):
     """A file of jobs: openb, PAI, Philly, Helios or sacct. Default: a mix like Alibaba's."""
     columns: Pairs[str] = {}
     """Read `trace` as any table, as in gpus=ngpu,submit=ts. The fields are gpus, cpus, memory_gib,
-    nodes, models, submit, duration (or start and end) and estimate."""
+    nodes, models, submit, duration (or start and end) and estimate; headings that equal them need
+    no naming."""
     nodes: Path | None = None
     """An openb node list."""
     num_node: int | None = Field(None, ge=1, le=MAX_NODES)
-    """Nodes: 64 in cluster-v0 and 32 in cluster-fill-v0. With `nodes`, a sample of that size."""
+    """Nodes. Default: enough for the peak of a log at its recorded times, else 64 in cluster-v0
+    and 32 in cluster-fill-v0. With `nodes`, a sample of that size."""
     device_rule: Literal["tightest", "fgd", "random"] = "tightest"
     """Which of the chosen node's devices a sharing job takes."""
 
@@ -32,33 +34,34 @@ class ClusterOptions(Options):
 class QueueOptions(ClusterOptions):
     """The options of cluster-v0."""
 
-    num_gpus_per_node: int = Field(8, ge=1, le=MAX_GPUS_PER_NODE)
-    """GPUs on each node, without `nodes`."""
-    num_cpus_per_node: int = Field(96, ge=1, le=100_000)
-    """Cores on each node, without `nodes`."""
-    memory_gib_per_node: int = Field(768, ge=1, le=1_000_000)
-    """Memory on each node, without `nodes`."""
-    num_jobs: int = Field(30_000, ge=1, le=MAX_JOBS)
-    """Arrivals in an episode."""
+    num_gpus_per_node: int | None = Field(None, ge=1, le=MAX_GPUS_PER_NODE)
+    """GPUs on each node, without `nodes`. Default: 8."""
+    num_cpus_per_node: int | None = Field(None, ge=1, le=100_000)
+    """Cores on each node, without `nodes`. Default: 96."""
+    memory_gib_per_node: int | None = Field(None, ge=1, le=1_000_000)
+    """Memory on each node, without `nodes`. Default: 768."""
+    num_jobs: int | None = Field(None, ge=1, le=MAX_JOBS)
+    """Jobs that an episode counts. Default: 30,000 of a mix, a twentieth of a log's evaluation
+    range, or all from `first_job`."""
     first_job: int | None = Field(None, ge=0)
-    """Use only `num_jobs` jobs of the trace, from this one (counting from 0)."""
+    """Use the trace from this job (counting from 0), with no split. 0 plays all of it."""
     timing: Literal["mix", "recorded"] | None = None
-    """Draw the trace's jobs as a mix and re-time them, or keep its recorded times. Default: mix,
-    unless `load` or `first_job` is given for a trace that has times."""
-    interarrival_time: float = Field(8.0, gt=0, le=1e7)
-    """Mean seconds between arrivals of a mix."""
+    """Keep the trace's recorded times, or draw its jobs as a mix and re-time them. Default:
+    recorded, unless it has no times or `interarrival_time` or `max_duration_s` is given."""
+    interarrival_time: float | None = Field(None, gt=0, le=1e7)
+    """Mean seconds between arrivals of a mix. Default: what gives the default workload's load."""
     load: float | None = Field(None, gt=0, le=100)
     """Scale the gaps between arrivals so that jobs ask for this share of the GPUs."""
-    max_duration_s: float = Field(86_400.0, gt=0)
-    """The cap on a job's run time in a mix."""
+    max_duration_s: float | None = Field(None, gt=0)
+    """The cap on a job's run time in a mix. Default: a day."""
     when_full: Literal["queue", "reject"] = "queue"
     """What happens to a job that fits nowhere."""
     max_holds: int = Field(64, ge=0, le=10_000)
     """How often a policy may hold one job."""
     estimates: Literal["none", "trace", "noisy"] = "none"
     """Run-time estimates as features: the trace's own, or the true time with an error."""
-    estimate_error: float = Field(1.0, ge=0, le=10)
-    """Sigma of the log-normal error of noisy estimates."""
+    estimate_error: float | None = Field(None, ge=0, le=10)
+    """Sigma of the log-normal error of noisy estimates. Default: 1."""
     wait_weight: float = Field(1.0, ge=0)
     """Reward lost for each hour that a job waits."""
     rejection_weight: float = Field(1.0, ge=0)
@@ -82,10 +85,11 @@ class QueueOptions(ClusterOptions):
             "nodes": (self.nodes is not None, _NODE_SIZE_OPTIONS),
             "load": (self.load is not None, ("interarrival_time",)),
             "recorded timing": (self.timing == "recorded", ("interarrival_time", "max_duration_s")),
+            f"estimates={self.estimates}": (self.estimates != "noisy", ("estimate_error",)),
         }
         for cause, (applies, names) in clashes.items():
             for name in names:
-                if applies and getattr(self, name) != type(self).model_fields[name].default:
+                if applies and getattr(self, name) is not None:
                     raise ValueError(f"{name} has no effect together with {cause}")
         if self.trace is None and (self.first_job is not None or self.columns):
             raise ValueError("first_job and columns need a trace")
@@ -99,3 +103,5 @@ class FillOptions(ClusterOptions):
     """GPUs that the jobs ask for, over the cluster's GPUs."""
     mix_variations: int = Field(1, ge=1, le=256)
     """Draw each episode from one of this many reweightings of the job mix."""
+    held_out: bool = False
+    """Evaluate on the fifth of the trace that training never sees, instead of all of it."""

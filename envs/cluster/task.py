@@ -1,27 +1,22 @@
 """The two cluster tasks: one with arrivals, departures and a queue, and one that only fills."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from rackgym.envs.cluster import features
-from rackgym.envs.cluster.options import ClusterOptions, FillOptions, QueueOptions
+from rackgym.envs.cluster.options import FillOptions, QueueOptions
 from rackgym.envs.cluster.view import ClusterView, checked_action
+from rackgym.envs.cluster.workloads import inflated_workload, timed_workload
 from rackgym.envs.task import Task
 from rackgym.sim.cluster.dynamics import fragmented_gpus, offer
 from rackgym.sim.cluster.inflation import InflatedWorkload
-from rackgym.sim.cluster.inventory import alibaba_like_nodes, read_nodes, uniform_nodes
-from rackgym.sim.cluster.readers import read_trace
-from rackgym.sim.cluster.simulator import ClusterSimulator, Rules, take_decisions, waits_s
+from rackgym.sim.cluster.simulator import ClusterSimulator, Rules, counted_jobs, take_decisions
 from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, cluster_at
-from rackgym.sim.cluster.synthetic import embedded_trace
-from rackgym.sim.cluster.trace import Trace
-from rackgym.sim.cluster.workload import Estimates, MixWorkload, RecordedWorkload, TimedWorkload
+from rackgym.sim.cluster.workload import ClusterWorkload, TimedWorkload
 from rackgym.sim.core.arrays import NONE, Array
-from rackgym.sim.core.metrics import RETURN, Metric
-from rackgym.sim.core.windows import exact_window
+from rackgym.sim.core.metrics import LATE_STARTS, RETURN, UNRUNNABLE_JOBS, Metric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,6 +24,7 @@ if TYPE_CHECKING:
 _WAIT_METRICS = (
     Metric("mean_wait_s", "Mean wait of a job, pauses included", "lower"),
     Metric("p99_wait_s", "99th percentile of the waits", "lower"),
+    Metric("max_wait_s", "Longest wait of a job", "lower"),
     Metric("large_job_mean_wait_s", "Mean wait of jobs of 4 GPUs or more", "lower"),
     Metric("mean_jct_s", "Mean of wait plus run time", "lower"),
 )
@@ -40,6 +36,8 @@ _USE_METRICS = (
     Metric("allocation_pct", "Allocated share of the GPUs, averaged over time", "higher"),
     Metric("fragmented_pct", "Fragmented share of the GPUs, averaged over time", "lower"),
     Metric("migrations", "Jobs moved by the rescheduler"),
+    LATE_STARTS,
+    UNRUNNABLE_JOBS,
 )
 
 
@@ -48,7 +46,7 @@ class ClusterTask(Task):
 
     default_episodes = 20
     simulator: ClusterSimulator
-    workload: TimedWorkload | InflatedWorkload
+    workload: ClusterWorkload
 
     def cluster(self, slot: int) -> Cluster:
         """One slot of the simulator's state."""
@@ -110,19 +108,18 @@ class ClusterTask(Task):
 
     def _jobs(self, slot: int) -> pd.DataFrame:
         cluster = self.cluster(slot)
-        head, waits = cluster.head, waits_s(cluster)
-        counted = (np.arange(len(waits)) >= head["first_job"]) | ~np.isnan(waits)
-        jobs = cluster.jobs[: len(waits)][counted]
+        head, jobs = cluster.head, counted_jobs(cluster)
         shapes = cluster.shapes[jobs["shape"]]
         return pd.DataFrame(
             {
                 "arrival_s": jobs["arrival_s"] - head["start_s"],
-                "wait_s": waits[counted],
+                "wait_s": jobs["wait_s"].astype(float),
                 "duration_s": jobs["duration_s"],
                 "gpus": shapes["gpu"] * shapes["num_nodes"] / WHOLE,
                 "cores": shapes["cpu"] / 1000 * shapes["num_nodes"],
                 "num_nodes": shapes["num_nodes"],
                 "node": np.where(jobs["node"] == NONE, NONE, cluster.nodes["row"][jobs["node"]]),
+                "log_row": jobs["row"],
             }
         )
 
@@ -131,15 +128,27 @@ class QueueTask(ClusterTask):
     """cluster-v0: place the job on offer, or hold it (the last candidate)."""
 
     options: QueueOptions
+    workload: TimedWorkload
     options_type = QueueOptions
-    method_options = ("device_rule", "estimates", "estimate_error", "max_holds")
+    method_options = ("device_rule", "max_holds")
     add_on_options = ("use_rescheduling", "util_threshold", "re_time", "re_num")
     add_ons = {"reschedule": {"use_rescheduling": True}}
     ends_by_truncation = True
     trade_off = ("fragmented_pct", "mean_wait_s")
 
-    def __init__(self, options: QueueOptions, num_slots: int = 1, *, record: bool = False) -> None:
-        self.workload = timed_workload(options)
+    @classmethod
+    def make_workload(cls, options: QueueOptions) -> TimedWorkload:
+        return timed_workload(options)
+
+    def __init__(
+        self,
+        options: QueueOptions,
+        num_slots: int = 1,
+        *,
+        record: bool = False,
+        workload: TimedWorkload,
+    ) -> None:
+        self.workload = workload
         rules = Rules(
             rejects=options.when_full == "reject",
             device_rule=options.device_rule,
@@ -173,24 +182,25 @@ class QueueTask(ClusterTask):
 
     def measure(self, slot: int) -> dict[str, float]:
         cluster = self.cluster(slot)
-        head, waits = cluster.head, waits_s(cluster)
-        counted = np.flatnonzero(~np.isnan(waits))
-        waits, jobs = waits[counted], cluster.jobs[counted]
-        gpus = (cluster.shapes["gpu"] * cluster.shapes["num_nodes"])[jobs["shape"]] / WHOLE
+        head, jobs = cluster.head, counted_jobs(cluster)
+        started = jobs[jobs["node"] != NONE]
+        waits = started["wait_s"].astype(float)
+        gpus = (cluster.shapes["gpu"] * cluster.shapes["num_nodes"])[started["shape"]] / WHOLE
         mean_wait_s = _ratio(head["wait_s"], len(waits))
-        gpu_s = (head["now_s"] - head["start_s"]) * head["gpu"] / WHOLE
+        mean_run_s = _ratio(started["duration_s"].sum(dtype=float), len(waits))
+        gpu_s = head["arriving_s"] * head["gpu"] / WHOLE
         is_large = gpus >= LARGE_JOB_GPUS
-        num_jobs = head["end_job"] - head["first_job"]
         return {
             "rejected_gpu_pct": 100 * _ratio(head["rejected_gpu"], head["arrived_gpu"]),
-            "rejected_jobs_pct": 100 * head["rejected_jobs"] / num_jobs,
+            "rejected_jobs_pct": 100 * _ratio(head["rejected_jobs"], len(jobs)),
             "mean_wait_s": mean_wait_s,
             "p99_wait_s": float(np.quantile(waits, 0.99)) if len(waits) else np.nan,
+            "max_wait_s": waits.max() if len(waits) else np.nan,
             "large_job_mean_wait_s": _ratio(waits[is_large].sum(), is_large.sum()),
-            "mean_jct_s": mean_wait_s + _ratio(jobs["duration_s"].sum(dtype=float), len(jobs)),
+            "mean_jct_s": mean_wait_s + mean_run_s,
             "allocation_pct": 100 * _ratio(head["allocated_gpu_s"], gpu_s),
             "fragmented_pct": 100 * _ratio(head["fragmented_gpu_s"], gpu_s),
-            "migrations": head["migrations"],
+            **{name: head[name] for name in ("migrations", "late_starts", "unrunnable_jobs")},
         }
 
     def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
@@ -211,14 +221,19 @@ class FillTask(ClusterTask):
         Metric("fragmented_pct", "Fragmented share of the GPUs at the end", "lower"),
     )
 
-    def __init__(self, options: FillOptions, num_slots: int = 1, *, record: bool = False) -> None:
-        self.workload = InflatedWorkload(
-            _trace(options),
-            read_nodes(options.nodes) if options.nodes else alibaba_like_nodes(),
-            num_nodes=options.num_node or (None if options.nodes else 32),
-            demand=options.demand,
-            num_mixes=options.mix_variations,
-        )
+    @classmethod
+    def make_workload(cls, options: FillOptions) -> InflatedWorkload:
+        return inflated_workload(options)
+
+    def __init__(
+        self,
+        options: FillOptions,
+        num_slots: int = 1,
+        *,
+        record: bool = False,
+        workload: InflatedWorkload,
+    ) -> None:
+        self.workload = workload
         rules = Rules(rejects=True, device_rule=options.device_rule)
         self.simulator = ClusterSimulator(self.workload, rules, num_slots)
         self.choice_shape = (self.workload.num_nodes,)
@@ -228,7 +243,7 @@ class FillTask(ClusterTask):
         """The fall in F so far, in GPUs. At the end all free GPU counts as fragments."""
         state = self.simulator.state
         heads = state.heads
-        counts = state.typical_counts[heads["mix"]]
+        counts = state.typical_counts[heads["typical"]]
         lost = np.where(heads["finished"], heads["gpu_free"], heads["fragments"] / counts)
         return np.asarray((heads["start_fragments"] / counts - lost) / WHOLE)
 
@@ -249,37 +264,6 @@ class FillTask(ClusterTask):
         from rackgym.envs.cluster.pictures import draw_filling
 
         return {"filling": draw_filling(self._series(slot)), "nodes": self.draw(slot)}
-
-
-def timed_workload(options: QueueOptions) -> TimedWorkload:
-    """The nodes and jobs that cluster-v0's options describe."""
-    if options.nodes:
-        inventory = read_nodes(options.nodes).sample(options.num_node)
-    else:
-        size = options.num_gpus_per_node, options.num_cpus_per_node, options.memory_gib_per_node
-        inventory = uniform_nodes(options.num_node or 64, *size)
-    trace, first_job = _trace(options), options.first_job
-    estimates = Estimates(
-        from_trace=options.estimates == "trace",
-        error=options.estimate_error if options.estimates == "noisy" else None,
-    )
-    shared: dict[str, Any] = {"num_jobs": options.num_jobs, "load": options.load}
-    wants_log = options.load is not None or first_job is not None
-    is_retimed = options.changed().keys() & {"interarrival_time", "max_duration_s"}
-    has_times = not np.isnan(trace.column("submit_s")).all()
-    if options.timing == "recorded" or (
-        not options.timing and wants_log and has_times and not is_retimed
-    ):
-        return RecordedWorkload(trace, inventory, estimates, first_job=first_job, **shared)
-    if first_job is not None:
-        rows = exact_window(len(trace), first_job, options.num_jobs)
-        trace = replace(trace, jobs=trace.jobs.iloc[rows.start : rows.stop])
-    shared |= {"mean_gap_s": options.interarrival_time, "max_duration_s": options.max_duration_s}
-    return MixWorkload(trace, inventory, estimates, **shared)
-
-
-def _trace(options: ClusterOptions) -> Trace:
-    return read_trace(options.trace, options.columns) if options.trace else embedded_trace()
 
 
 def _ratio(total: float, count: float) -> float:

@@ -126,7 +126,7 @@ def _describe_machine(facility: Facility, context: Array) -> None:
     context[WET_BULB] = readings[WEATHER]["value"] / 25
     angle = 2 * math.pi * ((head["origin_s"] + head["now_s"]) % DAY_S) / DAY_S
     context[CLOCK_SIN], context[CLOCK_COS] = math.sin(angle), math.cos(angle)
-    context[PROGRESS] = head["next_job"] / head["num_jobs"]
+    context[PROGRESS] = min(head["next_job"] / max(head["end_counted"], 1), 1.0)
 
 
 @subkernel

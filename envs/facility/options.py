@@ -41,7 +41,7 @@ class FacilityOptions(Options):
     system: Literal["frontier", "marconi100", "lassen"] | Path | None = _FIRST_THAT_FITS
     """One of these, or a TOML file. Default: frontier, or marconi100 for a PM100 log."""
     num_nodes: int | None = Field(None, ge=1, le=MAX_NODES)
-    """Resize the system. Default: its own size, or the size in an SWF log's header."""
+    """Resize the system. Default: its own size, that in an SWF header, or a log's peak."""
     workload: Literal["default", "random", "benchmark", "peak", "idle"] = "default"
     """Generated jobs, without a trace."""
     trace: Path | None = None
@@ -53,7 +53,8 @@ class FacilityOptions(Options):
     metered_power: bool = False
     """Take node power from the log's meters instead of the model."""
     num_jobs: int | None = Field(None, ge=1, le=MAX_JOBS)
-    """Jobs in an episode. Default: 1000, or all from a chosen beginning or in a duration."""
+    """Jobs that an episode counts. Default: 1000 generated ones, a twentieth of a log's
+    evaluation range, or all from a chosen beginning or in a duration."""
     first_job: int | None = Field(None, ge=0)
     """Play the log from this job (counting from 0), on an empty machine."""
     job_id: str | None = Field(None, coerce_numbers_to_str=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.durations import HOUR_S
-from rackgym.sim.core.metrics import RETURN, Metric
+from rackgym.sim.core.metrics import LATE_STARTS, RETURN, UNRUNNABLE_JOBS, Metric
 from rackgym.sim.facility import power
 from rackgym.sim.facility.state import Facility
 from rackgym.sim.facility.timeline import Timeline, bounded_slowdowns, waits_s
@@ -26,14 +26,17 @@ METRICS = (
         "lower",
         flags="ignores the age limit",
     ),
+    LATE_STARTS,
+    UNRUNNABLE_JOBS,
 )
 
 
 def measure(facility: Facility) -> dict[str, float]:
     """The metrics. A job that never started counts with its wait so far."""
     head = facility.head
-    jobs = facility.jobs[head["num_carried"] : head["next_job"]]
+    jobs = facility.jobs[head["first_counted"] : min(head["next_job"], head["end_counted"])]
     wait_s = waits_s(jobs, head["now_s"])
+    node_s = head["num_nodes"] * (min(head["now_s"], head["window_end_s"]) - head["begin_s"])
     return {
         "mean_bsld": _mean(bounded_slowdowns(wait_s, jobs["run_s"])),
         "mean_wait_s": _mean(wait_s),
@@ -42,16 +45,16 @@ def measure(facility: Facility) -> dict[str, float]:
         "cost_usd": head["it_usd"] + head["plant_usd"],
         "co2_t": head["it_co2_t"] + head["plant_co2_t"],
         "peak_mw": head["highest_w"] / 1e6,
-        "pue": 1 + head["plant_kwh"] / head["it_kwh"],
-        "utilization_pct": 100 * head["busy_node_s"] / (head["num_nodes"] * _duration_s(head)),
-        "overtakes": head["overtakes"],
+        "pue": 1 + head["plant_kwh"] / head["it_kwh"] if head["it_kwh"] else np.nan,
+        "utilization_pct": 100 * head["busy_node_s"] / node_s if node_s else np.nan,
+        **{name: head[name] for name in ("overtakes", "late_starts", "unrunnable_jobs")},
     }
 
 
 def details(head: Record, timeline: Timeline) -> dict[Metric, float]:
     """The rest of the summary."""
     rows = [*_of_jobs(head, timeline), *_of_power(head, timeline)]
-    jobs = timeline.records[head["num_carried"] :]
+    jobs = timeline.records[head["first_counted"] : head["end_counted"]]
     if (recorded := jobs[jobs["recorded_start_s"] != NONE]).size:
         kept_pct = 100 * np.mean(recorded["start_s"] == recorded["recorded_start_s"])
         rows.append(("as_recorded_pct", kept_pct, "Jobs that started when the log says they did"))
@@ -59,7 +62,7 @@ def details(head: Record, timeline: Timeline) -> dict[Metric, float]:
 
 
 def _of_jobs(head: Record, timeline: Timeline) -> list[tuple[str, float, str]]:
-    ended = timeline.jobs[timeline.jobs["end_s"].notna()]
+    ended = timeline.own_jobs.dropna(subset="end_s")
     whole = ended[ended["start_s"] >= 0]
     area = whole["nodes"] * whole["run_s"].astype(float)
     response_s = (area * whole["turnaround_s"]).sum() / area.sum() if len(whole) else np.nan
@@ -79,7 +82,7 @@ def _of_jobs(head: Record, timeline: Timeline) -> list[tuple[str, float, str]]:
 
 def _of_power(head: Record, timeline: Timeline) -> list[tuple[str, float, str]]:
     system, hours = timeline.system, _duration_s(head) / HOUR_S
-    mean_w = 1000 * head["it_kwh"] / hours
+    mean_w = 1000 * head["machine_kwh"] / hours
     use = timeline.use.mul(timeline.lengths_s, axis=0).sum() / timeline.duration_s
     sigma_w, flops = timeline.sigma_w(use), power.flops(system, use["cpu"], use["gpu"])
     losses_w = power.loss_w(system, np.array([head["lowest_w"], mean_w, head["highest_w"]]))

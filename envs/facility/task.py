@@ -1,7 +1,6 @@
 """facility-v0: start one of the queued jobs, or wait."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ import pandas as pd
 from rackgym.envs.facility import features, reports
 from rackgym.envs.facility.options import FacilityOptions, OutputOptions
 from rackgym.envs.facility.view import FacilityView, checked_position, startable
+from rackgym.envs.facility.workloads import make_workload
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.durations import HOUR_S, format_duration
@@ -18,18 +18,13 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import Metric
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power, signals
-from rackgym.sim.facility.cooling import Plant, ReducedPlant, design_heat_kw
 from rackgym.sim.facility.dynamics import decide, next_tick_s
-from rackgym.sim.facility.fmu import FmuPlant
-from rackgym.sim.facility.readers import read_log
 from rackgym.sim.facility.simulator import FacilitySimulator
 from rackgym.sim.facility.snapshot import save_snapshot
 from rackgym.sim.facility.state import Facility, facility_at
-from rackgym.sim.facility.synthetic import WORKLOADS
-from rackgym.sim.facility.system import FRONTIER, load_system
 from rackgym.sim.facility.timeline import Timeline
 from rackgym.sim.facility.trace import Log
-from rackgym.sim.facility.workload import LogWorkload, Selection, Workload
+from rackgym.sim.facility.workload import FacilityWorkload
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,7 +39,7 @@ class FacilityTask(Task):
     """
 
     options: FacilityOptions
-    workload: Workload
+    workload: FacilityWorkload
     simulator: FacilitySimulator
     options_type = FacilityOptions
     output_options_type = OutputOptions
@@ -54,29 +49,26 @@ class FacilityTask(Task):
     context_features = features.CONTEXT_FEATURES
     domain_metrics = reports.METRICS
 
+    @classmethod
+    def make_workload(cls, options: FacilityOptions) -> FacilityWorkload:
+        return make_workload(options)
+
     def __init__(
-        self, options: FacilityOptions, num_slots: int = 1, *, record: bool = False
+        self,
+        options: FacilityOptions,
+        num_slots: int = 1,
+        *,
+        record: bool = False,
+        workload: FacilityWorkload,
     ) -> None:
-        self.workload = make_workload(options)
-        self.system = system = self.workload.system
-        self.signals = (
-            signals.PRICE.load(options.price),
-            signals.CARBON.load(options.carbon),
-            signals.WEATHER.load(options.weather),
-        )
-        self.plant: Plant = ReducedPlant(design_heat_kw(system))
-        if options.fmu:
-            self.plant = FmuPlant(options.fmu, options.fmu_map, system)
+        self.workload = workload
+        self.system, _, self.signals, self.plant = workload.site
         self.simulator = FacilitySimulator(
-            self.workload,
-            self.signals,
-            num_slots,
-            age_limit_s=options.age_limit,
-            reserves=options.reserve_overdue,
+            workload, num_slots, age_limit_s=options.age_limit, reserves=options.reserve_overdue
         )
         self.choice_shape = (options.queue_window + 1,)
         self._offered = np.zeros((num_slots, options.queue_window), np.int64)
-        peak_kw = power.peak_w(system) / 1000
+        peak_kw = power.peak_w(self.system) / 1000
         self._per_usd = options.cost_weight / (peak_kw * signals.FLAT_USD_PER_KWH)
         self._per_t = options.carbon_weight / (peak_kw / 1000 * signals.FLAT_T_PER_MWH)
         self._last_timeline: tuple[object, Timeline] | None = None
@@ -107,7 +99,7 @@ class FacilityTask(Task):
             + self._per_usd * (heads["it_usd"] + heads["plant_usd"])
             + self._per_t * (heads["it_co2_t"] + heads["plant_co2_t"])
         )
-        return np.asarray(-charges / np.maximum(heads["num_jobs"] - heads["num_carried"], 1))
+        return np.asarray(-charges / np.maximum(heads["end_counted"] - heads["first_counted"], 1))
 
     def elapsed(self) -> Array:
         """Simulated hours."""
@@ -188,7 +180,7 @@ class FacilityTask(Task):
         timeline = self.timeline(slot, outputs)
         cdus = pd.DataFrame(timeline.cdu_w / 1000).rename(columns=lambda cdu: f"cdu_{cdu + 1}_kw")
         cdus.insert(0, "time_s", timeline.time_s)
-        return {"series": timeline.series, "cdus": cdus, "jobs": timeline.jobs}
+        return {"series": timeline.series, "cdus": cdus, "jobs": timeline.own_jobs}
 
     def figures(self, slot: int, outputs: OutputOptions) -> dict[str, "Figure"]:
         from rackgym.envs.facility.pictures import draw_series
@@ -228,29 +220,6 @@ class FacilityTask(Task):
             if not head["has_fmu_totals"]:
                 timeline = self.timeline(int(slot))
                 series = timeline.series
-                kwh = series["plant_kw"] * timeline.lengths_s / HOUR_S
+                kwh = series["plant_kw"] * timeline.charged_shares() * timeline.lengths_s / HOUR_S
                 head["plant_kwh"], head["plant_usd"] = kwh.sum(), kwh @ series["usd_per_kwh"]
                 head["plant_co2_t"], head["has_fmu_totals"] = kwh @ series["t_per_mwh"] / 1000, True
-
-
-def make_workload(options: FacilityOptions) -> Workload:
-    """The machine and the jobs that the options describe."""
-    system = load_system(options.system) if options.system else None
-    cap_w = options.power_cap_mw * 1e6 if options.power_cap_mw else None
-    selection = Selection(
-        num_jobs=options.num_jobs,
-        first_job=options.first_job,
-        job_id=options.job_id,
-        start_s=options.start_s,
-        fast_forward_s=options.fast_forward,
-        duration_s=options.duration,
-        drains=options.drain,
-        is_poisson=options.poisson_arrivals,
-        load=options.load,
-    )
-    if options.trace is None:
-        system = (system or FRONTIER).resized(options.num_nodes)
-        return WORKLOADS[options.workload](options.workload, system, selection, cap_w)
-    log = read_log(options.trace, system, options.profile, options.procs_per_node)
-    log = replace(log, system=log.system.resized(options.num_nodes))
-    return LogWorkload(log, selection, cap_w, options.metered_power)

@@ -8,7 +8,8 @@ from rich.table import Table
 
 from rackgym.commands.flags import parse, pick
 from rackgym.envs.cluster.options import QueueOptions
-from rackgym.envs.cluster.task import timed_workload
+from rackgym.envs.cluster.workloads import timed_workload
+from rackgym.evaluation.statistics import FEWEST_SAMPLES
 from rackgym.sim.cluster.synthetic import KINDS, kinds_of
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.core.durations import DAY_S
@@ -80,7 +81,7 @@ def _inspect(options: QueueOptions) -> None:
     console.print(f"Format: {trace.format}.", soft_wrap=True)
     submit_s = trace.column("submit_s")
     if (span_s := np.ptp(np.nan_to_num(submit_s, nan=np.fmin.reduce(submit_s)))) > 0:
-        gpu, cpu = workload.offered_load(span_s / len(trace), capped=False)
+        gpu, cpu = workload.offered_load(range(len(trace)), span_s / len(trace))
         console.print(
             f"As recorded: {len(trace):,} jobs over {span_s / DAY_S:,.1f} days, which would offer "
             f"these nodes {100 * gpu:.1f} % GPU load and {100 * cpu:.1f} % CPU load.",
@@ -89,8 +90,12 @@ def _inspect(options: QueueOptions) -> None:
     console.print("", _job_mix(trace), "", "With these options, cluster-v0 would run:", sep="\n")
     for line in workload.describe():
         console.print(f"  {line}", soft_wrap=True)
-    if not any(note.startswith("Dropped") for note in trace.notes):
+    if not any("Dropped" in note or "never run" in note for note in workload.notes()):
         console.print("  No job is dropped.")
+    if (windows := workload.samples("evaluate")) is not None:
+        count = len(np.unique(windows))
+        enough = "enough" if count >= FEWEST_SAMPLES else "too few"
+        console.print(f"  Independent windows to evaluate on: {count}, {enough} for an interval.")
 
 
 def _job_mix(trace: Trace) -> Table:

@@ -1,21 +1,21 @@
 """`rackgym evaluate`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
 from rackgym.agents.contender import Contender
-from rackgym.commands.flags import command_line, parse, peek, pick
+from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
 from rackgym.envs.registry import REGISTRY, task_type
-from rackgym.envs.setup import make_task
+from rackgym.envs.setup import Setup
 from rackgym.evaluation import tables
-from rackgym.evaluation.compare import MAX_EPISODES, evaluate
+from rackgym.evaluation.compare import MAX_EPISODES, compare_policies
 from rackgym.evaluation.lineup import default_lineup, latest_run, named_lineup, usable
+from rackgym.evaluation.results import Evaluation
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import new_folder
-from rackgym.sim.core.options import Options
+from rackgym.sim.core.options import Options, as_flags
 from rackgym.terminal import stdout
 from rackgym.workers import Workers
 
@@ -38,7 +38,7 @@ class EvaluateOptions(WorkerOptions):
     """Names, run folders, label=runs/pattern-* or file.py:Name. Default: every baseline and
     pretrained policy, and with one env also its latest run."""
     episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
-    """Episodes for each policy. Default: the env's own number."""
+    """Episodes for each policy. Default: the env's own number, or all the windows of a log."""
     seed: int = Field(0, ge=0)
     """Picks the evaluation episodes."""
     out: Path | None = None
@@ -54,49 +54,44 @@ def run(flags: Sequence[str]) -> None:
         raise UserError("--policy needs --env, to say where it should run")
 
     # Check all input before any work is done or any folder is made.
-    plans = {}
+    plans = []
     for env_id in named or REGISTRY:
-        env_options = pick(given, env_types[env_id]) if named else {}
-        plans[env_id] = env_options, _lineup(env_id, env_options, options.policy, len(named) == 1)
+        setup = Setup.load(env_id, pick(given, env_types[env_id]) if named else {})
+        plans.append((setup, _lineup(setup, options.policy, len(named) == 1)))
 
     console, evaluations = stdout(), []
     with Workers(options.workers, options.dask_address) as workers:
         folder = new_folder(options.out, Path("results"), named[0] if len(named) == 1 else "all")
-        for env_id, (env_options, lineup) in plans.items():
-            shared: dict[str, Any] = {"episodes": options.episodes, "seed": options.seed}
-            evaluations.append(evaluate(env_id, lineup, workers=workers, **shared, **env_options))
-            tables.show(evaluations[-1], console)
+        for setup, lineup in plans:
+            evaluation = compare_policies(setup, lineup, workers, options.episodes, options.seed)
+            tables.show(evaluation, console)
+            evaluations.append(evaluation)
 
+    kept = without_flag(flags, "out")
+    spelled_out = []  # "The latest run" would be another one later.
+    if len(named) == 1 and not options.policy:
+        spelled_out = ["--policy", *(str(each.source or each.name) for each in plans[0][1])]
+    conclude(folder, evaluations, command_line("evaluate", [*kept, *spelled_out]))
+    if len(named) == 1 and (changes := evaluations[0].for_a_verdict):
+        for name in (*changes, "episodes"):
+            kept = without_flag(kept, name)
+        command = command_line("evaluate", [*kept, *as_flags(changes)])
+        console.print(f"For a verdict, run: {command}", soft_wrap=True)
+
+
+def conclude(folder: Path, evaluations: Sequence[Evaluation], command: str) -> None:
+    """Write the files, and end with each policy's sentence."""
     from rackgym.evaluation.report import write_results  # Matplotlib is slow to load.
 
-    write_results(folder, evaluations, _reproduction(flags, options, named, plans))
+    write_results(folder, evaluations, command)
+    console = stdout()
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
+    for evaluation in evaluations:
+        console.print(f"\n{tables.heading(evaluation)}", style="bold", soft_wrap=True)
+        tables.show_sentences(evaluation, console)
 
 
-def _lineup(
-    env_id: str, env_options: Mapping[str, Any], policies: Sequence[str], with_latest: bool
-) -> list[Contender]:
-    if not policies:
-        lineup = default_lineup(env_id, env_options)
-        return lineup + usable(env_id, latest_run(env_id) if with_latest else [], env_options)
-    lineup = named_lineup(env_id, policies)
-    for contender in lineup:
-        contender.build(make_task(env_id, contender.env_options(env_options)))
-    return lineup
-
-
-def _reproduction(
-    flags: Sequence[str],
-    options: EvaluateOptions,
-    named: Sequence[str],
-    plans: Mapping[str, tuple[Any, list[Contender]]],
-) -> str:
-    """The command, with no `--out`, and with "the latest run" spelled out."""
-    kept = [
-        flag
-        for flag, before in zip(flags, ["", *flags], strict=False)
-        if "--out" not in (before, flag.partition("=")[0])
-    ]
-    if len(named) == 1 and not options.policy:
-        kept += ["--policy", *(str(each.source or each.name) for each in plans[named[0]][1])]
-    return command_line("evaluate", kept)
+def _lineup(setup: Setup, policies: Sequence[str], with_latest: bool) -> list[Contender]:
+    if policies:
+        return named_lineup(setup, policies)
+    return default_lineup(setup) + usable(setup, latest_run(setup.env_id) if with_latest else [])

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.options import Options
+from rackgym.sim.core.options import Options, format_pairs
 
 
 class _Parser(argparse.ArgumentParser):
@@ -68,6 +68,17 @@ def command_line(command: str, flags: Sequence[str]) -> str:
     return shlex.join(["rackgym", command, *flags])
 
 
+def without_flag(flags: Sequence[str], name: str) -> list[str]:
+    """The flags, less each `--name VALUE` and `--name=VALUE`."""
+    pairs = zip(flags, ["", *flags], strict=False)
+    unwanted = flag_for(name)
+    return [
+        flag
+        for flag, before in pairs
+        if unwanted not in (_with_hyphens(before), _with_hyphens(flag).partition("=")[0])
+    ]
+
+
 def _with_hyphens(flag: str) -> str:
     name, equals, value = flag.partition("=")
     return name.replace("_", "-") + equals + value if flag.startswith("--") else flag
@@ -78,7 +89,7 @@ def _argument(info: FieldInfo, default: Any) -> dict[str, Any]:
     if get_origin(kind) in (Union, types.UnionType):
         kind = get_args(kind)[0]
     if isinstance(default, dict):
-        default = ",".join(f"{name}={value}" for name, value in default.items())
+        default = format_pairs(default)
     shown = "" if info.is_required() or default in (None, "", []) else f" [{default}]"
     text = f"{info.description or ''}{shown}".replace("%", "%%")
     argument: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text}

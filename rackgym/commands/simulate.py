@@ -12,7 +12,7 @@ from rackgym.agents.policy import Policy
 from rackgym.commands.flags import parse, peek, pick
 from rackgym.envs.registry import task_type
 from rackgym.envs.report import Report, output_options_type
-from rackgym.envs.setup import make_task
+from rackgym.envs.setup import Setup
 from rackgym.envs.task import Task
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.sim.core.files import new_folder, write_atomically, write_json
@@ -53,10 +53,11 @@ def run(flags: Sequence[str]) -> None:
     given = parse("simulate", flags, groups)
     options = SimulateOptions.parse(pick(given, SimulateOptions))
     outputs, env_options = output_type.parse(pick(given, output_type)), pick(given, env_type)
-    contender = resolve(env_id, options.policy or fitting_baselines(env_id, env_options)[0])
+    setup = Setup.load(env_id, env_options)
+    contender = resolve(env_id, options.policy or fitting_baselines(setup)[0])
 
     def begin(**changes: Any) -> Policy:
-        task = make_task(env_id, contender.env_options(env_options | changes), record=True)
+        task = contender.task(setup.varied(changes), record=True)
         task.reset(0, Episode("evaluate", options.seed, options.episode))
         return contender.build(task)
 

@@ -2,23 +2,25 @@
 
 import itertools
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from rackgym.commands.evaluate import WorkerOptions
-from rackgym.commands.flags import command_line, parse, peek, pick
-from rackgym.commands.train import RunOptions, plan, read_flags
+from rackgym.commands.evaluate import WorkerOptions, conclude
+from rackgym.commands.flags import command_line, peek, pick, without_flag
+from rackgym.commands.train import RunOptions, folder_to_resume, plan, read_flags, resumed_with
 from rackgym.envs.registry import task_type
-from rackgym.envs.setup import make_task
 from rackgym.evaluation import tables
-from rackgym.evaluation.compare import MAX_EPISODES, stated_options
+from rackgym.evaluation.compare import MAX_EPISODES
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import new_folder
+from rackgym.sim.core.options import as_flags
 from rackgym.terminal import stdout
-from rackgym.training.sweep import Sweep
+from rackgym.training.config import Setups
+from rackgym.training.sweep import Sweep, file_name
 from rackgym.workers import Workers
 
 MAX_RUNS = 10_000
@@ -35,41 +37,42 @@ class SweepOptions(RunOptions, WorkerOptions):
     """Evaluation episodes. Default: the env's own number."""
 
 
-class ResumeOptions(WorkerOptions):
-    """Go on with a sweep."""
-
-    resume: Path
-    """Its folder."""
-
-
 def run(flags: Sequence[str]) -> None:
     options: WorkerOptions
-    if peek(flags, "resume")["resume"]:
-        options = ResumeOptions.parse(parse("sweep", flags, {"sweep": ResumeOptions}))
-        sweep, out = Sweep.read(options.resume), None
+    if resumed := folder_to_resume(flags):
+        sweep, out = Sweep.read(resumed), None
+        options = WorkerOptions.parse(resumed_with(flags, WorkerOptions, _stored_options(sweep)))
     else:
         given = read_flags("sweep", flags, SweepOptions)
         options = SweepOptions.parse(pick(given, SweepOptions))
-        sweep, out = _plan(given, options, command_line("sweep", flags)), options.out
+        # Spelled out, since a file of options may change, and may name the same folder again.
+        typed = as_flags({name: given[name] for name in given if name not in ("out", "config")})
+        sweep, out = _plan(given, options, command_line("sweep", typed)), options.out
     with Workers(options.workers, options.dask_address) as workers:
-        if isinstance(options, ResumeOptions):
-            folder = options.resume
-        else:
-            folder = new_folder(out, Path("runs"), f"{sweep.env}-sweep")
+        folder = resumed or new_folder(out, Path("runs"), f"{sweep.env}-sweep")
+        if not resumed:
             sweep.write(folder)
         finish(sweep, folder, workers)
 
 
 def finish(sweep: Sweep, folder: Path, workers: Workers) -> None:
-    """Train what is missing, then evaluate and write a report."""
-    from rackgym.evaluation.report import write_results
-
+    """Train what is missing, then evaluate and write a report for each table."""
     sweep.train(folder, workers)
-    evaluation, console = sweep.evaluate(folder, workers), stdout()
-    tables.show(evaluation, console)
-    results = new_folder(None, folder, "results")
-    write_results(results, [evaluation], sweep.command)
-    console.print(f"Report: {results / 'report.html'}", soft_wrap=True)
+    command = shlex.join(without_flag(shlex.split(sweep.command), "out"))
+    for label, evaluation in sweep.evaluate(folder, workers):
+        if label:
+            stdout().print(f"\nWith {label}:", style="bold")
+        tables.show(evaluation, stdout())
+        results = new_folder(None, folder, f"results-{file_name(label)}".rstrip("-"))
+        conclude(results, [evaluation], command)
+
+
+def _stored_options(sweep: Sweep) -> dict[str, Any]:
+    grid = peek(shlex.split(sweep.command), "grid")["grid"]
+    runs = next(iter(sweep.variants.values()))
+    first = runs[0].model_dump(include={"env", "agent", "seed"})
+    own = {"seeds": len(runs), "episodes": sweep.episodes, "grid": grid}
+    return first | runs[0].env_options | runs[0].agent_options | own
 
 
 def _plan(given: Mapping[str, Any], options: SweepOptions, command: str) -> Sweep:
@@ -86,17 +89,16 @@ def _plan(given: Mapping[str, Any], options: SweepOptions, command: str) -> Swee
         point = dict(zip(axes, combination, strict=True))
         name = ",".join(f"{option}={value}" for option, value in point.items()) or given["agent"]
         seeds = range(options.seed, options.seed + options.seeds)
-        variants[name] = [plan({**given, **point, "seed": s}, SweepOptions, command) for s in seeds]
-        config = variants[name][0]
-        make_task(config.env, config.env_options)
-        if ".py:" in (config.agent_options["teacher"] or ""):
+        configs = [plan({**given, **point, "seed": s}, SweepOptions, command) for s in seeds]
+        files = Setups.load(configs[0]).real.files
+        variants[name] = [config.replace(files=files) for config in configs]
+        if ".py:" in (configs[0].agent_options["teacher"] or ""):
             raise UserError("a sweep's teacher must be a baseline or a learned policy")
-    task = task_type(options.env)
-    env_options = task.options_type.parse(pick(given, task.options_type))
-    evaluated = stated_options(env_options, task.method_options)
+    env_type = task_type(options.env).options_type
+    shared = {name: value for name, value in pick(given, env_type).items() if name not in axes}
     return Sweep(
         env=options.env,
-        env_options=evaluated,
+        env_options={name: configs[0].env_options[name] for name in shared},
         episodes=options.episodes,
         variants=variants,
         command=command,

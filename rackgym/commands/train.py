@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rackgym.agents.learned.options import AGENT_OPTIONS
 from rackgym.agents.recipe import recipe_for
-from rackgym.commands.flags import command_line, parse, peek, pick
+from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
 from rackgym.envs.registry import task_type
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Options, read_toml
@@ -37,11 +37,11 @@ class TrainOptions(RunOptions):
 
 
 def run(flags: Sequence[str]) -> None:
-    folder, out = None, None
-    if resumed := peek(flags, "resume")["resume"]:
-        if len(flags) > 2:
-            raise UserError("--resume takes no other option: the run folder has them all")
-        config = read_config(folder := Path(resumed[0]))
+    folder, out = folder_to_resume(flags), None
+    if folder:
+        config = read_config(folder)
+        stored = config.model_dump(include={"env", "agent", "seed"})
+        resumed_with(flags, Options, stored | config.env_options | config.agent_options)
     else:
         given = read_flags("train", flags, TrainOptions)
         config = plan(given, TrainOptions, command_line("train", flags))
@@ -55,12 +55,46 @@ def run(flags: Sequence[str]) -> None:
     print(folder or train(config, out))
 
 
+def folder_to_resume(flags: Sequence[str]) -> Path | None:
+    """The folder that `--resume` names, or the same key in a `--config` file."""
+    named = [_read_config_files(flags).get("resume"), *peek(flags, "resume")["resume"]]
+    return None if named[-1] is None else Path(str(named[-1]))
+
+
+def resumed_with(
+    flags: Sequence[str], model: type[Options], stored: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The options of `model` beside `--resume`. A file may also repeat what is `stored`."""
+    typed = without_flag(without_flag(flags, "resume"), "config")
+    for flag in typed:
+        name = flag.partition("=")[0].removeprefix("--").replace("-", "_")
+        if flag.startswith("--") and name not in model.model_fields:
+            raise UserError(f"--resume cannot take --{name}: the folder has all the options")
+    in_files = _read_config_files(flags)
+    for name, value in in_files.items():
+        if name not in ("resume", "out", *model.model_fields) and not _agrees(
+            value, stored.get(name)
+        ):
+            raise UserError(f"--resume cannot take {name}={value}: the folder has all the options")
+    return pick(in_files, model) | parse("--resume", typed, {"resume": model})
+
+
+def _agrees(given: Any, stored: Any) -> bool:
+    return bool(
+        given == stored or (isinstance(given, str) and str(Path(given).resolve()) == stored)
+    )
+
+
+def _read_config_files(flags: Sequence[str]) -> dict[str, Any]:
+    stored: dict[str, Any] = {}
+    for path in peek(flags, "config")["config"]:
+        stored |= {k.replace("-", "_").lower(): v for k, v in read_toml(Path(path)).items()}
+    return stored
+
+
 def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dict[str, Any]:
     """What the flags, and any file that they name, ask for. It always has `env` and `agent`."""
-    early = peek(flags, "env", "agent", "config")
-    stored: dict[str, Any] = {}
-    for path in early["config"]:
-        stored |= {k.replace("-", "_").lower(): v for k, v in read_toml(Path(path)).items()}
+    early, stored = peek(flags, "env", "agent"), _read_config_files(flags)
     env_id = str((early["env"] or [stored.get("env", RunOptions().env)])[-1])
     env_type, recipe = task_type(env_id).options_type, recipe_for(env_id)
     agent = str((early["agent"] or [stored.get("agent", recipe.agent)])[-1])

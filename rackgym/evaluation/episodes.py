@@ -1,15 +1,15 @@
 """Playing given episodes with a policy."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from rackgym.agents.contender import Contender
 from rackgym.agents.policy import Policy
-from rackgym.envs.registry import task_type
-from rackgym.envs.setup import make_task
+from rackgym.envs.setup import Setup
 from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.stopwatch import running_cpu_s
-from rackgym.sim.core.streams import Episode
+from rackgym.sim.core.streams import Episode, Split
 
 MOST_SLOTS = 50
 """Episodes that are played side by side; more would cost memory and gain little."""
@@ -40,20 +40,26 @@ def _play_timed(policy: Policy, episodes: Sequence[Episode]) -> Played:
     return Played(results, cpu_s)
 
 
+def episodes_of(
+    setup: Setup, split: Split, seed: int, count: int
+) -> tuple[list[Episode], Array | None]:
+    """`count` episodes, or on a log at most one for each window; and the windows' samples."""
+    windows = setup.workload.samples(split) if setup.workload else None
+    count = count if windows is None else min(count, len(windows))
+    return [Episode(split, seed, number) for number in range(count)], windows
+
+
 class Player:
     """Plays many policies on one env. Those with equal options share their episodes' starts."""
 
-    def __init__(self, env_id: str, num_episodes: int) -> None:
-        self.env_id, self.num_slots = env_id, min(num_episodes, MOST_SLOTS)
+    def __init__(self, setup: Setup, num_episodes: int) -> None:
+        self.setup, self.num_slots = setup, min(num_episodes, MOST_SLOTS)
         self._task: Task | None = None
 
-    def play(
-        self, contender: Contender, options: Mapping[str, Any], episodes: Sequence[Episode]
-    ) -> Played:
-        """Play under the user's `options` and the contender's own."""
-        values = contender.env_options(options)
-        wanted = task_type(self.env_id).options_type.parse(values, self.env_id)
+    def play(self, contender: Contender, episodes: Sequence[Episode]) -> Played:
+        """Play under the user's options and the contender's own."""
+        wanted = contender.options_in(self.setup)
         if self._task is None or self._task.options.portable() != wanted.portable():
-            self._task = make_task(self.env_id, values, self.num_slots)
+            self._task = contender.task(self.setup, self.num_slots)
             self._task.simulator.remembers_starts = True
         return _play_timed(contender.build(self._task), episodes)

@@ -9,7 +9,6 @@ from rackgym.agents.learned.policy_file import VALIDATION_FILE
 from rackgym.envs.pictures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, literal, new_figure
 from rackgym.envs.registry import task_type
 from rackgym.envs.report import Report
-from rackgym.envs.setup import make_task
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.evaluation.statistics import Estimate, summarise
 from rackgym.sim.core.arrays import Array
@@ -33,7 +32,7 @@ def comparison_figures(evaluation: Evaluation) -> dict[str, Figure]:
 
 def episode_figures(evaluation: Evaluation, contender: Contender) -> dict[str, Figure]:
     """The domain's own pictures of a policy's first episode."""
-    task = make_task(evaluation.env, contender.env_options(evaluation.options), record=True)
+    task = contender.task(evaluation.setup, record=True)
     task.reset(0, Episode("evaluate", evaluation.seed, 0))
     contender.build(task).play(task.all_slots)
     return Report(task).figures()

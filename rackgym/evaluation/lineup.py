@@ -1,6 +1,6 @@
 """Who is in a comparison."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,33 +8,37 @@ from typing import Any
 
 from rackgym.agents.baselines import baselines_of
 from rackgym.agents.contender import Contender, pretrained_files, resolve, resolve_group
-from rackgym.agents.learned.policy_file import POLICY_FILE, load_policy
+from rackgym.agents.learned.policy_file import CONFIG_FILE, POLICY_FILE, load_policy
 from rackgym.agents.recipe import recipe_for
-from rackgym.envs.setup import make_task
+from rackgym.envs.setup import Setup
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.files import read_json
 from rackgym.terminal import log
 
-
-def fitting_baselines(env_id: str, options: Mapping[str, Any]) -> list[Contender]:
-    """The env's baselines that can run under `options`."""
-    task = make_task(env_id, options)
-    fitting = [name for name, each in baselines_of(env_id).items() if not each.unfit(task)]
-    return [resolve(env_id, name) for name in fitting]
+_ALIKE_IN_A_ROW = {"agent", "teacher", "env_options", "method"}
+_NO_PART_OF_A_METHOD = ("threads", "device")
 
 
-def default_lineup(env_id: str, options: Mapping[str, Any]) -> list[Contender]:
+def fitting_baselines(setup: Setup) -> list[Contender]:
+    """The env's baselines that can run under its options."""
+    task = setup.task()
+    fitting = [name for name, each in baselines_of(setup.env_id).items() if not each.unfit(task)]
+    return [resolve(setup.env_id, name) for name in fitting]
+
+
+def default_lineup(setup: Setup) -> list[Contender]:
     """Every fitting baseline and pretrained policy, and the rows that the env's recipe adds."""
-    names = [*pretrained_files(env_id), *recipe_for(env_id).also_compare]
-    return [*fitting_baselines(env_id, options), *usable(env_id, names, options)]
+    names = [*pretrained_files(setup.env_id), *recipe_for(setup.env_id).also_compare]
+    return [*fitting_baselines(setup), *usable(setup, names)]
 
 
-def usable(env_id: str, policies: Sequence[Any], options: Mapping[str, Any]) -> list[Contender]:
+def usable(setup: Setup, policies: Sequence[Any]) -> list[Contender]:
     """Those of the policies that can run. The user did not name them, so the rest get a notice."""
     contenders = []
     for policy in policies:
         try:
-            contender = resolve(env_id, policy)
-            contender.build(make_task(env_id, contender.env_options(options)))
+            contender = resolve(setup.env_id, policy)
+            contender.bind(setup)
             contenders.append(contender)
         except UserError as error:
             log.info("Leaving out %s: %s", policy, error)
@@ -53,15 +57,49 @@ def latest_run(env_id: str, runs: Path = Path("runs")) -> list[Path]:
     return []
 
 
-def named_lineup(env_id: str, policies: Sequence[Any] | Mapping[str, Any]) -> list[Contender]:
-    """The given policies. A mapping gives their names; repeated names are numbered."""
+def named_lineup(setup: Setup, policies: Sequence[Any] | Mapping[str, Any]) -> list[Contender]:
+    """The given policies, checked. A mapping gives their names; repeated names are numbered."""
+    env_id = setup.env_id
     if isinstance(policies, Mapping):
-        return [replace(resolve(env_id, each), name=name) for name, each in policies.items()]
+        named = [replace(resolve(env_id, each), name=name) for name, each in policies.items()]
+    else:
+        named = [each for policy in policies for each in resolve_group(env_id, policy)]
     seen: Counter[str] = Counter()
-    contenders = []
-    for contender in (each for policy in policies for each in resolve_group(env_id, policy)):
+    contenders, rows = [], defaultdict(list)
+    for contender in named:
+        contender.bind(setup)
         seen[name := contender.name] += 1
         contenders.append(
             replace(contender, name=f"{name} #{seen[name]}") if seen[name] > 1 else contender
         )
+        rows[contender.group or contenders[-1].name].append(contenders[-1])
+    for label, runs in rows.items():
+        _refuse_unlike_runs(label, runs)
     return contenders
+
+
+def _refuse_unlike_runs(label: str, runs: Sequence[Contender]) -> None:
+    """A row's interval covers training seeds, so its runs may differ in nothing else."""
+    if len(runs) == 1:
+        return
+    recipes, seeds = (
+        [_how_trained(run) for run in runs],
+        {run.card and run.card.seed for run in runs},
+    )
+    for run, recipe in zip(runs, recipes, strict=True):
+        if differing := sorted(n for n in recipe.keys() & recipes[0] if recipe[n] != recipes[0][n]):
+            raise UserError(
+                f"the runs of {label} must differ only in their seed, but {runs[0].name} and "
+                f"{run.name} differ in {', '.join(differing)}"
+            )
+    if len(seeds) < len(runs) or None in seeds:
+        raise UserError(f"the row {label} must be runs with different seeds")
+
+
+def _how_trained(run: Contender) -> dict[str, Any]:
+    if run.card is None:
+        return {}
+    recipe = run.card.model_dump(include=_ALIKE_IN_A_ROW) | {"network": run.card.shapes}
+    if run.source and (run.source / CONFIG_FILE).is_file():
+        recipe |= read_json(run.source / CONFIG_FILE).get("agent_options", {})
+    return {name: value for name, value in recipe.items() if name not in _NO_PART_OF_A_METHOD}

@@ -69,13 +69,12 @@ def _section(evaluation: Evaluation, figure_folder: Path) -> dict[str, Any]:
     for row in best_of_each.values():
         for name, figure in episode_figures(evaluation, row.contenders[0]).items():
             pictures.append((f"{row.label}, first episode: {name}", figure))
-    challengers = [row for row in evaluation.rows if row.kind != "baseline"]
     return {
         "evaluation": evaluation,
         "heading": tables.heading(evaluation),
         "grids": tables.grids(evaluation),
         "footnotes": tables.footnotes(evaluation),
-        "glance": [(row, tables.glance(evaluation, row)) for row in challengers],
+        "sentences": tables.sentences(evaluation),
         "pictures": [
             (caption, base64.b64encode(figure_bytes(figure, "png")).decode())
             for caption, figure in pictures

@@ -9,8 +9,10 @@ import numpy as np
 
 from rackgym.agents.contender import Contender
 from rackgym.agents.learned.scorer_policy import AGREEMENT
+from rackgym.envs.setup import Setup
 from rackgym.evaluation.episodes import Played
-from rackgym.evaluation.statistics import Comparison, Estimate, compare, summarise
+from rackgym.evaluation.sentences import sentence
+from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate, compare, summarise
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.metrics import Metric
 
@@ -27,6 +29,8 @@ class Row:
     """Its add-on options that are not the defaults."""
     notes: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
+    jobs_trained_on: int = 0
+    """How many of the evaluated jobs it met in training. With any, it gets no verdict."""
 
     @property
     def kind(self) -> str:
@@ -53,12 +57,14 @@ class Row:
 class Evaluation:
     """What `rackgym.evaluate` returns. Print it for the table."""
 
-    env: str
+    setup: Setup
     options: Mapping[str, Any]
     seed: int
     workload: Sequence[str]
     metrics: Sequence[Metric]
     rows: list[Row]
+    windows: Array | None = None
+    """On a log: for each of its disjoint windows, the independent sample that it belongs to."""
 
     def __post_init__(self) -> None:
         for row in self.rows:
@@ -71,6 +77,38 @@ class Evaluation:
         return as_text(self)
 
     @property
+    def env(self) -> str:
+        """The env's id."""
+        return self.setup.env_id
+
+    @property
+    def samples(self) -> Array | None:
+        """`windows`, as far as they were played."""
+        return None if self.windows is None else self.windows[: self.num_episodes]
+
+    @property
+    def num_samples(self) -> int:
+        """How many independent samples the episodes make."""
+        return self.num_episodes if self.samples is None else len(np.unique(self.samples))
+
+    @property
+    def is_short_of_windows(self) -> bool:
+        """Whether even all of the log's windows are too few for an interval."""
+        return self.windows is not None and len(np.unique(self.windows)) < FEWEST_SAMPLES
+
+    @property
+    def for_a_verdict(self) -> dict[str, Any]:
+        """Changes of options that would give the verdicts that are missing, if any would."""
+        workload, options = self.setup.workload, self.setup.options
+        is_leaked = any(row.jobs_trained_on for row in self.rows)
+        if workload is None or not (self.is_short_of_windows or is_leaked):
+            return {}
+        changes = dict(workload.for_a_verdict)
+        if not self.is_short_of_windows:
+            changes.pop("timing", None)
+        return {name: value for name, value in changes.items() if getattr(options, name) != value}
+
+    @property
     def ranking(self) -> Metric:
         """The metric that orders the rows."""
         return self.metrics[0]
@@ -80,6 +118,11 @@ class Evaluation:
         """How many episodes every policy played."""
         return len(self.rows[0].played[0].results)
 
+    @property
+    def best_baseline(self) -> Row:
+        """Among those that break no rule."""
+        return self._baselines[0]
+
     def row(self, policy: str) -> Row:
         """A row by name."""
         return {row.name: row for row in self.rows}[policy]
@@ -87,13 +130,17 @@ class Evaluation:
     def estimate(self, policy: str, metric: str | None = None) -> Estimate:
         """A policy's mean and interval; by default of the ranking metric."""
         declared = self._metric(metric)
-        return summarise(self.row(policy).values(declared.name), declared)
+        return summarise(self.row(policy).values(declared.name), declared, self.samples)
 
     def compare(self, policy: str, against: str, metric: str | None = None) -> Comparison:
         """The paired comparison of any two rows."""
-        declared = self._metric(metric)
-        values, others = (self.row(name).values(declared.name) for name in (policy, against))
-        return compare(values, others, declared, against)
+        declared, rows = self._metric(metric), (self.row(policy), self.row(against))
+        values, others = (row.values(declared.name) for row in rows)
+        return _unless_leaked(compare(values, others, declared, against, self.samples), *rows)
+
+    def sentence(self, policy: str) -> str:
+        """A policy's result in words."""
+        return sentence(self, self.row(policy))
 
     def against_rival(self, row: Row, metric: str | None = None) -> Comparison | None:
         """Against the best baseline; None for that baseline itself.
@@ -112,14 +159,14 @@ class Evaluation:
         """What training gained; None if the row is not a learned policy."""
         if not row.untrained:
             return None
-        name = self.ranking.name
-        return compare(row.values(name), _values(row.untrained, name), self.ranking, "untrained")
+        values, start = row.values(self.ranking.name), _values(row.untrained, self.ranking.name)
+        return _unless_leaked(compare(values, start, self.ranking, "untrained", self.samples), row)
 
     def agreement(self, row: Row) -> Estimate | None:
         """How often a policy chose as its teacher would, in percent."""
         if any(AGREEMENT.name not in played.results[0] for played in row.played):
             return None
-        return summarise(row.values(AGREEMENT.name), AGREEMENT)
+        return summarise(row.values(AGREEMENT.name), AGREEMENT, self.samples)
 
     def records(self) -> Iterator[tuple[str, str, int, str, float]]:
         """(env, policy, episode, metric, value), as in episodes.csv."""
@@ -134,6 +181,7 @@ class Evaluation:
         return {
             "options": dict(self.options),
             "episodes": self.num_episodes,
+            "independent_samples": self.num_samples,
             "seed": self.seed,
             "workload": list(self.workload),
             "ranked_by": self.ranking.name,
@@ -155,6 +203,7 @@ class Evaluation:
     def _summarise(self, row: Row) -> dict[str, Any]:
         names = [metric.name for metric in self.metrics]
         return {
+            "sentence": self.sentence(row.name),
             "kind": row.kind,
             "runs": len(row.contenders),
             "flags": row.flags,
@@ -167,6 +216,10 @@ class Evaluation:
             "against_untrained": _plain(self.against_untrained(row)),
             "teacher_agreement_pct": _plain(self.agreement(row)),
         }
+
+
+def _unless_leaked(comparison: Comparison, *rows: Row) -> Comparison:
+    return comparison.without_verdict() if any(row.jobs_trained_on for row in rows) else comparison
 
 
 def _values(played: Sequence[Played], metric: str) -> Array:

@@ -11,11 +11,14 @@ from rackgym.sim.core.metrics import Metric
 
 Verdict = Literal["better", "worse", "same", "unclear"]
 CONFIDENCE = 0.95
+FEWEST_SAMPLES = 5
+"""Independent windows of a log that an interval needs."""
+SAME_WITHIN = 0.0005
 _ROUNDING = 1e-9
 
 
 class Estimate(NamedTuple):
-    """A figure and its interval. The ends are NaN if there is only one episode."""
+    """A figure and its interval. The ends are NaN where the episodes support none."""
 
     mean: float
     low: float
@@ -31,6 +34,22 @@ class Comparison(NamedTuple):
     ratio: Estimate | None
     """None unless both policies' values are never negative."""
     verdict: Verdict
+    """Also `unclear` where there is no interval, and so no verdict."""
+    change: Estimate | None = None
+    """The difference as a share of the size of the other's mean, unless that is 0."""
+
+    @property
+    def has_interval(self) -> bool:
+        """Whether the episodes allow a verdict at all."""
+        return not np.isnan(self.difference.low)
+
+    def without_verdict(self) -> "Comparison":
+        """The figures alone."""
+        difference, ratio, change = (
+            each and Estimate(each.mean, np.nan, np.nan)
+            for each in (self.difference, self.ratio, self.change)
+        )
+        return Comparison(self.against, difference or self.difference, ratio, "unclear", change)
 
 
 def averages(results: Sequence[Mapping[str, float]], metrics: Sequence[Metric]) -> dict[str, float]:
@@ -42,26 +61,33 @@ def averages(results: Sequence[Mapping[str, float]], metrics: Sequence[Metric]) 
     }
 
 
-def summarise(values: Array, metric: Metric) -> Estimate:
-    """The mean of `values[training seed, episode]`."""
-    return _exp(_estimate(np.log(values))) if metric.geometric else _estimate(values)
+def summarise(values: Array, metric: Metric, samples: Array | None = None) -> Estimate:
+    """The mean of `values[training seed, episode]`.
+
+    For the windows of a log, `samples` says which independent sample each episode belongs to.
+    """
+    if metric.geometric:
+        return _exp(_estimate(np.log(values), samples))
+    return _estimate(values, samples)
 
 
-def compare(values: Array, others: Array, metric: Metric, against: str) -> Comparison:
+def compare(
+    values: Array, others: Array, metric: Metric, against: str, samples: Array | None = None
+) -> Comparison:
     """`values` against `others`, both [training seed, episode] on the same episodes."""
     if metric.geometric:
         values, others = np.log(values), np.log(others)
     differences = _differences(values, others)
     # Summing in another order must not make a policy "better" than its twin.
     differences[np.abs(differences) <= _ROUNDING * np.abs(others).mean(axis=0)] = 0
-    difference = _estimate(differences)
-    ratio = _exp(difference) if metric.geometric else _ratio(values, others)
+    difference = _estimate(differences, samples)
+    ratio, change = _relative(difference, values, others, metric)
     verdict: Verdict = "unclear"
-    if not np.nan_to_num(differences, nan=1).any():
+    if not (difference.low or difference.high) or (change and np.abs(change).max() <= SAME_WITHIN):
         verdict = "same"
     elif difference.low > 0 or difference.high < 0:
         verdict = "better" if metric.sign * difference.mean > 0 else "worse"
-    return Comparison(against, difference, ratio, verdict)
+    return Comparison(against, difference, ratio, verdict, change)
 
 
 def _differences(values: Array, others: Array) -> Array:
@@ -69,34 +95,56 @@ def _differences(values: Array, others: Array) -> Array:
     return np.asarray(values - others if len(values) == len(others) else values[:, None] - others)
 
 
-def _estimate(values: Array) -> Estimate:
+def _estimate(values: Array, samples: Array | None) -> Estimate:
     """Episodes (the last axis) and training seeds add uncertainty; Welch's rule combines them."""
-    axes = range(values.ndim)
-    values = values[..., ~np.isnan(values).any(axis=tuple(axes[:-1]))]
+    seed_axes = tuple(range(values.ndim - 1))
+    is_defined = ~np.isnan(values).any(axis=seed_axes)
+    values = values[..., is_defined]
     if not values.size:
         return Estimate(np.nan, np.nan, np.nan)
-    mean = float(values.mean())
-    if values.shape[-1] < 2 or not np.isfinite(mean):
+    mean, count = float(values.mean()), values.shape[-1]
+    groups = np.arange(count) if samples is None else samples[is_defined]
+    fewest = 2 if samples is None else FEWEST_SAMPLES
+    if len(np.unique(groups)) < fewest or not np.isfinite(mean):
         return Estimate(mean, np.nan, np.nan)
-    means = (values.mean(axis=tuple(other for other in axes if other != axis)) for axis in axes)
-    samples = [each for each in means if len(each) > 1]
-    variances = np.array([each.var(ddof=1) / len(each) for each in samples])
+    sources = [_variance_of_mean(values.mean(axis=seed_axes), groups)]
+    for axis in seed_axes:
+        if values.shape[axis] > 1:
+            by_seed = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1).mean(axis=1)
+            sources.append(_variance_of_mean(by_seed, np.arange(len(by_seed))))
+    variances, freedoms = np.array(sources).T
     if not variances.any():
         return Estimate(mean, mean, mean)
-    shares = variances / variances.sum()
-    freedom = 1 / (shares**2 / [len(each) - 1 for each in samples]).sum()
+    freedom = 1 / ((variances / variances.sum()) ** 2 / freedoms).sum()
     margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variances.sum()))
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def _ratio(values: Array, others: Array) -> Estimate | None:
-    """The ratio of the means, with the paired difference's interval on the same scale."""
+def _variance_of_mean(values: Array, groups: Array) -> tuple[float, float]:
+    """By leaving out one group at a time, and its degrees of freedom.
+
+    For groups of one size that is Student's. Unequal groups count as fewer.
+    """
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    totals = np.bincount(members, values - values[0])
+    without_each = (totals.sum() - totals) / (len(values) - sizes)
+    effective = len(values) ** 2 / (sizes**2).sum()
+    return float((len(sizes) - 1) * without_each.var()), max(effective - 1, 1)
+
+
+def _relative(
+    difference: Estimate, values: Array, others: Array, metric: Metric
+) -> tuple[Estimate | None, Estimate | None]:
+    """The ratio of the means and their relative change, with the difference's interval."""
+    if metric.geometric:
+        return _exp(difference), Estimate(*map(float, np.expm1(difference)))
     paired = ~np.isnan(np.vstack([values, others])).any(axis=0)
     values, others = values[:, paired], others[:, paired]
-    if not others.any() or values.min() < 0 or others.min() < 0:
-        return None
-    difference = _estimate(_differences(values, others))
-    return Estimate(*(1 + end / float(others.mean()) for end in difference))
+    if not others.size or not others.mean():
+        return None, None
+    change = Estimate(*(end / abs(float(others.mean())) for end in difference))
+    is_signed = values.min() < 0 or others.min() < 0
+    return None if is_signed else Estimate(*(1 + end for end in change)), change
 
 
 def _exp(estimate: Estimate) -> Estimate:

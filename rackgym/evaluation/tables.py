@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 from rich import box
@@ -9,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from rackgym.evaluation.results import Evaluation, Row
-from rackgym.evaluation.statistics import Comparison, Estimate
+from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate
 from rackgym.sim.core.metrics import RETURN, Metric
 
 _VERDICT_STYLES = {"better": "green", "worse": "red"}
@@ -82,26 +83,45 @@ def grids(evaluation: Evaluation) -> list[Grid]:
     return [grid for grid in every if grid.rows and len(grid.headings) > 1]
 
 
-def glance(evaluation: Evaluation, row: Row) -> Cell:
-    """A row's standing against the best baseline, in a few words."""
-    comparison = evaluation.against_rival(row)
-    if comparison is None:
-        return Cell("has no baseline to meet")
-    verbs = {"better": "beats", "worse": "loses to", "same": "equals", "unclear": "ties with"}
-    _, difference, ratio, _ = _comparison_cells(comparison, evaluation.ranking)
-    change = f"ratio {ratio.text}" if difference.text == _DASH else difference.text
-    text = f"{verbs[comparison.verdict]} {comparison.against} ({evaluation.ranking.name} {change})"
-    return Cell(text, comparison.verdict)
+def sentences(evaluation: Evaluation) -> list[Cell]:
+    """One for each policy: the user's own first and the baselines last."""
+    cells = []
+    for row in sorted(evaluation.rows, key=_interest, reverse=True):
+        comparison = evaluation.against_rival(row)
+        cells.append(Cell(evaluation.sentence(row.name), comparison.verdict if comparison else ""))
+    return cells
 
 
 def footnotes(evaluation: Evaluation) -> list[str]:
-    """What a reader should know about single rows."""
-    return [f"{row.name}: {note}." for row in evaluation.rows for note in row.notes]
+    """What a reader should know about single rows. Rows with the same note share it."""
+    noted = defaultdict(list)
+    for row in evaluation.rows:
+        for note in row.notes:
+            noted[note].append(row.name)
+    return [f"{', '.join(names)}: {note}." for note, names in noted.items()]
 
 
 def heading(evaluation: Evaluation) -> str:
     """One line that says what was compared."""
-    return f"{evaluation.env}: {evaluation.num_episodes} paired episodes, with 95 % intervals"
+    count, samples = evaluation.num_episodes, evaluation.num_samples
+    if evaluation.windows is None:
+        played, is_enough = f"{count} paired episode{'s' * (count > 1)}", count > 1
+    else:
+        played, is_enough = f"{count} disjoint window{'s' * (count > 1)}", samples >= FEWEST_SAMPLES
+    merged = f", which backlogs merge into {samples}" * (samples < count)
+    intervals = "with 95 % intervals" if is_enough else "too few for intervals"
+    return f"{evaluation.env}: {played}{merged}, {intervals}"
+
+
+def show_sentences(evaluation: Evaluation, console: Console) -> None:
+    """Print them so that the user's own policy comes last, next to the prompt."""
+    for row in sorted(evaluation.rows, key=_interest, reverse=True)[::-1]:
+        style = "" if row.kind == "baseline" else "bold"
+        console.print(evaluation.sentence(row.name), style=style, soft_wrap=True)
+
+
+def _interest(row: Row) -> tuple[bool, bool]:
+    return row.kind != "baseline", row.kind == "user" or row.contenders[0].source is not None
 
 
 def show(evaluation: Evaluation, console: Console) -> None:
@@ -121,13 +141,16 @@ def show(evaluation: Evaluation, console: Console) -> None:
             table.padding = (0, 1, 0, 0)
             console.print(table)
     for line in footnotes(evaluation):
-        console.print(line)
+        console.print(line, soft_wrap=True)
 
 
 def as_text(evaluation: Evaluation) -> str:
     """The tables as plain text."""
     text = io.StringIO()
-    show(evaluation, Console(file=text, width=200, markup=False, highlight=False, emoji=False))
+    console = Console(file=text, width=200, markup=False, highlight=False, emoji=False)
+    show(evaluation, console)
+    console.print()
+    show_sentences(evaluation, console)
     return text.getvalue()
 
 
@@ -154,7 +177,7 @@ def _comparison_cells(comparison: Comparison | None, metric: Metric) -> list[Cel
         return [Cell(_DASH)] * 4
     difference = _DASH if metric.geometric else interval(comparison.difference, sign="+")
     ratio = interval(comparison.ratio, metric) if comparison.ratio else _DASH
-    verdict = Cell(comparison.verdict, comparison.verdict)
+    verdict = Cell(comparison.verdict if comparison.has_interval else "none", comparison.verdict)
     return [Cell(comparison.against), Cell(difference), Cell(ratio), verdict]
 
 

@@ -4,16 +4,20 @@ import platform
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rackgym.agents.contender import resolve
+from rackgym.agents.learned.options import AGENT_OPTIONS
+from rackgym.agents.learned.policy_file import CONFIG_FILE
 from rackgym.agents.recipe import recipe_for
+from rackgym.envs.migrations import options_from_version_1, splits_seen_in_version_1
 from rackgym.envs.registry import task_type
+from rackgym.envs.setup import Setup
 from rackgym.sim.core.files import check_format_version, read_json
 from rackgym.sim.core.options import Options
+from rackgym.sim.core.streams import Split
 
-FORMAT_VERSION = 1
-CONFIG_FILE = "config.json"
+FORMAT_VERSION = 2
 _LIBRARIES = ("rackgym", "numpy", "numba", "gymnasium", "torch", "stable-baselines3", "sb3-contrib")
 
 
@@ -28,6 +32,33 @@ class RunConfig(Options):
     agent_options: dict[str, Any]
     command: str
     versions: dict[str, str]
+    files: dict[str, str] = {}
+    """The SHA-256 of each file that the env read, by path."""
+    seen_splits: list[Split] = ["train", "validate"]
+    """The splits of a log whose jobs the run has met."""
+
+    def upgraded(self) -> "RunConfig":
+        """What a stored configuration of an earlier version means today."""
+        if self.format_version == FORMAT_VERSION:
+            return self
+        options = options_from_version_1(self.env, self.env_options)
+        splits = splits_seen_in_version_1(self.env, options)
+        return self.replace(format_version=FORMAT_VERSION, env_options=options, seen_splits=splits)
+
+
+class Setups(NamedTuple):
+    """The env that a run is for, and the one that its training episodes come from."""
+
+    real: Setup
+    training: Setup
+
+    @classmethod
+    def load(cls, config: RunConfig) -> "Setups":
+        """Read the run's files, which must be as it knew them."""
+        real = Setup.load(config.env, config.env_options)
+        real.refuse_changed_files(config.files, "this run began")
+        changes = AGENT_OPTIONS[config.agent].parse(config.agent_options).training_env_options
+        return cls(real, real.varied(changes))
 
 
 def plan_run(
@@ -73,4 +104,4 @@ def read_config(folder: Path) -> RunConfig:
     path = folder / CONFIG_FILE
     stored = read_json(path)
     check_format_version(path, stored, FORMAT_VERSION)
-    return RunConfig.parse(stored, path)
+    return RunConfig.parse(stored, path).upgraded()

@@ -1,17 +1,18 @@
 """A run's TensorBoard events. Each baseline is a sub-run, so it shows as a flat line."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from rackgym.envs.task import Task
-from rackgym.evaluation.episodes import Player
+from rackgym.envs.setup import Setup
+from rackgym.evaluation.compare import compare_policies
 from rackgym.evaluation.lineup import fitting_baselines
+from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import averages
-from rackgym.sim.core.streams import Episode
-from rackgym.terminal import progress
+from rackgym.sim.core.streams import Split
+from rackgym.workers import Workers
 
 FLUSH_INTERVAL_S = 5
 
@@ -29,20 +30,19 @@ def add_values(writer: SummaryWriter, values: Mapping[str, float], steps: int) -
             writer.add_scalar(tag, value, steps)
 
 
-def add_baselines(
-    folder: Path, env_id: str, task: Task, episodes: Sequence[Episode], steps: int, prefix: str
-) -> None:
-    """Play each baseline on the task's workload, and draw its means from step 0 to `steps`."""
-    given = task.options.changed()
-    workload = {name: given[name] for name in given if name not in task.method_options}
-    player, baselines = Player(env_id, len(episodes)), fitting_baselines(env_id, workload)
-    with progress("Baselines", len(baselines)) as show:
-        for done, baseline in enumerate(baselines, start=1):
-            means = averages(player.play(baseline, workload, episodes).results, task.metrics)
-            with SummaryWriter(str(folder / "baselines" / baseline.name)) as writer:
-                for step in (0, steps):
-                    add_values(writer, under(prefix, means), step)
-            show(done)
+def play_baselines(setup: Setup, split: Split, seed: int, count: int) -> Evaluation:
+    """Every fitting baseline, each with its own method, on a split's first episodes."""
+    setup = setup.without_method()
+    return compare_policies(setup, fitting_baselines(setup), Workers(), count, seed, split)
+
+
+def add_baselines(folder: Path, baselines: Evaluation, steps: int, prefix: str) -> None:
+    """Draw each one's means from step 0 to `steps`."""
+    for row in baselines.rows:
+        means = averages(row.played[0].results, baselines.metrics)
+        with SummaryWriter(str(folder / "baselines" / row.name)) as writer:
+            for step in (0, steps):
+                add_values(writer, under(prefix, means), step)
 
 
 def under(prefix: str, values: Mapping[str, float]) -> dict[str, float]:

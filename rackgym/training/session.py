@@ -3,6 +3,7 @@
 import pkgutil
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,83 +13,102 @@ from rackgym.agents.contender import resolve_teacher
 from rackgym.agents.learned.learner import Learner, Lesson, untrained_scorer
 from rackgym.agents.learned.options import AGENT_OPTIONS
 from rackgym.agents.learned.policy_file import (
+    CONFIG_FILE,
     POLICY_FILE,
     VALIDATION_FILE,
     Card,
     load_arrays,
+    load_policy,
     save_arrays,
     save_policy,
 )
 from rackgym.agents.learned.scorer import Scorer
-from rackgym.agents.learned.scorer_policy import LearnedPolicy, feature_names
-from rackgym.envs.setup import make_task
-from rackgym.evaluation.episodes import MOST_SLOTS, play
+from rackgym.agents.learned.scorer_policy import feature_names
+from rackgym.evaluation.fairness import trained_jobs
+from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import averages
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.files import check_format_version, new_folder, write_json
-from rackgym.sim.core.streams import Episode
+from rackgym.sim.core.options import format_pairs
 from rackgym.terminal import log, progress
-from rackgym.training.config import CONFIG_FILE, FORMAT_VERSION, RunConfig
-from rackgym.training.curves import add_baselines, add_values, open_curves, under
+from rackgym.training.config import FORMAT_VERSION, RunConfig, Setups
+from rackgym.training.curves import add_baselines, add_values, open_curves, play_baselines, under
+from rackgym.training.validation import Validator
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 _CHECKPOINT_INTERVAL_S = 10.0
 _LEARNERS = {"ppo": "ppo:PPO", "drr": "drr:DRR", "es": "es:EvolutionStrategies"}
 
 
-def train(
-    config: RunConfig, out: Path | None, env_options: Mapping[str, Any] | None = None
-) -> Path:
-    """Train from scratch in a new folder, and return it.
-
-    `env_options` stand in for the config's on a machine where its files lie elsewhere.
-    """
-    session = Session(config, env_options)
+def train(config: RunConfig, out: Path | None, setups: Setups | None = None) -> Path:
+    """Train from scratch in a new folder, and return it. With `setups`, no file is read."""
+    session = Session(config, setups)
     folder = new_folder(out, Path("runs"), f"{config.env}-{config.agent}")
-    write_json(folder / CONFIG_FILE, config)
+    write_json(folder / CONFIG_FILE, session.config)
     session.run(folder)
     return folder
 
 
 def resume(folder: Path, config: RunConfig) -> None:
     """Go on from the folder's last checkpoint."""
-    session = Session(config)
-    if (folder / CHECKPOINT_FILE).exists():
+    has_checkpoint = (folder / CHECKPOINT_FILE).exists()
+    stored = load_policy(folder / POLICY_FILE) if has_checkpoint else None
+    session = Session(config, stored=stored)
+    if stored:
         state, header = load_arrays(folder / CHECKPOINT_FILE)
         check_format_version(folder / CHECKPOINT_FILE, header, FORMAT_VERSION)
         session.learner.restore(state, header["steps"])
         session.history = header["validations"]
         log.info("Resuming at step %s.", f"{header['steps']:,}")
+        session.validator.begin(session.start, stored[0], stored[1].steps)
     session.run(folder)
 
 
 class Session:
     """Building one checks all its input, so that a mistake leaves no folder behind."""
 
-    def __init__(self, config: RunConfig, env_options: Mapping[str, Any] | None = None) -> None:
-        self.config, env_options = config, dict(env_options or config.env_options)
+    def __init__(
+        self,
+        config: RunConfig,
+        setups: Setups | None = None,
+        stored: tuple[Scorer, Card] | None = None,
+    ) -> None:
+        """A resumed run takes its start and its teacher's settings from the `stored` policy."""
+        self.setups = real, training = setups or Setups.load(config)
+        self.config = config = config.replace(files=real.files)
         self.options = options = AGENT_OPTIONS[config.agent].parse(config.agent_options)
-        num_slots = min(options.validation_episodes, MOST_SLOTS)
-        self.task = make_task(config.env, env_options, num_slots)
-        self.task.simulator.remembers_starts = True
-        for line in self.task.describe():
+        for line in real.task().describe():
             log.info(line)
-        self.episodes = [
-            Episode("validate", config.seed, number)
-            for number in range(options.validation_episodes)
-        ]
-        self.teacher = resolve_teacher(config.env, options.teacher)[1] if options.teacher else None
-        training_options = env_options | options.training_env_options
-        if changes := ",".join(f"{n}={v}" for n, v in options.training_env_options.items()):
+        if changes := format_pairs(options.training_env_options):
             log.info("That is for validation. Training episodes have %s (--train-with).", changes)
-        labeller = resolve_teacher(config.env, options.labeller)[1] if options.labeller else None
-        lesson = Lesson(config.env, training_options, self.teacher, config.seed, labeller)
-        self.card = self._new_card()
-        self.start = untrained_scorer(lesson, options, self.card)
+        seen = [real.job_keys(config.seen_splits), training.job_keys(["train"])]
+        self.teacher, settings = None, stored[1].teacher_settings if stored else {}
+        if options.teacher:
+            teacher = resolve_teacher(config.env, options.teacher, settings)[0].tuned(real)
+            settings = dict(teacher.tuned_settings or settings)
+            self.teacher = resolve_teacher(config.env, options.teacher, settings)[1]
+            seen.append(trained_jobs(teacher, real))
+        labeller = None
+        if options.labeller:
+            imitated, labeller = resolve_teacher(config.env, options.labeller)
+            seen.append(trained_jobs(imitated, real))
+        self.trained_jobs = np.unique(np.concatenate(seen))
+        self.validator = Validator(real, self.teacher, config.seed, options.validation_episodes)
+        lesson = Lesson(training, self.teacher, config.seed, labeller)
+        self.card = self._new_card(settings)
+        self.start = (
+            stored[0].without_learning() if stored else untrained_scorer(lesson, options, self.card)
+        )
         learner_type = pkgutil.resolve_name(f"rackgym.agents.learned.{_LEARNERS[config.agent]}")
         self.learner: Learner = learner_type(lesson, options, self.start)
         self.history: list[dict[str, float]] = []
         """Each validation's `steps` and mean metrics."""
+
+    @cached_property
+    def baselines(self) -> Evaluation:
+        """How the baselines do on the validation episodes."""
+        count = self.options.validation_episodes
+        return play_baselines(self.setups.real, "validate", self.config.seed, count)
 
     def run(self, folder: Path) -> None:
         """Train to the end. A kill at any moment leaves files that load and resume."""
@@ -96,6 +116,8 @@ class Session:
         log.info(
             "Training %s in %s. Watch it: tensorboard --logdir %s", self.card.agent, *[folder] * 2
         )
+        if obstacle := self.validator.obstacle():
+            log.info("%s", obstacle)
         last_steps, last_s, saved_s = learner.steps, time.monotonic(), time.monotonic()
 
         def report(values: Mapping[str, float]) -> None:
@@ -113,65 +135,51 @@ class Session:
 
         with open_curves(folder, learner.steps) as curves:
             if not self.history:
-                save_policy(folder / POLICY_FILE, self.start, self.card)
+                save_policy(folder / POLICY_FILE, self.start, self.card, self.trained_jobs)
                 add_values(curves, self._validate(folder, self.start), 0)
-                add_baselines(
-                    folder, self.config.env, self.task, self.episodes, total, "validation"
-                )
+                add_baselines(folder, self.baselines, total, "validation")
             with progress("Training", total, learner.steps) as show:
                 if learner.steps < total:
                     last_s = time.monotonic()
                     learner.learn(report)
-        self._log_outcome()
+        for line in self.validator.outcome(self.baselines):
+            log.info("%s", line)
 
     def _period(self, steps: int) -> int:
         return min(steps, self.options.steps) * self.options.validations // self.options.steps
 
     def _validate(self, folder: Path, scorer: Scorer) -> dict[str, float]:
-        """Score the weights, and keep them if they are the best so far."""
+        """Score the weights, and store them if the validator keeps them."""
         if not all(np.isfinite(array).all() for array in scorer.arrays.values()):
             raise UserError("training diverged; lower the learning rate")
-        teacher = self.teacher(self.task) if self.teacher else None
-        results = play(LearnedPolicy(self.task, [scorer], teacher), self.episodes)
-        means = averages(results, self.task.metrics)
-        steps, ranking = self.learner.steps, self.task.metrics[0]
+        steps, validator = self.learner.steps, self.validator
+        means = averages(validator.validate(scorer, steps), validator.task.metrics)
         self.history.append({"steps": steps} | means)
-        is_best = self._best() is self.history[-1]
-        if is_best:
-            save_policy(folder / POLICY_FILE, scorer, self.card.replace(steps=steps))
+        if is_kept := validator.kept_steps == steps > 0:
+            card = self.card.replace(steps=steps)
+            save_policy(folder / POLICY_FILE, scorer, card, self.trained_jobs)
         stored = {"format_version": FORMAT_VERSION, "validations": self.history}
         write_json(folder / VALIDATION_FILE, stored)
-        remark = " (best so far)" * (is_best and steps > 0)
-        log.info("Step %s: %s %.5g%s", f"{steps:,}", ranking.name, means[ranking.name], remark)
+        name = validator.ranking.name
+        log.info("Step %s: %s %.5g%s", f"{steps:,}", name, means[name], " (kept)" * is_kept)
         return under("validation", means)
-
-    def _best(self) -> dict[str, float]:
-        ranking = self.task.metrics[0]
-        scores = [ranking.sign * row[ranking.name] for row in self.history]
-        return self.history[int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))]
 
     def _save_checkpoint(self, folder: Path) -> None:
         header: dict[str, Any] = {"format_version": FORMAT_VERSION, "steps": self.learner.steps}
         header["validations"] = self.history
         save_arrays(folder / CHECKPOINT_FILE, self.learner.state(), header)
 
-    def _log_outcome(self) -> None:
-        best, name = self._best(), self.task.metrics[0].name
-        if best["steps"]:
-            change = f"{name} {best[name]:.5g} on validation, from {self.history[0][name]:.5g}"
-            log.info("Kept the policy of step %s: %s.", f"{best['steps']:,}", change)
-        else:
-            log.info("Training never did better on validation, so the untrained policy is kept.")
-
-    def _new_card(self) -> Card:
-        config, options, task = self.config, self.options, self.task
-        changed = task.options_type.parse(config.env_options).changed()
-        method = {name: config.env_options[name] for name in task.method_options}
+    def _new_card(self, teacher_settings: Mapping[str, Any]) -> Card:
+        config, options, task = self.config, self.options, self.validator.task
+        changed, portable = task.options.changed(), task.options.portable()
+        method = {name: portable[name] for name in task.method_options}
         method |= {name: changed[name] for name in task.add_on_options if name in changed}
         return Card(
             env=config.env,
             agent=config.agent,
             teacher=options.teacher,
+            teacher_settings=dict(teacher_settings),
+            files=config.files,
             env_options={name: changed[name] for name in changed if name not in method},
             method=method,
             candidate_features=feature_names(task, options.teacher is not None),

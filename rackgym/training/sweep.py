@@ -3,23 +3,25 @@
 import shutil
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rackgym.agents.contender import Contender, resolve
-from rackgym.evaluation.compare import evaluate
+from rackgym.agents.contender import resolve
+from rackgym.envs.migrations import options_from_version_1
+from rackgym.envs.registry import task_type
+from rackgym.envs.setup import Setup
+from rackgym.evaluation.compare import compare_policies
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.evaluation.results import Evaluation
-from rackgym.luggage import Luggage
 from rackgym.sim.core.files import check_format_version, read_json, write_atomically, write_json
-from rackgym.sim.core.options import Options
+from rackgym.sim.core.options import Options, format_pairs
 from rackgym.terminal import log, progress
-from rackgym.training.config import RunConfig
+from rackgym.training.config import RunConfig, Setups
 from rackgym.workers import Workers
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SWEEP_FILE = "sweep.json"
 _ONE_RUN_AT_A_TIME = threading.Lock()  # Threads of one Dask worker would share torch's generator.
 
@@ -30,7 +32,7 @@ class Sweep(Options):
     format_version: int = FORMAT_VERSION
     env: str
     env_options: dict[str, Any]
-    """Those of the evaluation."""
+    """Those that all variants were given."""
     episodes: int | None
     variants: dict[str, list[RunConfig]]
     """Each variant's runs, which differ in their seed."""
@@ -41,7 +43,14 @@ class Sweep(Options):
         """The sweep that a folder holds."""
         stored = read_json(folder / SWEEP_FILE)
         check_format_version(folder / SWEEP_FILE, stored, FORMAT_VERSION)
-        return cls.parse(stored, folder / SWEEP_FILE)
+        sweep = cls.parse(stored, folder / SWEEP_FILE)
+        if sweep.format_version == FORMAT_VERSION:
+            return sweep
+        return sweep.replace(
+            format_version=FORMAT_VERSION,
+            env_options=options_from_version_1(sweep.env, sweep.env_options),
+            variants={name: [c.upgraded() for c in each] for name, each in sweep.variants.items()},
+        )
 
     def write(self, folder: Path) -> None:
         """Store it, so that it can be resumed."""
@@ -50,7 +59,7 @@ class Sweep(Options):
     def runs(self, folder: Path) -> list[tuple[str, Path, RunConfig]]:
         """Each run's variant, folder and configuration."""
         return [
-            (name, folder / f"{number}-{_file_name(name)}-seed{config.seed}", config)
+            (name, folder / f"{number}-{file_name(name)}-seed{config.seed}", config)
             for number, (name, configs) in enumerate(self.variants.items(), start=1)
             for config in configs
         ]
@@ -60,32 +69,47 @@ class Sweep(Options):
         runs = self.runs(folder)
         missing = [(path, config) for _, path, config in runs if not path.exists()]
         log.info("Training %d of %d runs in %s.", len(missing), len(runs), folder)
-        option_sets = [config.env_options for _, config in missing]
-        luggage = Luggage.pack(self.env, option_sets if workers.is_remote else [])
-        finished = workers.run(_train, luggage, [(config,) for _, config in missing])
+        setups = {_envs_of(config): config for _, config in missing}
+        loaded = {key: Setups.load(config) for key, config in setups.items()}
+        finished = workers.run(_train, loaded, [(config,) for _, config in missing])
         with progress("Runs", len(runs), len(runs) - len(missing)) as show:
             for index, files in finished:
                 _write_folder(missing[index][0], files)
                 log.info("Finished %s.", missing[index][0].name)
                 show(sum(path.exists() for _, path, _ in runs))
 
-    def evaluate(self, folder: Path, workers: Workers) -> Evaluation:
-        """One row for each variant, beside the baselines."""
-        lineup: list[Contender] = fitting_baselines(self.env, self.env_options)
-        for name, path, config in self.runs(folder):
-            run = resolve(self.env, path)
-            lineup.append(replace(run, name=f"{name}/seed{config.seed}", group=name))
-        return evaluate(
-            self.env, lineup, episodes=self.episodes, workers=workers, **self.env_options
-        )
+    def evaluate(self, folder: Path, workers: Workers) -> Iterator[tuple[str, Evaluation]]:
+        """A table for each env that the grid names, and that name: a row for each variant.
+
+        Variants that differ only in the agent's or a method's options share a table.
+        """
+        task, runs = task_type(self.env), self.runs(folder)
+        own = (*task.method_options, *task.add_on_options)
+        envs = [{n: v for n, v in c.env_options.items() if n not in own} for _, _, c in runs]
+        varied = sorted({n for a in envs for n in a if any(a[n] != b.get(n) for b in envs)})
+        shared = {name: self.env_options[name] for name in own if name in self.env_options}
+        for options in {repr(each): each for each in envs}.values():
+            setup = Setup.load(self.env, options | shared)
+            lineup = fitting_baselines(setup)
+            for (name, path, config), env in zip(runs, envs, strict=True):
+                if env == options:
+                    run = resolve(self.env, path)
+                    lineup.append(replace(run, name=f"{name}/seed{config.seed}", group=name))
+            label = format_pairs({name: options.get(name) for name in varied})
+            yield label, compare_policies(setup, lineup, workers, self.episodes)
 
 
-def _train(luggage: Luggage, config: RunConfig) -> dict[str, bytes]:
+def _envs_of(config: RunConfig) -> str:
+    options = config.agent_options
+    return repr((config.env_options, options["train_with"], options.get("maxcount")))
+
+
+def _train(setups: Mapping[str, Setups], config: RunConfig) -> dict[str, bytes]:
     """Runs on a worker, and returns the run folder's files."""
     from rackgym.training.session import train
 
     with _ONE_RUN_AT_A_TIME, tempfile.TemporaryDirectory(prefix="rackgym-") as name:
-        folder = train(config, Path(name), luggage.relocate(config.env_options))
+        folder = train(config, Path(name), setups[_envs_of(config)])
         files = (path for path in folder.rglob("*") if path.is_file())
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
@@ -99,5 +123,6 @@ def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     draft.rename(folder)
 
 
-def _file_name(name: str) -> str:
+def file_name(name: str) -> str:
+    """A variant's name as part of a folder's."""
     return "".join(each if each.isalnum() or each in "._" else "-" for each in name)[:80]

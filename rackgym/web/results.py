@@ -12,7 +12,12 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import FileResponse
 
-from rackgym.agents.learned.policy_file import POLICY_FILE, VALIDATION_FILE, load_policy
+from rackgym.agents.learned.policy_file import (
+    CONFIG_FILE,
+    POLICY_FILE,
+    VALIDATION_FILE,
+    load_policy,
+)
 from rackgym.envs.registry import REGISTRY, task_type
 from rackgym.envs.setup import make_task
 from rackgym.evaluation import report
@@ -28,7 +33,7 @@ SUMMARY_FILE, REPORT_FILE = "summary.json", "report.html"
 _FILES_BY_KIND = {
     "evaluation": (SUMMARY_FILE, "episodes.csv"),
     "sweep": (SWEEP_FILE,),
-    "run": (VALIDATION_FILE, config.CONFIG_FILE),
+    "run": (VALIDATION_FILE, CONFIG_FILE),
 }
 _KNOWN_FILES = {name for names in _FILES_BY_KIND.values() for name in names}
 # A report may have come from anywhere, so it runs no script and has an origin of its own.

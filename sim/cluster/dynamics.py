@@ -1,14 +1,16 @@
 """The event loop: arrivals, departures, and a queue in which later jobs may overtake.
 
 After every event the waiting jobs that fit are offered in turn, oldest first. The job on offer
-is placed or held; either way the loop then runs on to the next offer.
+is placed or held; either way the loop then runs on to the next offer. The episode ends when each
+job that it counts has started. Until then further jobs arrive, up to a cap.
 """
 
 import numpy as np
 
+from rackgym.sim.cluster.arrivals import draw_next_job
 from rackgym.sim.cluster.nodes import attach, detach, device_bits, device_by_rule, fits, is_sharing
 from rackgym.sim.cluster.rescheduler import reschedule
-from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster
+from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, is_counted
 from rackgym.sim.core import heap
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import inlined, subkernel
@@ -58,14 +60,15 @@ def decide(cluster: Cluster, node: int, device: int) -> None:
 
 @subkernel
 def run_to_offer(cluster: Cluster) -> None:
-    """Take events until a job can be offered or the last arrival has been dealt with."""
+    """Take events until a job can be offered or the episode has ended."""
     head = cluster.head
-    while not _find_offer(cluster):
-        if head["next_job"] == head["end_job"]:
-            head["finished"] = True
+    while _is_unsettled(head):
+        if _find_offer(cluster):
             return
         departure_s = heap.next_time(cluster.departures, head["num_running"])
-        arrival_s = cluster.jobs[head["next_job"]]["arrival_s"]
+        arrival_s = _next_arrival_s(cluster)
+        if not _is_unsettled(head) or min(departure_s, arrival_s) == np.inf:
+            break
         _pass_time(cluster, min(departure_s, arrival_s, head["next_round_s"]))
         if departure_s == head["now_s"]:
             _depart(cluster)
@@ -73,35 +76,64 @@ def run_to_offer(cluster: Cluster) -> None:
             _arrive(cluster)
         else:
             _reschedule(cluster, min(departure_s, arrival_s))
+    head["finished"] = True
+
+
+@subkernel
+def occupy(cluster: Cluster, job_index: int, node: int, bits: int, start_s: float) -> None:
+    """Give a job the devices `bits` of one node, from `start_s` until it ends."""
+    head, job = cluster.head, cluster.jobs[job_index]
+    part_index = head["unused_part"]
+    part = cluster.parts[part_index]
+    head["unused_part"] = part["next"]
+    part["job"], part["shape"], part["node"] = job_index, job["shape"], node
+    part["device_bits"], part["start_s"] = bits, start_s
+    part["end_s"] = start_s + job["duration_s"]
+    part["expected_end_s"] = start_s + job["estimate_s"]
+    attach(cluster, part_index)
+    head["num_running"] = heap.push(
+        cluster.departures, head["num_running"], part["end_s"], part_index
+    )
+    if job["node"] == NONE:
+        job["node"], job["wait_s"] = node, start_s - job["arrival_s"]
+
+
+@subkernel
+def join_queue(cluster: Cluster, job: int) -> None:
+    """Put a job at the back of the queue."""
+    waiting = cluster.queue[cluster.head["num_waiting"]]
+    waiting["job"], waiting["shape"] = job, cluster.jobs[job]["shape"]
+    waiting["holds"], waiting["fits_nowhere"] = 0, False
+    _count_waiting(cluster.head, job, cluster.shapes[waiting["shape"]], np.int64(1))
+
+
+@subkernel
+def _is_unsettled(head: Record) -> bool:
+    return bool(head["next_job"] < head["end_counted"] or head["counted_waiting"] > 0)
+
+
+@subkernel
+def _next_arrival_s(cluster: Cluster) -> float:
+    head = cluster.head
+    if head["next_job"] == head["end_job"]:
+        return np.inf
+    if head["next_job"] == head["num_drawn"]:
+        draw_next_job(cluster)
+    return float(cluster.jobs[head["next_job"]]["arrival_s"])
 
 
 @subkernel
 def _place(cluster: Cluster, node_index: int, device: int) -> None:
     head, node = cluster.head, cluster.nodes[node_index]
-    job_index, shape = offer(cluster)
-    job = cluster.jobs[job_index]
+    job, shape = offer(cluster)
     if device == NONE and is_sharing(shape):
         device = device_by_rule(head, cluster.typical, node, shape)
-
-    part_index = head["unused_part"]
-    part = cluster.parts[part_index]
-    head["unused_part"] = part["next"]
-    part["job"], part["shape"], part["node"] = job_index, job["shape"], node_index
-    part["device_bits"] = device_bits(node, shape, device)
-    part["start_s"] = head["now_s"]
-    part["end_s"] = head["now_s"] + job["duration_s"]
-    part["expected_end_s"] = head["now_s"] + job["estimate_s"]
-    attach(cluster, part_index)
-    head["num_running"] = heap.push(
-        cluster.departures, head["num_running"], part["end_s"], part_index
-    )
-
-    if head["nodes_taken"] == 0:
-        job["node"] = node_index
-        job["wait_s"] = head["now_s"] - max(job["arrival_s"], head["start_s"])
-    node["claimed_by"] = job_index
+    occupy(cluster, job, node_index, device_bits(node, shape, device), head["now_s"])
+    node["claimed_by"] = job
     head["nodes_taken"] = (head["nodes_taken"] + 1) % shape["num_nodes"]
     if head["nodes_taken"] == 0:
+        if head["next_job"] == head["end_job"] and is_counted(head, job):
+            head["late_starts"] += head["now_s"] > cluster.jobs[head["end_job"] - 1]["arrival_s"]
         _leave_queue(cluster)
 
 
@@ -121,8 +153,9 @@ def _find_offer(cluster: Cluster) -> bool:
         if not waiting["fits_nowhere"]:
             return True
         if head["rejects"]:
-            head["rejected_jobs"] += 1
-            head["rejected_gpu"] += shape["gpu"] * shape["num_nodes"]
+            if is_counted(head, waiting["job"]):
+                head["rejected_jobs"] += 1
+                head["rejected_gpu"] += shape["gpu"] * shape["num_nodes"]
             _leave_queue(cluster)
         else:
             head["cursor"] += 1
@@ -142,14 +175,16 @@ def _has_room(nodes: Array, shape: Record) -> bool:
 @subkernel
 def _leave_queue(cluster: Cluster) -> None:
     head = cluster.head
-    _count_waiting(head, offer(cluster)[1], np.int64(-1))
+    job, shape = offer(cluster)
+    _count_waiting(head, job, shape, np.int64(-1))
     for position in range(head["cursor"], head["num_waiting"]):
         cluster.queue[position] = cluster.queue[position + 1]
 
 
 @subkernel
-def _count_waiting(head: Record, shape: Record, change: np.int64) -> None:
+def _count_waiting(head: Record, job: int, shape: Record, change: np.int64) -> None:
     head["num_waiting"] += change
+    head["counted_waiting"] += change * is_counted(head, job)
     head["large_waiting"] += change * is_large(shape)
     head["gpu_waiting"] += change * shape["gpu"] * shape["num_nodes"]
 
@@ -158,9 +193,11 @@ def _count_waiting(head: Record, shape: Record, change: np.int64) -> None:
 def _pass_time(cluster: Cluster, until_s: float) -> None:
     head = cluster.head
     elapsed_s = until_s - head["now_s"]
-    head["wait_s"] += elapsed_s * head["num_waiting"]
-    head["allocated_gpu_s"] += elapsed_s * (head["gpu"] - head["gpu_free"]) / WHOLE
-    head["fragmented_gpu_s"] += elapsed_s * fragmented_gpus(cluster)
+    head["wait_s"] += elapsed_s * head["counted_waiting"]
+    if head["first_job"] < head["next_job"] < head["end_counted"]:  # The same for every policy.
+        head["arriving_s"] += elapsed_s
+        head["allocated_gpu_s"] += elapsed_s * (head["gpu"] - head["gpu_free"]) / WHOLE
+        head["fragmented_gpu_s"] += elapsed_s * fragmented_gpus(cluster)
     head["now_s"] = until_s
 
 
@@ -173,13 +210,20 @@ def fragmented_gpus(cluster: Cluster) -> float:
 @subkernel
 def _arrive(cluster: Cluster) -> None:
     head = cluster.head
-    _sample(cluster)
-    waiting = cluster.queue[head["num_waiting"]]
-    waiting["job"], waiting["shape"] = head["next_job"], cluster.jobs[head["next_job"]]["shape"]
-    waiting["holds"], waiting["fits_nowhere"] = 0, False
-    shape = cluster.shapes[waiting["shape"]]
-    _count_waiting(head, shape, np.int64(1))
-    head["arrived_gpu"] += shape["gpu"] * shape["num_nodes"]
+    job, shape_index = head["next_job"], cluster.jobs[head["next_job"]]["shape"]
+    if job == head["takeover_job"]:
+        head["start_s"] = cluster.jobs[head["first_job"]]["arrival_s"]
+        head["start_fragments"] = head["fragments"]
+        head["next_round_s"] = head["now_s"] + head["re_time_s"]
+    if is_counted(head, job):
+        _sample(cluster)
+        if shape_index == NONE:
+            head["unrunnable_jobs"] += 1
+        else:
+            shape = cluster.shapes[shape_index]
+            head["arrived_gpu"] += shape["gpu"] * shape["num_nodes"]
+    if shape_index != NONE:
+        join_queue(cluster, job)
     head["next_job"] += 1
 
 
@@ -205,10 +249,8 @@ def _depart(cluster: Cluster) -> None:
 @subkernel
 def _reschedule(cluster: Cluster, next_event_s: float) -> None:
     head = cluster.head
-    migrations = head["migrations"]
-    reschedule(cluster)
     rounds_on = 1.0
-    if head["migrations"] > migrations:
+    if reschedule(cluster) > 0:
         head["cursor"], head["freed_node"] = 0, NONE
     else:  # Until the next event, further rounds would find nothing either.
         rounds_on = np.ceil((next_event_s - head["now_s"]) / head["re_time_s"])
@@ -219,8 +261,9 @@ def _reschedule(cluster: Cluster, next_event_s: float) -> None:
 def _sample(cluster: Cluster) -> None:
     """Extend the time series, at evenly spaced arrivals."""
     head = cluster.head
-    arrived, to_arrive = head["next_job"] - head["first_job"], head["end_job"] - head["first_job"]
-    if arrived >= 0 and arrived * len(cluster.series) >= head["num_samples"] * to_arrive:
+    arrived = head["next_job"] - head["first_job"]
+    to_arrive = head["end_counted"] - head["first_job"]
+    if arrived * len(cluster.series) >= head["num_samples"] * to_arrive:
         sample = cluster.series[head["num_samples"]]
         sample["time_s"] = head["now_s"] - head["start_s"]
         sample["arrived_gpus"] = head["arrived_gpu"] / WHOLE

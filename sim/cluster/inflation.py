@@ -1,21 +1,27 @@
 """The FGD paper's protocol: jobs that never leave fill an empty cluster to 130 % demand."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from rackgym.sim.cluster.inventory import Inventory
-from rackgym.sim.cluster.simulator import Draw
 from rackgym.sim.cluster.state import WHOLE
 from rackgym.sim.cluster.synthetic import vary_mix
 from rackgym.sim.cluster.trace import Trace, to_shapes, typical_counts
-from rackgym.sim.cluster.workload import drop_unplaceable, new_jobs
-from rackgym.sim.core.arrays import Array
+from rackgym.sim.cluster.workload import ClusterWorkload, Draw, new_jobs
+from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.logs import is_split
 from rackgym.sim.core.streams import Episode
 
 
-class InflatedWorkload:
-    """The shuffled trace, cut or extended until it asks for `demand` times the cluster's GPUs."""
+class InflatedWorkload(ClusterWorkload):
+    """The shuffled jobs, cut or extended until they ask for `demand` times the cluster's GPUs.
+
+    Training and validation keep to their splits. Evaluation takes the whole trace, as the paper
+    does, unless it is `held_out`.
+    """
 
     def __init__(
         self,
@@ -25,40 +31,66 @@ class InflatedWorkload:
         num_nodes: int | None = None,
         demand: float = 1.3,
         num_mixes: int = 1,
+        held_out: bool = False,
     ) -> None:
-        self.trace = trace = drop_unplaceable(trace, inventory)
-        self.inventory, self.demand = inventory, demand
-        self.models: Sequence[str] = inventory.models
-        self.num_nodes = num_nodes or len(inventory.nodes)
-        requests, self.mixes = trace.requests, [trace.counts]
+        super().__init__(trace.in_split_order(), inventory)
+        self.num_nodes, self.demand = num_nodes or self.num_nodes, demand
+        self.ranges = self.trace.split()
+        self._is_split = is_split(self.ranges)
+        if held_out and not self._is_split:
+            raise UserError("held_out needs a trace that is long enough to split")
+        if not held_out:
+            self.ranges["evaluate"] = range(len(trace))
+        self._num_mixes, self._distinct = num_mixes, list(dict.fromkeys(self.ranges.values()))
+        requests, self.mixes = self.requests, [self.counts(rows) for rows in self._distinct]
+        self._rows = [self._rows_by_shape(rows) for rows in self._distinct]
         if num_mixes > 1:
             gpus = np.bincount(inventory.nodes["model"], inventory.nodes["devices"])
-            requests, self.mixes = vary_mix(trace, self.models, gpus / gpus.sum(), num_mixes)
+            varied = [
+                vary_mix(requests, counts, self.models, gpus / gpus.sum(), num_mixes)
+                for counts in self.mixes
+            ]
+            requests, self.mixes = varied[0][0], [mix for _, mixes in varied for mix in mixes]
         self.shapes = to_shapes(requests, self.models)
-        self.typical_counts: Sequence[Array] = [typical_counts(requests, mix) for mix in self.mixes]
+        self.typical_counts = [typical_counts(requests, mix) for mix in self.mixes]
 
     def describe(self) -> list[str]:
-        """Sentences about the nodes, the jobs and the load."""
         nodes = self.inventory.sample(self.num_nodes)
         sampled = "" if nodes is self.inventory else ", sampled anew for each episode"
-        varied = f", in {len(self.mixes)} variations" if len(self.mixes) > 1 else ""
+        varied = f", in {self._num_mixes} variations" if self._num_mixes > 1 else ""
+        counts = "; ".join(f"{split} on {len(rows):,}" for split, rows in self.ranges.items())
         return [
             f"{nodes.describe()}{sampled}; jobs from {self.trace.name}{varied}.",
             f"Timing: none, since jobs never leave. Offered load: {100 * self.demand:g} % of GPUs.",
-            *self.trace.notes,
+            *[f"Of its {len(self.trace):,} jobs: {counts}."] * self._is_split,
+            *self.notes(),
         ]
+
+    @property
+    def for_a_verdict(self) -> Mapping[str, Any]:
+        return {"held_out": True} if self._is_split else {}
 
     def draw(self, episode: Episode) -> Draw:
         generator = episode.generator("inflation")
-        mix = int(generator.integers(len(self.mixes)))
+        mix = self._distinct.index(self.ranges[episode.split]) * self._num_mixes
+        mix += int(generator.integers(self._num_mixes))
         nodes = self.inventory.sample(self.num_nodes, generator.random()).nodes
         target = self.demand * WHOLE * nodes["devices"].sum()
         gpu = self.shapes["gpu"].astype(np.int64) * self.shapes["num_nodes"]
 
         original = np.repeat(np.arange(len(gpu)), self.mixes[mix])
-        order = generator.permutation(original)
-        while gpu[order].sum() < target:
-            order = np.concatenate([order, generator.choice(original, len(original))])
-        order = order[: max(1, np.searchsorted(np.cumsum(gpu[order]), target, side="right"))]
-        jobs = new_jobs(order, np.arange(len(order)), np.inf)
-        return Draw(nodes[generator.permutation(len(nodes))], jobs, mix=mix)
+        if not gpu[original].any():
+            raise UserError(f"{self.trace.name} has no GPU job to {episode.split} on")
+        order = generator.permutation(len(original))
+        while gpu[original[order]].sum() < target:
+            order = np.concatenate([order, generator.choice(len(original), len(original))])
+        order = order[: max(1, np.searchsorted(np.cumsum(gpu[original[order]]), target, "right"))]
+        rows = self._rows[mix][order] if self._num_mixes == 1 else NONE
+        jobs = new_jobs(original[order], np.arange(len(order)), np.inf, rows)
+        nodes = nodes[generator.permutation(len(nodes))]
+        return Draw(nodes, jobs, range(len(jobs)), len(jobs), typical=mix)
+
+    def _rows_by_shape(self, rows: range) -> Array:
+        jobs = self.pool[rows.start : rows.stop]
+        jobs = jobs[jobs["shape"] != NONE]
+        return np.asarray(jobs["row"][np.argsort(jobs["shape"], kind="stable")])

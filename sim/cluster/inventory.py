@@ -1,7 +1,8 @@
 """Lists of nodes: identical ones, a mix like Alibaba's, or a user's file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,12 +28,22 @@ _ALIBABA_TYPES = (
 )
 
 
+class NodeSize(NamedTuple):
+    """What each of several identical nodes has."""
+
+    gpus: int = 8
+    cores: int = 96
+    memory_gib: int = 768
+
+
 @dataclass(frozen=True)
 class Inventory:
     """Empty nodes, and the names behind their `model` numbers."""
 
     nodes: Array
     models: tuple[str, ...]
+    origin: str = ""
+    """How its size was chosen, if the user did not give it."""
 
     @classmethod
     def build(cls, cpu: Array, memory: Array, devices: Array, model_names: Array) -> "Inventory":
@@ -64,15 +75,14 @@ class Inventory:
     def describe(self) -> str:
         """Its size in words."""
         gpus, cores = self.nodes["devices"].sum(), self.nodes["cpu"].sum() // 1000
-        return f"{len(self.nodes):,} nodes with {gpus:,} GPUs and {cores:,} cores"
+        size = f"{len(self.nodes):,} nodes with {gpus:,} GPUs and {cores:,} cores"
+        return f"{size}, {self.origin}" if self.origin else size
 
 
-def uniform_nodes(count: int, gpus: int, cores: int, memory_gib: int) -> Inventory:
+def uniform_nodes(count: int, size: NodeSize, origin: str = "") -> Inventory:
     """Identical nodes. They have no named model, so they satisfy every job's choice of models."""
-    cpu, memory, devices = (
-        np.full(count, size) for size in (cores * 1000, memory_gib * 1024, gpus)
-    )
-    return Inventory.build(cpu, memory, devices, np.full(count, ""))
+    amounts = (size.cores * 1000, size.memory_gib * 1024, size.gpus, "")
+    return replace(Inventory.build(*(np.full(count, each) for each in amounts)), origin=origin)
 
 
 def alibaba_like_nodes() -> Inventory:

@@ -15,6 +15,7 @@ from rackgym.sim.cluster.trace import MAX_JOBS, Trace
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.files import read_text
+from rackgym.sim.core.logs import stray_times
 from rackgym.sim.core.sacct import is_sacct, parse_sacct
 from rackgym.sim.core.tables import (
     Header,
@@ -30,6 +31,7 @@ FIELDS = (
     *("submit", "duration", "start", "end", "estimate"),
 )
 _MAX_AMOUNT = 1e6
+_STRAY = "is over a year from the other jobs' times; correct it, or leave it empty"
 _PAI_TASK_COLUMNS = [
     *("job_name", "task_name", "inst_num", "status", "start_time", "end_time"),
     *("plan_cpu", "plan_mem", "plan_gpu", "gpu_type"),
@@ -67,6 +69,9 @@ def read_trace(path: Path, columns: Mapping[str, str] | None = None) -> Trace:
     closest = min(FORMATS, key=lambda kind: len(missing(kind)) / len(kind.required))
     if not missing(closest):
         return _from_format(path, text, closest)
+    if own := next((header.names for header in headers if "gpus" in header.names), None):
+        fields = {field: field for field in FIELDS if field in own}
+        return _from_format(path, text, _mapped("a table with the fields' own names", fields))
     if header := _pai_header(headers, _PAI_TASK_COLUMNS):
         trace = _pai_tasks(parse_rows(path, text, header, header.names))
         return replace(trace, format=_PAI_TASKS.description)
@@ -116,7 +121,9 @@ def _times_s(table: Table, column: str | None) -> Array:
         return np.full(len(table), np.nan)
     is_clock = table.cells[column].str.fullmatch(r"\d{1,2}:\d\d.*")
     table.refuse(is_clock, column, "is a time of day without its date; put both in one column")
-    return table.instants_s(column, optional=True)
+    times_s = table.instants_s(column, optional=True)
+    table.refuse(stray_times(times_s), column, _STRAY)
+    return times_s
 
 
 def _elapsed_s(table: Table, start: str | None, end: str | None) -> Array:
@@ -147,8 +154,9 @@ def _mapped(description: str, columns: Mapping[str, str]) -> Format:
     """A format that only renames `FIELDS`."""
     for field in columns.keys() - set(FIELDS):
         raise unknown("field in columns", field, FIELDS)
-    if "gpus" not in columns or ("start" in columns) != ("end" in columns):
-        raise UserError("columns must name gpus, and start and end only together")
+    is_half_a_run = ("start" in columns) != ("end" in columns) and "duration" not in columns
+    if "gpus" not in columns or is_half_a_run:
+        raise UserError("the columns must include gpus, and start and end only together")
     names = {field: column_name(heading) for field, heading in columns.items()}
 
     def read(table: Table) -> Trace:
@@ -245,6 +253,9 @@ def _philly(path: Path, text: str) -> Trace:
     owner = np.repeat(np.arange(len(jobs)), [len(each) for each in attempts])
     run_s = pd.Series(end_s - start_s).clip(lower=0).groupby(owner).sum(min_count=1)
     times = {"submit_s": submit_s, "duration_s": run_s.reindex(range(len(jobs))).to_numpy()}
+    for places, times_s in ((np.arange(len(jobs)), submit_s), (owner, start_s), (owner, end_s)):
+        for place in places[stray_times(times_s)]:
+            raise UserError(f"{path}: a time of its job number {place + 1:,} {_STRAY}")
     trace = _from_totals(path.name, gpus, nodes=np.array([len(each) for each in servers]), **times)
     return trace.without(gpus == 0, "they never got a GPU")
 
@@ -258,6 +269,8 @@ def _sacct(path: Path, text: str) -> Trace:
     jobs, dropped = parse_sacct(path, text)
     if jobs["gpus"].isna().all():
         raise UserError(f"{path} has no finished job with AllocTRES, which holds the GPU counts")
+    for line in jobs.index[stray_times(jobs["submit_s"].to_numpy())]:
+        raise UserError(f"{path}, line {line}: its submission {_STRAY}")
     totals = (jobs[name].to_numpy(float) for name in ("gpus", "cpus", "memory_mib", "nodes"))
     times = {"submit_s": "submit_s", "duration_s": "run_s", "estimate_s": "limit_s"}
     trace = _from_totals(path.name, *totals, **{k: jobs[v].to_numpy() for k, v in times.items()})

@@ -1,21 +1,20 @@
-"""The batched cluster simulator: it loads episodes into slots and warms them up."""
+"""The batched cluster simulator: it loads episodes into slots, and runs them to their start."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from rackgym.sim.cluster.best_fit import best_fit_node
-from rackgym.sim.cluster.dynamics import decide, offer, run_to_offer
-from rackgym.sim.cluster.fragmentation import tabulate
-from rackgym.sim.cluster.nodes import measure_fragments, tightest_device
+from rackgym.sim.cluster.dynamics import decide, join_queue, occupy, offer, run_to_offer
+from rackgym.sim.cluster.nodes import device_bits, measure_fragments, tightest_device
 from rackgym.sim.cluster.state import (
     DEVICE_RULES,
     HEAD,
     JOB,
     NODE,
     PART,
+    PLACEMENT,
     SAMPLE,
     SERIES_POINTS,
     WAITING,
@@ -24,32 +23,13 @@ from rackgym.sim.cluster.state import (
     State,
     cluster_at,
 )
-from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.cluster.workload import ClusterWorkload, Draw
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.growth import with_room
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode
-
-
-class Draw(NamedTuple):
-    """One episode's supply and demand."""
-
-    nodes: Array  # empty NODE records, in tie-breaking order
-    jobs: Array  # JOB records, in order of arrival
-    warm_up_jobs: int = 0
-    mix: int = 0
-
-
-class Workload(Protocol):
-    """Where episodes come from."""
-
-    shapes: Array
-    typical_counts: Sequence[Array]  # by shape, for each mix
-    models: Sequence[str]
-    num_nodes: int
-
-    def draw(self, episode: Episode) -> Draw: ...
 
 
 @dataclass(frozen=True)
@@ -70,10 +50,9 @@ class ClusterSimulator(Simulator):
 
     state: State
 
-    def __init__(self, workload: Workload, rules: Rules, num_slots: int) -> None:
+    def __init__(self, workload: ClusterWorkload, rules: Rules, num_slots: int) -> None:
         super().__init__(num_slots)
         self.workload, self.rules = workload, rules
-        counts = workload.typical_counts
         self.state = State(
             np.zeros(num_slots, HEAD),
             np.zeros((num_slots, workload.num_nodes), NODE),
@@ -83,8 +62,8 @@ class ClusterSimulator(Simulator):
             np.zeros((num_slots, 0), EVENT),
             np.zeros((num_slots, SERIES_POINTS), SAMPLE),
             workload.shapes,
-            *tabulate(workload.shapes, counts, len(workload.models)),
-            np.array([mix.sum() for mix in counts], np.int64),
+            workload.pool,
+            *workload.typical_tables,
         )
         self.state.heads["finished"] = True
 
@@ -97,7 +76,19 @@ class ClusterSimulator(Simulator):
 
     def start(self, slot: int, episode: Episode) -> None:
         draw = self.workload.draw(episode)
-        self._make_room(len(draw.jobs), _most_parts(draw, self.workload.shapes))
+        self._load(int(slot), draw)
+        self.state.heads[slot]["key"] = episode.key("choices")
+        _let_best_fit_place(self.state, int(slot), draw.takeover_job, np.zeros(0, PLACEMENT))
+
+    def record_best_fit(self, draw: Draw) -> Array:
+        """Let BestFit play all of `draw` in slot 0, and return its placements in order."""
+        self._load(0, draw)
+        runnable = draw.jobs["shape"][draw.jobs["shape"] != NONE]
+        placements = np.zeros(self.workload.shapes["num_nodes"][runnable].sum(), PLACEMENT)
+        return placements[: _let_best_fit_place(self.state, 0, len(draw.jobs), placements)]
+
+    def _load(self, slot: int, draw: Draw) -> None:
+        self._make_room(draw.end_job, _most_parts(draw, self.workload.shapes))
         state = self.state
         state.nodes[slot] = draw.nodes
         state.jobs[slot, : len(draw.jobs)] = draw.jobs
@@ -107,9 +98,11 @@ class ClusterSimulator(Simulator):
         rules = vars(self.rules) | {"device_rule": DEVICE_RULES[self.rules.device_rule]}
         for name, value in rules.items():
             head[name] = value
-        head["key"], head["mix"] = episode.key("choices"), draw.mix
-        head["first_job"] = draw.warm_up_jobs
-        _warm_up(state, slot, len(draw.jobs))
+        head["typical"], head["mix"], head["num_drawn"] = draw.typical, draw.mix, len(draw.jobs)
+        head["first_job"], head["end_counted"] = draw.counted.start, draw.counted.stop
+        head["takeover_job"], head["end_job"] = draw.takeover_job, draw.end_job
+        head["next_round_s"] = np.inf
+        _begin(state, slot, draw.running, min(draw.takeover_job, len(draw.jobs)))
 
     def _make_room(self, num_jobs: int, num_parts: int) -> None:
         had = self.state.parts.shape[1]
@@ -122,43 +115,64 @@ class ClusterSimulator(Simulator):
 
 def _most_parts(draw: Draw, shapes: Array) -> int:
     """An upper bound on the parts that can run at once."""
-    most = int(shapes["num_nodes"][draw.jobs["shape"]].sum())
-    if shapes["cpu"].min() > 0:
-        most = min(most, int((draw.nodes["cpu"] // shapes["cpu"].min()).sum()))
+    most = 0
+    for kind in (shapes[shapes["gpu"] > 0], shapes[shapes["gpu"] == 0]):
+        if len(kind):
+            bounds = [draw.end_job * int(kind["num_nodes"].max())]
+            for free, asked in (("gpu_free", "gpu"), ("cpu_free", "cpu")):
+                if least := kind[asked].min():
+                    bounds.append(int((draw.nodes[free] // least).sum()))
+            most += min(bounds)
     return most
 
 
 @kernel
-def _warm_up(state: State, slot: int, num_jobs: int) -> None:
-    """Let BestFit place the warm-up jobs, then run to the episode's first offer."""
-    cluster = cluster_at(state, slot)
+def _begin(state: State, slot: int, running: Array, num_carried: int) -> None:
+    _carry_over(cluster_at(state, slot), running, num_carried)
+
+
+@subkernel
+def _carry_over(cluster: Cluster, running: Array, num_carried: int) -> None:
+    """Of the first jobs, those in `running` take their nodes, and the others wait."""
     head = cluster.head
     for node in cluster.nodes:
         head["cpu"] += node["cpu"]
         head["gpu"] += node["devices"] * WHOLE
         measure_fragments(head, cluster.typical, node)
     head["cpu_free"], head["gpu_free"] = head["cpu"], head["gpu"]
-    head["now_s"] = cluster.jobs[0]["arrival_s"]
-    head["next_round_s"], head["end_job"] = np.inf, head["first_job"]
+    for part in running:
+        occupy(cluster, part["job"], part["node"], part["device_bits"], part["start_s"])
+    for job in range(num_carried):
+        if cluster.jobs[job]["node"] == NONE:
+            join_queue(cluster, job)
+    head["cursor"], head["next_job"] = head["num_waiting"], num_carried
+    if head["num_drawn"] > 0:
+        head["now_s"] = cluster.jobs[num_carried]["arrival_s"]
+
+
+@kernel
+def _let_best_fit_place(state: State, slot: int, num_arrivals: int, placements: Array) -> int:
+    """Until more than `num_arrivals` jobs have come. Fill `placements`, and say how far."""
+    cluster = cluster_at(state, slot)
+    head, count = cluster.head, 0
     run_to_offer(cluster)
-    while not head["finished"]:
+    while not head["finished"] and head["next_job"] <= num_arrivals:
         job, shape = offer(cluster)
         node = best_fit_node(cluster.nodes, shape, job)
-        decide(cluster, node, tightest_device(cluster.nodes[node], shape["share"]))
-    _begin_measuring(cluster)
-    head["finished"], head["end_job"] = False, num_jobs
-    run_to_offer(cluster)
+        device = tightest_device(cluster.nodes[node], shape["share"])
+        if count < len(placements):
+            _note(
+                placements[count], head, job, node, device_bits(cluster.nodes[node], shape, device)
+            )
+            count += 1
+        decide(cluster, node, device)
+    return count
 
 
 @subkernel
-def _begin_measuring(cluster: Cluster) -> None:
-    head = cluster.head
-    head["start_s"], head["start_fragments"] = head["now_s"], head["fragments"]
-    head["next_round_s"] = head["now_s"] + head["re_time_s"]
-    head["wait_s"] = head["allocated_gpu_s"] = head["fragmented_gpu_s"] = 0.0
-    head["arrived_gpu"] = head["rejected_gpu"] = head["rejected_jobs"] = 0
-    for job in cluster.jobs[: head["first_job"]]:
-        job["wait_s"] = np.nan
+def _note(placement: Record, head: Record, job: int, node: int, bits: int) -> None:
+    placement["job"], placement["node"], placement["device_bits"] = job, node, bits
+    placement["arrivals"], placement["start_s"] = head["next_job"], head["now_s"]
 
 
 @kernel
@@ -170,11 +184,9 @@ def take_decisions(state: State, slots: Array, nodes: Array, device: int) -> Non
             decide(cluster, nodes[row] if nodes[row] < len(cluster.nodes) else NONE, device)
 
 
-def waits_s(cluster: Cluster) -> Array:
-    """Each job's wait since the warm-up, so far. NaN if it started earlier or was rejected."""
+def counted_jobs(cluster: Cluster) -> Array:
+    """The counted jobs that have arrived and can run. One that has not started has no wait."""
     head = cluster.head
-    jobs = cluster.jobs[: head["next_job"]]
-    waits = jobs["wait_s"].astype(np.float64)
-    waiting = cluster.queue["job"][: head["num_waiting"]]
-    waits[waiting] = head["now_s"] - np.maximum(jobs["arrival_s"][waiting], head["start_s"])
-    return waits
+    jobs = cluster.jobs[head["first_job"] : min(head["next_job"], head["end_counted"])]
+    runnable: Array = jobs[jobs["shape"] != NONE]
+    return runnable

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
-from rackgym.sim.core.kernel import inlined
+from rackgym.sim.core.kernel import inlined, subkernel
 
 WHOLE = 1000
 """One device, in milli-GPUs."""
@@ -54,9 +54,31 @@ JOB = record_type(
     arrival_s=np.float64,
     duration_s=np.float32,
     estimate_s=np.float32,
-    wait_s=np.float32,  # NaN until it starts, and for jobs that started during warm-up
-    shape=np.int32,
+    wait_s=np.float32,  # NaN until it starts
+    shape=np.int32,  # NONE if not even the empty cluster could run it
     node=np.int32,  # its first node
+    row=np.int32,  # in the log
+)
+POOLED = record_type(  # A job of the log, as a mix draws it.
+    duration_s=np.float32,  # NaN where the log has none
+    estimate_s=np.float32,
+    shape=np.int32,
+    row=np.int32,
+)
+MIX = record_type(  # How an episode draws the jobs that were not given to it.
+    key=np.uint64,
+    first_pooled=np.int64,
+    num_pooled=np.int64,
+    mean_gap_s=np.float64,
+    max_duration_s=np.float64,
+    estimate_error=np.float64,  # NaN to take the pool's estimates
+)
+PLACEMENT = record_type(  # Where and when a job took one node.
+    job=np.int32,
+    node=np.int32,
+    device_bits=np.int32,
+    arrivals=np.int32,  # how many jobs had arrived by then
+    start_s=np.float64,
 )
 WAITING = record_type(
     job=np.int32,
@@ -70,6 +92,8 @@ PART = record_type(  # What one running job holds on one node.
     node=np.int32,
     device_bits=np.int32,
     next=np.int32,  # on the same node, or in the list of unused parts
+    moved_after=np.int32,  # while the rescheduler tries moves: the part that it moved before
+    home_bits=np.int32,  # and this one's earlier `device_bits`
     start_s=np.float64,
     end_s=np.float64,
     expected_end_s=np.float64,
@@ -87,7 +111,8 @@ HEAD = record_type(  # An episode's scalars.
     device_rule=np.int64,
     max_holds=np.int64,
     key=np.uint64,
-    mix=np.int64,
+    typical=np.int64,  # which table of typical jobs defines F
+    mix=MIX,
     re_time_s=np.float64,
     re_num=np.int64,
     util_threshold=np.float64,
@@ -101,21 +126,26 @@ HEAD = record_type(  # An episode's scalars.
     # Progress.
     now_s=np.float64,
     next_round_s=np.float64,
-    first_job=np.int64,  # jobs before it are the warm-up
-    end_job=np.int64,
+    takeover_job=np.int64,  # the policy decides from its arrival on
+    first_job=np.int64,  # the first that counts
+    end_counted=np.int64,
+    end_job=np.int64,  # where arrivals stop at the latest
+    num_drawn=np.int64,
     next_job=np.int64,
     finished=np.bool_,
     decisions=np.int64,
     num_running=np.int64,
     unused_part=np.int64,
     num_waiting=np.int64,
+    counted_waiting=np.int64,
     large_waiting=np.int64,
     gpu_waiting=np.int64,
     cursor=np.int64,  # the queue position of the job on offer
     nodes_taken=np.int64,  # by the job on offer, so far
     freed_node=np.int64,  # the only node freed since the last pass, if there is just one
-    # Totals since the warm-up.
+    # Totals of the counted jobs, or over the time in which they arrive.
     start_s=np.float64,
+    arriving_s=np.float64,
     start_fragments=np.int64,
     wait_s=np.float64,
     allocated_gpu_s=np.float64,
@@ -123,6 +153,8 @@ HEAD = record_type(  # An episode's scalars.
     arrived_gpu=np.int64,
     rejected_gpu=np.int64,
     rejected_jobs=np.int64,
+    unrunnable_jobs=np.int64,
+    late_starts=np.int64,
     migrations=np.int64,
     num_samples=np.int64,
 )
@@ -147,8 +179,9 @@ class State(NamedTuple):
     departures: Array
     series: Array
     shapes: Array
+    pool: Array
     cpu_steps: Array
-    fitting: Array  # one table for each job mix
+    fitting: Array  # one table for each set of typical jobs
     typical_counts: Array
 
 
@@ -163,14 +196,21 @@ class Cluster(NamedTuple):
     departures: Array  # a heap of parts
     series: Array
     shapes: Array
+    pool: Array
     typical: Typical
+
+
+@subkernel
+def is_counted(head: Record, job: int) -> bool:
+    """Whether the job's wait belongs to the episode's reward and metrics."""
+    return bool(head["first_job"] <= job < head["end_counted"])
 
 
 @inlined
 def cluster_at(state: State, slot: int) -> Cluster:
     """A view of one slot."""
     head = state.heads[slot]
-    mix = head["mix"]
+    table = head["typical"]
     return Cluster(
         head,
         state.nodes[slot],
@@ -180,5 +220,6 @@ def cluster_at(state: State, slot: int) -> Cluster:
         state.departures[slot],
         state.series[slot],
         state.shapes,
-        Typical(state.cpu_steps, state.fitting[mix], state.typical_counts[mix]),
+        state.pool,
+        Typical(state.cpu_steps, state.fitting[table], state.typical_counts[table]),
     )

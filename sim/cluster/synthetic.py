@@ -1,6 +1,9 @@
 """The embedded workload. Its figures were measured on Alibaba's 2023 GPU trace (openb)."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +11,7 @@ import pandas as pd
 from rackgym.sim.cluster.state import WHOLE
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.kernel import kernel, subkernel
 
 # Devices, share of each, milli-cores, MiB, and the number of such jobs.
 # fmt: off
@@ -44,39 +48,63 @@ _LOG_DURATIONS_S = np.log(
 def embedded_trace() -> Trace:
     """The default job mix, with no times."""
     devices, share, cpu, memory = np.repeat(_MIX[:, :4], _MIX[:, 4], axis=0).T
-    return Trace.of("the embedded job mix", cpu=cpu, memory=memory, devices=devices, share=share)
+    trace = Trace.of("the embedded job mix", cpu=cpu, memory=memory, devices=devices, share=share)
+    return replace(trace, is_log=False)
 
 
 def kinds_of(requests: pd.DataFrame | Array) -> Array:
     """Each request's index in `KINDS`."""
     gpu = np.asarray(requests["devices"] * requests["share"] * requests["num_nodes"])
-    return np.digitize(gpu, [1, WHOLE, WHOLE + 1])
+    return np.asarray(kind_of(gpu))
+
+
+@subkernel
+def kind_of(gpu: Any) -> Any:
+    """The index in `KINDS` of a job that asks for this many milli-GPUs in all."""
+    return (gpu > 0) * 1 + (gpu >= WHOLE) * 1 + (gpu > WHOLE) * 1
+
+
+@subkernel
+def duration_at_s(kind: int, quantile: float) -> float:
+    """The run time at a quantile of a kind's distribution."""
+    above = 1
+    while above < len(_QUANTILES) - 1 and _QUANTILES[above] < quantile:
+        above += 1
+    share = (quantile - _QUANTILES[above - 1]) / (_QUANTILES[above] - _QUANTILES[above - 1])
+    low, high = _LOG_DURATIONS_S[kind, above - 1], _LOG_DURATIONS_S[kind, above]
+    return math.exp(low + share * (high - low))
 
 
 def durations_s(kinds: Array, quantiles: Array) -> Array:
-    """The run time at each quantile of each kind's distribution."""
-    # Laying the four curves end to end makes it one interpolation.
-    knots = _QUANTILES + 2 * np.arange(len(KINDS))[:, None]
-    return np.asarray(np.exp(np.interp(quantiles + 2 * kinds, knots.flat, _LOG_DURATIONS_S.flat)))
+    """`duration_at_s` of each pair."""
+    found_s = np.zeros(len(quantiles))
+    _fill_durations(kinds.astype(np.int64), quantiles, found_s)
+    return found_s
+
+
+@kernel
+def _fill_durations(kinds: Array, quantiles: Array, found_s: Array) -> None:
+    for index, kind in enumerate(kinds):
+        found_s[index] = duration_at_s(kind, quantiles[index])
 
 
 def vary_mix(
-    trace: Trace, models: Sequence[str], model_shares: Array, count: int
+    requests: pd.DataFrame, counts: Array, models: Sequence[str], model_shares: Array, count: int
 ) -> tuple[pd.DataFrame, list[Array]]:
     """Requests, and `count` different ways to weight them, for training a general policy.
 
-    The first is the trace's own. The others rescale each kind of job and each request, and a
+    The first is `counts` itself. The others rescale each kind of job and each request, and a
     few of them tie some GPU jobs to one model.
     """
     generator = np.random.default_rng(0)
-    kinds = kinds_of(trace.requests)
-    tied = [trace.requests.assign(models=model) for model in models]
-    mixes = [np.concatenate([trace.counts, np.zeros(len(tied) * len(kinds), int)])]
+    kinds = kinds_of(requests)
+    tied = [requests.assign(models=model) for model in models]
+    mixes = [np.concatenate([counts, np.zeros(len(tied) * len(kinds), int)])]
     while len(mixes) < count:
         kind_weights = np.exp(generator.normal(0, (0.7, 0.4, 0.4, 1.2)))
         if generator.random() < 0.1:
             kind_weights[ONE_GPU:] = 0
-        weights = trace.counts * kind_weights[kinds] * generator.lognormal(0, 0.2, len(kinds))
+        weights = counts * kind_weights[kinds] * generator.lognormal(0, 0.2, len(kinds))
         tied_share = generator.uniform(0.1, 0.4) * (generator.random() < 0.15) * (kinds > CPU_ONLY)
         demand = generator.dirichlet(1 + 8 * model_shares)
         weights = np.concatenate(
@@ -84,4 +112,4 @@ def vary_mix(
         )
         if weights.sum() > 0:
             mixes.append(np.ceil(10_000 * weights / weights.sum()).astype(int))
-    return pd.concat([trace.requests, *tied], ignore_index=True), mixes
+    return pd.concat([requests, *tied], ignore_index=True), mixes

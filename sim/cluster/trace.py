@@ -9,11 +9,14 @@ import pandas as pd
 
 from rackgym.sim.cluster.state import ANY_MODEL, SHAPE, WHOLE
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.logs import hashed, split_rows, timed_job_keys
+from rackgym.sim.core.streams import Split
 
 MAX_JOBS = 10_000_000
 REQUEST_COLUMNS = ["cpu", "share", "devices", "models", "memory", "num_nodes"]
 _TYPICAL_KEY = REQUEST_COLUMNS[:4]
 _TYPICAL_SHARE_PCT = 95
+_FEWEST_TO_SHUFFLE = 100
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Trace:
     """The kind of file that it came from, and that file's units."""
     can_span: bool = False
     """Whether a job that is larger than a node may be spread over several."""
+    is_log: bool = True
+    """False for a mix that stands for no particular jobs, and so needs no split."""
 
     @classmethod
     def of(cls, name: str, **columns: object) -> "Trace":
@@ -53,6 +58,46 @@ class Trace:
             return self
         note = f"Dropped {drop.sum():,} of {len(self):,} jobs: {reason}."
         return replace(self, jobs=self.jobs[~drop], notes=(*self.notes, note))
+
+    @property
+    def has_times(self) -> bool:
+        """Whether its jobs were submitted at known, different times."""
+        return bool(self.jobs["submit_s"].max() > self.jobs["submit_s"].min())
+
+    def in_split_order(self) -> "Trace":
+        """The jobs as every env and timing splits them, each with its `row` in the log.
+
+        That is by time, with untimed jobs last. Without times the file's order may mean
+        anything, such as size, so it is one fixed shuffle.
+        """
+        jobs = self.jobs.sort_values("submit_s", kind="stable").assign(row=np.arange(len(self)))
+        if self.is_split_at_random:
+            jobs = jobs.iloc[np.argsort(hashed(np.arange(1, len(self) + 1)))]
+        return replace(self, jobs=jobs)
+
+    def by_row(self) -> "Trace":
+        """The jobs in the order in which `first_job` counts them."""
+        return replace(self, jobs=self.jobs.sort_values("row"))
+
+    @property
+    def is_split_at_random(self) -> bool:
+        """A short list without times describes a mix, of which a fifth would be another mix."""
+        return self.is_log and not self.has_times and len(self) >= _FEWEST_TO_SHUFFLE
+
+    def split(self) -> dict[Split, range]:
+        """Each split's positions, once it is `in_split_order`."""
+        if self.has_times:
+            return split_rows(int(self.jobs["submit_s"].count()))
+        return split_rows(len(self), None if self.is_split_at_random else 0)
+
+    def job_keys(self) -> Array:
+        """Each job's identity, once it is `in_split_order`."""
+        if self.has_times:
+            return timed_job_keys(self.column("submit_s"), self.column("duration_s"))
+        # Only its place tells such a job from its like, and only the opening tells the file.
+        opening = self.jobs[self.jobs["row"] < _FEWEST_TO_SHUFFLE]
+        sizes = (np.asarray(opening[name]) for name in ("row", "cpu", "share", "devices"))
+        return hashed(self.column("row"), np.full(len(self), hashed(*sizes).sum()))
 
     def spread_over(self, cpu: int, memory: int, devices: int) -> "Trace":
         """Jobs that exceed a node of this size, split evenly over the fewest that hold them."""

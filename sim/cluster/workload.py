@@ -1,50 +1,92 @@
-"""Episodes with arrivals and departures: a re-timed job mix, or a window of a recorded log."""
+"""What all the cluster's workloads share: the nodes, and the log's jobs as those can run them."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from rackgym.sim.cluster.fragmentation import tabulate
 from rackgym.sim.cluster.inventory import Inventory
-from rackgym.sim.cluster.simulator import Draw
-from rackgym.sim.cluster.state import JOB, WHOLE
-from rackgym.sim.cluster.synthetic import durations_s, kinds_of
+from rackgym.sim.cluster.state import JOB, MIX, PLACEMENT, POOLED, WHOLE
+from rackgym.sim.cluster.synthetic import KINDS, durations_s, kinds_of
 from rackgym.sim.cluster.trace import Trace, to_shapes, typical_counts
 from rackgym.sim.core.arrays import NONE, Array
-from rackgym.sim.core.durations import DAY_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.streams import Episode
-from rackgym.sim.core.windows import Windows
+from rackgym.sim.core.streams import Split
+from rackgym.sim.core.workload import Workload
 
-MAX_WARM_UP_JOBS = 2_000_000
+_QUANTILES = (np.arange(2000) + 0.5) / 2000
 
 
-def new_jobs(shape: Array, arrival_s: Array, duration_s: Array | float) -> Array:
+class Draw(NamedTuple):
+    """One episode's supply and demand."""
+
+    nodes: Array  # empty NODE records, in tie-breaking order
+    jobs: Array  # JOB records, in order of arrival; `mix` draws any further ones
+    counted: range
+    end_job: int
+    takeover_job: int = 0  # those of `jobs` before it run or wait already; drawn ones are a warm-up
+    running: Array = np.zeros(0, PLACEMENT)
+    mix: Array = np.zeros((), MIX)
+    typical: int = 0  # an index into the workload's `typical_counts`
+
+
+def new_jobs(shape: Array, arrival_s: Array, duration_s: Array | float, row: Array | int) -> Array:
     """JOB records that have not started."""
     jobs = np.zeros(len(shape), JOB)
     jobs["shape"], jobs["arrival_s"], jobs["duration_s"] = shape, arrival_s, duration_s
-    jobs["wait_s"], jobs["node"] = np.nan, NONE
+    jobs["wait_s"], jobs["node"], jobs["row"] = np.nan, NONE, row
     return jobs
 
 
-def drop_unplaceable(trace: Trace, inventory: Inventory) -> Trace:
-    """The trace without the jobs that even an empty cluster could not run."""
-    sizes = inventory.nodes[["cpu", "memory", "devices", "model"]]
-    largest = np.sort(sizes, order=("devices", "cpu", "memory"))[-1]
-    trace = trace.spread_over(largest["cpu"], largest["memory"], largest["devices"])
-    shapes = to_shapes(trace.requests, inventory.models)
-    hosts = np.zeros(len(shapes), int)
-    for node, count in zip(*np.unique(sizes, return_counts=True), strict=True):
-        fits = shapes["models"] >> node["model"] & 1 == 1
-        for resource in ("cpu", "memory", "devices"):
-            fits &= shapes[resource] <= node[resource]
-        hosts += count * fits
-    reason = "they are larger than the cluster" if trace.can_span else "they fit no node"
-    kept = trace.without((hosts < shapes["num_nodes"])[trace.shape_index], reason)
-    if not kept.column("devices").any():
-        raise UserError(f"{trace.name} has no GPU job that fits any node")
-    return kept
+class ClusterWorkload(Workload[Draw]):
+    """A job that not even the empty cluster could run keeps its place, with no shape."""
+
+    ranges: dict[Split, range]
+    """Each split's positions in `trace` and `pool`."""
+    typical_counts: Sequence[Array]
+    """Each set of typical jobs, by shape."""
+
+    def __init__(self, trace: Trace, inventory: Inventory) -> None:
+        """`trace` is in split order."""
+        largest = np.sort(inventory.nodes, order=("devices", "cpu", "memory"))[-1]
+        self.trace = trace = trace.spread_over(
+            largest["cpu"], largest["memory"], largest["devices"]
+        )
+        self.inventory, self.models = inventory, inventory.models
+        self.num_nodes = len(inventory.nodes)
+        shapes = to_shapes(trace.requests, inventory.models)
+        can_run = _count_hosts(shapes, inventory) >= shapes["num_nodes"]
+        self.requests, self.shapes = trace.requests[can_run].reset_index(drop=True), shapes[can_run]
+        if not self.shapes["devices"].any():
+            raise UserError(f"{trace.name} has no GPU job that fits any node")
+        self.pool = np.zeros(len(trace), POOLED)
+        self.pool["shape"] = np.where(can_run, can_run.cumsum() - 1, NONE)[trace.shape_index]
+        self.pool["duration_s"], self.pool["row"] = trace.column("duration_s"), trace.column("row")
+
+    @cached_property
+    def typical_tables(self) -> tuple[Array, Array, Array]:
+        """What a `State` needs to measure F."""
+        totals = np.array([counts.sum() for counts in self.typical_counts], np.int64)
+        return *tabulate(self.shapes, self.typical_counts, len(self.models)), totals
+
+    def job_keys(self, split: Split) -> Array:
+        rows = self.ranges[split] if self.trace.is_log else range(0)
+        return self.trace.job_keys()[rows.start : rows.stop]
+
+    def counts(self, rows: range) -> Array:
+        """How many of these jobs have each shape."""
+        shapes = self.pool["shape"][rows.start : rows.stop]
+        return np.bincount(shapes[shapes != NONE], minlength=len(self.shapes))
+
+    def notes(self) -> list[str]:
+        """Sentences on what became of the log's rows."""
+        count = int(np.sum(self.pool["shape"] == NONE))
+        why = "they are larger than the cluster" if self.trace.can_span else "they fit no node"
+        never = f"{count:,} of {len(self.trace):,} jobs can never run: {why}."
+        return [*self.trace.notes, *[never] * (count > 0)]
 
 
 @dataclass(frozen=True)
@@ -56,158 +98,72 @@ class Estimates:
     """Otherwise the true time, times a log-normal error of this sigma; None for no estimates."""
 
 
-class TimedWorkload(ABC):
-    """What the two timings share: the nodes, the jobs that fit them, and their run times."""
+class TimedWorkload(ClusterWorkload):
+    """Jobs that arrive, run and leave."""
 
-    def __init__(self, trace: Trace, inventory: Inventory, estimates: Estimates) -> None:
-        self.trace = trace = drop_unplaceable(trace, inventory)
-        self.inventory, self.estimates = inventory, estimates
-        self.models: Sequence[str] = inventory.models
-        self.num_nodes = len(inventory.nodes)
-        self.shapes = to_shapes(trace.requests, inventory.models)
-        self.typical_counts: Sequence[Array] = [typical_counts(trace.requests, trace.counts)]
-        self.max_duration_s = np.inf
-        self._kinds = kinds_of(self.shapes)[trace.shape_index]
-        self._recorded_s = trace.column("duration_s")
-        if estimates.from_trace and np.isnan(trace.column("estimate_s")).all():
-            raise UserError(f"{trace.name} has no run-time estimates")
+    def __init__(
+        self, trace: Trace, inventory: Inventory, estimates: Estimates, ranges: dict[Split, range]
+    ) -> None:
+        super().__init__(trace, inventory)
+        self.estimates, self.ranges = estimates, ranges
+        # What is typical must be known beforehand, so it cannot come from later jobs.
+        known = range(ranges["train"].stop)
+        if not self.counts(known).any():
+            known = range(len(trace))
+        self.typical_counts = [typical_counts(self.requests, self.counts(known))]
+        if estimates.from_trace:
+            estimates_s = trace.jobs["estimate_s"]
+            if estimates_s.isna().all():
+                raise UserError(f"{trace.name} has no run-time estimates")
+            usual_s = estimates_s.dropna().iloc[: max(estimates_s.iloc[: known.stop].count(), 1)]
+            self.pool["estimate_s"] = estimates_s.fillna(usual_s.median())
 
-    @abstractmethod
-    def arrivals(self, episode: Episode) -> tuple[Array, Array, int]:
-        """The episode's trace rows, their arrival times, and how many are the warm-up."""
-
-    @abstractmethod
-    def describe_timing(self) -> list[str]:
-        """How jobs are timed, and the load that results."""
-
-    def describe(self) -> list[str]:
-        """Sentences about the nodes, the jobs and the load."""
-        opening = f"{self.inventory.describe()}; jobs from {self.trace.name}."
-        return [opening, *self.describe_timing(), *self.trace.notes]
-
-    def draw(self, episode: Episode) -> Draw:
-        rows, arrival_s, warm_up_jobs = self.arrivals(episode)
-        duration_s = self._durations_s(rows, episode.generator("durations").random(len(rows)))
-        jobs = new_jobs(self.trace.shape_index[rows], arrival_s, duration_s)
-        if self.estimates.from_trace:
-            known_s = self.trace.column("estimate_s")
-            jobs["estimate_s"] = np.nan_to_num(known_s[rows], nan=np.nanmedian(known_s))
-        elif self.estimates.error is not None:
-            errors = episode.generator("estimates").lognormal(0, self.estimates.error, len(rows))
-            jobs["estimate_s"] = duration_s * errors
-        nodes = self.inventory.nodes[episode.generator("nodes").permutation(self.num_nodes)]
-        return Draw(nodes, jobs, warm_up_jobs)
-
-    def offered_load(self, mean_gap_s: float, *, capped: bool = True) -> tuple[float, float]:
-        """Demand over capacity, for GPUs and for CPUs, if jobs arrive `mean_gap_s` apart."""
-        cap_s = self.max_duration_s if capped else np.inf
-        quantiles = (np.arange(2000) + 0.5) / 2000
+    def offered_load(
+        self, rows: range, mean_gap_s: float, max_duration_s: float = np.inf
+    ) -> tuple[float, float]:
+        """Demand over capacity, for GPUs and for CPUs, if these jobs arrive so far apart."""
+        jobs = self.pool[rows.start : rows.stop]
+        jobs = jobs[jobs["shape"] != NONE]
+        shapes, nodes = self.shapes[jobs["shape"]], self.inventory.nodes
         drawn_s = [
-            np.minimum(durations_s(np.array(kind), quantiles), cap_s).mean()
-            for kind in range(self._kinds.max() + 1)
+            np.minimum(
+                durations_s(np.full(len(_QUANTILES), kind), _QUANTILES), max_duration_s
+            ).mean()
+            for kind in range(len(KINDS))
         ]
-        mean_s = np.where(
-            np.isnan(self._recorded_s),
-            np.take(drawn_s, self._kinds),
-            np.minimum(self._recorded_s, cap_s),
-        )
-        shapes, nodes = self.shapes[self.trace.shape_index], self.inventory.nodes
-        node_s = mean_s * shapes["num_nodes"] / mean_gap_s
-        gpu_load = (node_s * shapes["gpu"]).mean() / (WHOLE * nodes["devices"].sum())
-        return float(gpu_load), float((node_s * shapes["cpu"]).mean() / nodes["cpu"].sum())
+        run_s = np.minimum(jobs["duration_s"].astype(float), max_duration_s)
+        run_s = np.where(np.isnan(run_s), np.take(drawn_s, kinds_of(shapes)), run_s)
+        node_s = run_s * shapes["num_nodes"] / (len(rows) * mean_gap_s)
+        gpu_load = node_s @ shapes["gpu"] / (WHOLE * nodes["devices"].sum())
+        return float(gpu_load), float(node_s @ shapes["cpu"] / nodes["cpu"].sum())
 
-    def _describe_load(self, mean_gap_s: float) -> str:
-        gpu, cpu = self.offered_load(mean_gap_s)
-        warning = " The queue can only grow; set load to change that." if max(gpu, cpu) >= 1 else ""
-        return f"Offered load: {100 * gpu:.1f} % of GPUs and {100 * cpu:.1f} % of CPUs.{warning}"
-
-    def _describe_drawn(self) -> str:
-        missing = int(np.isnan(self._recorded_s).sum())
+    def describe_durations(self, stand_in: str) -> str:
+        """Where run times come from."""
+        missing = int(np.isnan(self.pool["duration_s"]).sum())
         if missing == len(self.trace):
             return "drawn from the embedded distributions"
-        return f"as recorded ({missing:,} missing ones drawn)" if missing else "as recorded"
-
-    def _durations_s(self, rows: Array, quantiles: Array) -> Array:
-        duration_s = self._recorded_s[rows]
-        missing = np.isnan(duration_s)
-        duration_s[missing] = durations_s(self._kinds[rows[missing]], quantiles[missing])
-        return np.asarray(np.minimum(duration_s, self.max_duration_s))
+        return f"as recorded ({missing:,} missing ones {stand_in})" if missing else "as recorded"
 
 
-class MixWorkload(TimedWorkload):
-    """Jobs drawn from the trace with replacement, arriving as a Poisson process."""
-
-    def __init__(
-        self,
-        trace: Trace,
-        inventory: Inventory,
-        estimates: Estimates,
-        *,
-        num_jobs: int,
-        mean_gap_s: float,
-        max_duration_s: float,
-        load: float | None = None,
-    ) -> None:
-        super().__init__(trace, inventory, estimates)
-        self.num_jobs, self.max_duration_s = num_jobs, max_duration_s
-        self.mean_gap_s = mean_gap_s if load is None else self.offered_load(1.0)[0] / load
-        if self.mean_gap_s * MAX_WARM_UP_JOBS < DAY_S:
-            raise UserError(f"a day's warm-up would pass the limit of {MAX_WARM_UP_JOBS:,} jobs")
-        self.warm_up_jobs = round(DAY_S / self.mean_gap_s)
-
-    def arrivals(self, episode: Episode) -> tuple[Array, Array, int]:
-        count = self.warm_up_jobs + self.num_jobs
-        rows = episode.generator("jobs").integers(len(self.trace), size=count)
-        gaps_s = episode.generator("gaps").exponential(self.mean_gap_s, count)
-        return rows, np.cumsum(gaps_s), self.warm_up_jobs
-
-    def describe_timing(self) -> list[str]:
-        return [
-            f"Timing: a job mix. {self.num_jobs:,} Poisson arrivals, {self.mean_gap_s:.4g} s "
-            f"apart on average; durations {self._describe_drawn()}, capped at "
-            f"{self.max_duration_s:,.0f} s.",
-            self._describe_load(self.mean_gap_s),
-        ]
+def describe_load(gpu: float, cpu: float) -> str:
+    """Such as `83.7 % of GPUs and 90.7 % of CPUs`."""
+    of_cpus = f" and {100 * cpu:,.1f} % of CPUs" if cpu else ""
+    return f"{100 * gpu:,.1f} % of GPUs{of_cpus}{', an overload' * (max(gpu, cpu) >= 1)}"
 
 
-class RecordedWorkload(TimedWorkload):
-    """Windows of a log in its own order and rhythm, each warmed by the day before it."""
+def with_times(trace: Trace) -> Trace:
+    """In split order, and without the jobs that lack a submission time if others have one."""
+    untimed = np.isnan(trace.column("submit_s")) & trace.has_times
+    return trace.without(untimed, "they have no submission time").in_split_order()
 
-    def __init__(
-        self,
-        trace: Trace,
-        inventory: Inventory,
-        estimates: Estimates,
-        *,
-        num_jobs: int,
-        first_job: int | None = None,
-        load: float | None = None,
-    ) -> None:
-        untimed = np.isnan(trace.column("submit_s"))
-        if untimed.all():
-            raise UserError(f"{trace.name} has no submission times, so timing cannot be 'recorded'")
-        trace = trace.without(untimed, "they have no submission time")
-        in_order = replace(trace, jobs=trace.jobs.sort_values("submit_s", kind="stable"))
-        super().__init__(in_order, inventory, estimates)
-        recorded_s = self.trace.column("submit_s") - self.trace.column("submit_s")[0]
-        if not recorded_s[-1]:
-            raise UserError(f"all jobs of {trace.name} have the same submission time")
-        recorded_gap_s = recorded_s[-1] / len(self.trace)
-        self.stretch = 1.0 if load is None else self.offered_load(recorded_gap_s)[0] / load
-        self.mean_gap_s = recorded_gap_s * self.stretch
-        self.arrival_s = recorded_s * self.stretch
-        self.windows = Windows(recorded_s, num_jobs, first_job)
 
-    def arrivals(self, episode: Episode) -> tuple[Array, Array, int]:
-        window = self.windows.draw(episode)
-        warm_from = int(np.searchsorted(self.arrival_s, self.arrival_s[window.start] - DAY_S))
-        rows = np.arange(warm_from, window.stop)
-        return rows, self.arrival_s[rows], window.start - warm_from
-
-    def describe_timing(self) -> list[str]:
-        scaled = "" if self.stretch == 1 else f", with gaps times {self.stretch:.4g}"
-        return [
-            f"Timing: as recorded{scaled}; durations {self._describe_drawn()}.",
-            self._describe_load(self.mean_gap_s),
-            *self.windows.describe(),
-        ]
+def _count_hosts(shapes: Array, inventory: Inventory) -> Array:
+    """For each shape, how many of the empty nodes it fits."""
+    sizes = inventory.nodes[["cpu", "memory", "devices", "model"]]
+    hosts = np.zeros(len(shapes), int)
+    for node, count in zip(*np.unique(sizes, return_counts=True), strict=True):
+        fits = shapes["models"] >> node["model"] & 1 == 1
+        for resource in ("cpu", "memory", "devices"):
+            fits &= shapes[resource] <= node[resource]
+        hosts += count * fits
+    return hosts

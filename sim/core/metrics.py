@@ -27,3 +27,5 @@ class Metric:
 
 RETURN = Metric("return", "Sum of the episode's rewards", "higher")
 ILLEGAL_ACTIONS = Metric("illegal_actions", "Masked actions that were replaced", "lower")
+LATE_STARTS = Metric("late_starts", "Jobs that started only once arrivals had stopped")
+UNRUNNABLE_JOBS = Metric("unrunnable_jobs", "Jobs that not even the empty machine could run")

@@ -63,6 +63,29 @@ def _first_problem(error: ValidationError) -> str:
     return f"{name}={problem['input']!r}: {message}"
 
 
+def as_flags(options: Mapping[str, Any]) -> list[str]:
+    """The options as they are typed on a command line. None is not given."""
+    flags = []
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            flags.append(f"--{flag}" if value else f"--no-{flag}")
+        elif isinstance(value, Mapping):
+            flags += [f"--{flag}", format_pairs(value)]
+        elif isinstance(value, list):
+            flags += [f"--{flag}", *map(str, value)]
+        elif value is not None:
+            flags += (
+                [f"--{flag}={value}"] if str(value).startswith("-") else [f"--{flag}", str(value)]
+            )
+    return flags
+
+
+def format_pairs(pairs: Mapping[str, Any]) -> str:
+    """What `parse_pairs` reads."""
+    return ",".join(f"{name}={value}" for name, value in pairs.items())
+
+
 def parse_pairs(value: Any) -> Any:
     """Read `a=1,b=2` as a dict of strings; anything but a string passes through."""
     if not isinstance(value, str):

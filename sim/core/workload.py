@@ -1,9 +1,13 @@
 """Where episodes come from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from rackgym.sim.core.streams import Episode
+import numpy as np
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.streams import Episode, Split
 
 Draw = TypeVar("Draw")
 
@@ -14,6 +18,11 @@ class Workload(ABC, Generic[Draw]):
     It never changes and it pickles, so any number of tasks, threads and workers can share one.
     It does not depend on the options of a method or an add-on.
     """
+
+    files: Mapping[str, str] = {}
+    """The SHA-256 of each file that it was read from, by absolute path."""
+    varies = True
+    """Whether one training episode differs from another."""
 
     @abstractmethod
     def draw(self, episode: Episode) -> Draw:
@@ -26,6 +35,22 @@ class Workload(ABC, Generic[Draw]):
     @abstractmethod
     def describe(self) -> list[str]:
         """Sentences about the episodes."""
+
+    def samples(self, split: Split) -> Array | None:
+        """For each of a log's disjoint windows, the independent sample that it belongs to.
+
+        Episode i plays window i. None where every episode is an independent draw.
+        """
+        return None
+
+    def job_keys(self, split: Split) -> Array:
+        """The identities of the logged jobs that the split's episodes count."""
+        return np.zeros(0, np.uint64)
+
+    @property
+    def for_a_verdict(self) -> Mapping[str, Any]:
+        """Options that give independent episodes of jobs that training has not seen."""
+        return {}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

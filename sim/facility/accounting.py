@@ -4,7 +4,7 @@ from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.facility.cooling import LIQUID_SHARE, plant_share
-from rackgym.sim.facility.state import CARBON, PRICE, WEATHER, Facility
+from rackgym.sim.facility.state import CARBON, NEVER, PRICE, WEATHER, Facility
 
 
 @subkernel
@@ -13,13 +13,16 @@ def move_clock(facility: Facility, until_s: int) -> None:
     head = facility.head
     while True:
         end_s = until_s
+        for edge_s in (head["begin_s"], head["window_end_s"]):
+            end_s = min(end_s, edge_s) if head["now_s"] < edge_s else end_s
         for reading in facility.readings:
             if reading["until_s"] <= head["now_s"]:
                 _read(reading, facility.steps, head["now_s"])
             end_s = min(end_s, reading["until_s"])
         if end_s <= head["now_s"]:
             return
-        _charge(head, facility.readings, end_s - head["now_s"])
+        if head["now_s"] >= head["begin_s"]:
+            _charge(head, facility.readings, end_s - head["now_s"])
         head["now_s"] = end_s
 
 
@@ -48,6 +51,10 @@ def _charge(head: Record, readings: Array, elapsed_s: int) -> None:
     load = (it_w - head["pumps_w"]) / racks_full_w
     plant_w = LIQUID_SHARE * racks_full_w * plant_share(load, readings[WEATHER]["value"])
     to_kwh = elapsed_s / (1000 * HOUR_S)
+    head["machine_kwh"] += it_w * to_kwh
+    is_inside = head["now_s"] < head["window_end_s"]
+    if head["window_end_s"] != NEVER:
+        to_kwh *= (is_inside * head["idle_w"] + head["counted_w"]) / it_w
     usd_per_kwh, t_per_kwh = readings[PRICE]["value"], readings[CARBON]["value"] / 1000
     head["it_kwh"] += it_w * to_kwh
     head["it_usd"] += it_w * to_kwh * usd_per_kwh
@@ -56,6 +63,6 @@ def _charge(head: Record, readings: Array, elapsed_s: int) -> None:
     head["plant_usd"] += plant_w * to_kwh * usd_per_kwh
     head["plant_co2_t"] += plant_w * to_kwh * t_per_kwh
     head["lowest_w"], head["highest_w"] = min(head["lowest_w"], it_w), max(head["highest_w"], it_w)
-    head["busy_node_s"] += (head["num_nodes"] - head["free_nodes"]) * elapsed_s
-    head["wait_s"] += head["num_waiting"] * elapsed_s
+    head["busy_node_s"] += (head["num_nodes"] - head["free_nodes"]) * elapsed_s * is_inside
+    head["wait_s"] += head["counted_waiting"] * elapsed_s
     head["slowdown"] += head["slowdown_per_s"] * elapsed_s

@@ -6,7 +6,15 @@ from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.facility.accounting import move_clock
 from rackgym.sim.facility.reservations import can_start, fits, limit_s, overtakes, reserve
-from rackgym.sim.facility.state import NEVER, SLOWDOWN_FLOOR_S, Facility, State, facility_at
+from rackgym.sim.facility.state import (
+    NEVER,
+    SLOWDOWN_FLOOR_S,
+    Facility,
+    State,
+    facility_at,
+    has_arrivals,
+    is_counted,
+)
 
 
 @subkernel
@@ -81,19 +89,29 @@ def _run_to_event(facility: Facility, wake_s: int) -> None:
         due_s = int(min(heap.next_time(facility.events, head["num_running"]), NEVER))
         until_s = min(due_s, _next_arrival_s(facility), wake_s, head["stop_s"])
         if until_s == NEVER:
+            if head["window_end_s"] != NEVER:
+                move_clock(facility, head["window_end_s"])
             head["finished"] = True
             return
         move_clock(facility, until_s)
         changes = _serve_running(facility) + _admit(facility)
-        head["finished"] = head["now_s"] >= head["stop_s"]
+        head["finished"] = head["now_s"] >= head["stop_s"] or _has_settled_its_window(head)
         if changes or head["finished"] or head["now_s"] >= wake_s:
             return
 
 
 @subkernel
+def _has_settled_its_window(head: Record) -> bool:
+    """All that is charged to a window has happened, though other jobs may still run or wait."""
+    is_done = head["counted_waiting"] + head["counted_running"] == 0
+    is_due = head["next_job"] >= head["end_counted"] and head["now_s"] >= head["window_end_s"]
+    return bool(is_done and is_due)
+
+
+@subkernel
 def _next_arrival_s(facility: Facility) -> int:
     head = facility.head
-    if head["next_job"] == head["num_jobs"]:
+    if not has_arrivals(head):
         return NEVER
     return int(facility.jobs[head["next_job"]]["submit_s"])
 
@@ -103,10 +121,12 @@ def _admit(facility: Facility) -> int:
     head, first = facility.head, facility.head["next_job"]
     while _next_arrival_s(facility) <= head["now_s"]:
         job = facility.jobs[head["next_job"]]
-        waited_s = head["now_s"] - job["submit_s"]  # above 0 if it came before the episode
-        head["wait_s"] += waited_s
-        head["slowdown"] += (waited_s + job["run_s"]) * _slowdown_per_s(job)
-        head["slowdown_per_s"] += _slowdown_per_s(job)
+        if is_counted(head, head["next_job"]):
+            waited_s = head["now_s"] - job["submit_s"]  # above 0 if it came before the episode
+            head["wait_s"] += waited_s
+            head["slowdown"] += (waited_s + job["run_s"]) * _slowdown_per_s(job)
+            head["slowdown_per_s"] += _slowdown_per_s(job)
+            head["counted_waiting"] += 1
         facility.queue[head["num_waiting"]] = head["next_job"]
         head["num_waiting"] += 1
         head["next_job"] += 1
@@ -122,15 +142,23 @@ def _slowdown_per_s(job: Record) -> float:
 def _start(facility: Facility, position: int) -> None:
     head, number = facility.head, facility.queue[position]
     job = facility.jobs[number]
-    head["overtakes"] += overtakes(facility, number)
+    head["overtakes"] += head["now_s"] >= head["begin_s"] and overtakes(facility, number)
     head["num_waiting"] = _remove(facility.queue, head["num_waiting"], position)
     job["start_s"] = head["now_s"]
+    if is_counted(head, number):
+        _count_start(head, job, facility.jobs[head["num_jobs"] - 1])
+    _occupy(facility, number)
+
+
+@subkernel
+def _count_start(head: Record, job: Record, last_job: Record) -> None:
+    head["late_starts"] += head["now_s"] > last_job["submit_s"]
+    head["counted_waiting"] -= 1
     slowdown = (job["start_s"] - job["submit_s"] + job["run_s"]) * _slowdown_per_s(job)
     head["slowdown"] += max(0.0, 1 - slowdown)
     head["slowdown_per_s"] -= _slowdown_per_s(job)
-    if head["num_waiting"] == 0:
+    if head["counted_waiting"] == 0:
         head["slowdown_per_s"] = 0.0  # Rounding errors do not outlive the queue.
-    _occupy(facility, number)
 
 
 @subkernel
@@ -138,7 +166,8 @@ def _occupy(facility: Facility, number: int) -> None:
     head, job, running = facility.head, facility.jobs[number], facility.running
     head["free_nodes"] -= job["nodes"]
     head["free_w"] -= job["peak_w"]
-    head["added_w"] += job["added_w"]
+    head["counted_running"] += is_counted(head, number)
+    _add_power(head, number, job["added_w"])
     place = head["num_running"]
     while place > 0 and limit_s(facility.jobs[running[place - 1]]) > limit_s(job):
         running[place] = running[place - 1]
@@ -156,7 +185,7 @@ def _follow_trace(facility: Facility, number: int, num_events: int) -> int:
         last = job["num_samples"] - 1
         sample = min((head["now_s"] - job["start_s"]) // head["sample_period_s"], last)
         added_w = job["nodes"] * facility.samples_w[job["first_sample"] + sample]
-        head["added_w"] += added_w - job["added_w"]
+        _add_power(head, number, added_w - job["added_w"])
         job["added_w"] = added_w
         if sample < last:
             next_s = min(next_s, job["start_s"] + (sample + 1) * head["sample_period_s"])
@@ -185,7 +214,17 @@ def _release(facility: Facility, number: int) -> None:
     head["num_running"] = _remove(facility.running, head["num_running"], place)
     head["free_nodes"] += job["nodes"]
     head["free_w"] += job["peak_w"]
-    head["added_w"] = head["added_w"] - job["added_w"] if head["num_running"] else 0.0
+    head["counted_running"] -= is_counted(head, number)
+    _add_power(head, number, -job["added_w"])
+    # Rounding errors do not outlive the jobs.
+    head["added_w"] *= head["num_running"] > 0
+    head["counted_w"] *= head["counted_running"] > 0
+
+
+@subkernel
+def _add_power(head: Record, number: int, change_w: float) -> None:
+    head["added_w"] += change_w
+    head["counted_w"] += change_w * is_counted(head, number)
 
 
 @subkernel

@@ -1,5 +1,6 @@
 """A user's FMI 2.0 co-simulation model as the cooling plant, through FMPy."""
 
+import io
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -107,6 +108,7 @@ class FmuPlant:
         with self._blamed("cannot be read as an FMU"):
             model = fmpy.read_model_description(str(path), validate=False)
             platforms = fmpy.supported_platforms(str(path))
+            self._archive = path.read_bytes()  # Workers need no copy of the file.
         if model.fmiVersion != "2.0" or model.coSimulation is None:
             raise UserError(f"{path} is not an FMI 2.0 co-simulation model")
         if fmpy.platform not in platforms:
@@ -152,7 +154,7 @@ class FmuPlant:
         outputs = [wire.reference for wire in self._outputs]
         read, now_s = np.zeros((len(sent), len(outputs))), 0.0
         with tempfile.TemporaryDirectory() as folder:
-            extract(str(self.path), folder)
+            extract(io.BytesIO(self._archive), folder)
             model = FMU2Slave(unzipDirectory=folder, instanceName="plant", **self._identity)
             model.instantiate()
             try:

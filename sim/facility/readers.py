@@ -1,7 +1,6 @@
 """Users' job logs. The format is told from the content."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -35,24 +34,16 @@ def read_log(
     procs_per_node: int | None = None,
 ) -> Log:
     """A cleaned log. Without a `system` it is on the machine that its format comes from."""
-    files = [file for file in (path, profile) if file and file.exists()]
-    for file in files:
-        note_input(file)
-    versions = tuple((s.st_ino, s.st_mtime_ns, s.st_size) for s in map(Path.stat, files))
-    return _read_once(path, system, profile, procs_per_node, versions)
-
-
-@lru_cache(maxsize=1)
-def _read_once(
-    path: Path, system: System | None, profile: Path | None, procs: int | None, versions: object
-) -> Log:
+    for file in filter(None, (path, profile)):
+        if _is_parquet(file):
+            note_input(file)
     try:
-        log = _read(path, system, profile, procs)
+        log = _read(path, system, profile, procs_per_node)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
     if profile and log.format != "Frontier":
         raise UserError(f"profile goes with Frontier's job table, but {path} is {log.format}")
-    if procs and log.format != "SWF":
+    if procs_per_node and log.format != "SWF":
         raise UserError(f"procs_per_node goes with SWF, but {path} is {log.format}")
     return cleaned(log)
 
@@ -131,7 +122,8 @@ def _parse_sacct(path: Path, text: str, system: System) -> Log:
     mean_w = np.asarray(jobs["energy_j"] / (jobs["nodes"] * jobs["run_s"]))
     util = power.share_of_range(mean_w, power.node_w(system, 0, 0), power.node_w(system, 1, 1))
     jobs = jobs.assign(first_sample=np.arange(len(jobs)), num_samples=np.isfinite(mean_w) * 1)
-    return _dated_log(path, "sacct", system, jobs, new_samples(util, util, mean_w), dropped=dropped)
+    samples = new_samples(util, util, mean_w)
+    return _dated_log(path, "sacct", system, jobs, samples, dropped=dropped, names_its_size=False)
 
 
 def _read_pm100(path: Path, system: System) -> Log:

@@ -2,7 +2,7 @@
 
 from rackgym.sim.core.arrays import NONE, Record
 from rackgym.sim.core.kernel import subkernel
-from rackgym.sim.facility.state import Facility, Reservation
+from rackgym.sim.facility.state import Facility, Reservation, has_arrivals
 
 
 @subkernel
@@ -61,4 +61,4 @@ def can_start(facility: Facility, number: int) -> bool:
 @subkernel
 def can_wait(head: Record) -> bool:
     """Waiting is refused only where nothing else would ever end the episode."""
-    return bool(head["reserves"] or head["num_running"] or head["next_job"] < head["num_jobs"])
+    return bool(head["reserves"] or head["num_running"] or has_arrivals(head))

@@ -14,7 +14,7 @@ from rackgym.sim.facility import power
 from rackgym.sim.facility.dynamics import carry_over, decide
 from rackgym.sim.facility.signals import Signal
 from rackgym.sim.facility.state import HEAD, JOB, READING, STEP, State
-from rackgym.sim.facility.workload import Workload
+from rackgym.sim.facility.workload import Draw, FacilityWorkload
 
 
 class FacilitySimulator(Simulator):
@@ -23,20 +23,13 @@ class FacilitySimulator(Simulator):
     state: State
 
     def __init__(
-        self,
-        workload: Workload,
-        signals: Sequence[Signal],
-        num_slots: int,
-        *,
-        age_limit_s: int,
-        reserves: bool,
+        self, workload: FacilityWorkload, num_slots: int, *, age_limit_s: int, reserves: bool
     ) -> None:
-        """`signals` are the price, the carbon intensity and the wet-bulb temperature."""
         super().__init__(num_slots)
-        self.workload, self.signals = workload, signals
+        self.workload = workload
         self._idle_head = _idle_head(workload)
         self._idle_head["age_limit_s"], self._idle_head["reserves"] = age_limit_s, reserves
-        readings, steps = _tabulate(signals)
+        readings, steps = _tabulate(workload.site.signals)
         self.state = State(
             np.full(num_slots, self._idle_head),
             np.tile(readings, (num_slots, 1)),
@@ -57,21 +50,28 @@ class FacilitySimulator(Simulator):
         return self.state.heads["finished"]
 
     def start(self, slot: int, episode: Episode) -> None:
-        draw = self.workload.draw(episode)
-        self._make_room(len(draw.jobs))
+        self.load(slot, self.workload.draw(episode))
+
+    def load(self, slot: int, draw: Draw) -> None:
+        """Put `draw` into `slot` and run it to its first decision."""
+        self._make_room(max(len(draw.jobs), 1))
         state = self.state
         state.jobs[slot, : len(draw.jobs)] = draw.jobs
         state.heads[slot] = self._idle_head
         head = state.heads[slot]
         head["origin_s"], head["stop_s"] = draw.origin_s, draw.stop_s
-        head["begin_s"] = head["now_s"] = draw.begin_s
+        now_s = draw.begin_s - draw.lead_in_s
+        head["begin_s"], head["now_s"] = draw.begin_s, now_s
         head["num_jobs"], head["num_carried"] = len(draw.jobs), draw.num_carried
-        for reading, signal in zip(state.readings[slot], self.signals, strict=True):
-            reading["zero_s"] = signal.zero_for(draw.origin_s + draw.begin_s) - draw.origin_s
-            reading["until_s"] = draw.begin_s
+        head["first_counted"] = draw.num_carried + draw.num_earlier
+        head["end_counted"] = len(draw.jobs) - draw.num_later
+        head["window_end_s"], head["unrunnable_jobs"] = draw.window_end_s, draw.num_unrunnable
+        for reading, signal in zip(state.readings[slot], self.workload.site.signals, strict=True):
+            reading["zero_s"] = signal.zero_for(draw.origin_s + now_s) - draw.origin_s
+            reading["until_s"] = now_s
         if draw.num_carried:
             carry_over(state, int(slot))
-        decide(state, int(slot), NONE, draw.begin_s)
+        decide(state, int(slot), NONE, now_s)
 
     def _make_room(self, num_jobs: int) -> None:
         at_once = min(num_jobs, self.workload.system.num_nodes)
@@ -80,7 +80,7 @@ class FacilitySimulator(Simulator):
         )
 
 
-def _idle_head(workload: Workload) -> Array:
+def _idle_head(workload: FacilityWorkload) -> Array:
     system, head = workload.system, np.zeros((), HEAD)
     head["num_nodes"] = head["free_nodes"] = system.num_nodes
     head["room_w"] = head["free_w"] = workload.room_w

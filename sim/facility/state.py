@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
-from rackgym.sim.core.kernel import inlined
+from rackgym.sim.core.kernel import inlined, subkernel
 
 NEVER = 2**52
 """A time that no episode reaches, and a power that no machine draws."""
@@ -55,8 +55,14 @@ HEAD = record_type(  # An episode's scalars.
     finished=np.bool_,
     num_jobs=np.int64,
     num_carried=np.int64,  # the first jobs, which were running when the episode began
+    first_counted=np.int64,
+    end_counted=np.int64,
+    window_end_s=np.int64,  # NEVER unless the episode is a window of a log that goes on
     next_job=np.int64,
     num_waiting=np.int64,
+    counted_waiting=np.int64,
+    counted_running=np.int64,
+    counted_w=np.float64,  # the counted jobs' part of `added_w`
     num_running=np.int64,
     free_nodes=np.int64,
     free_w=np.int64,
@@ -67,10 +73,11 @@ HEAD = record_type(  # An episode's scalars.
     shadow_s=np.int64,
     spare_nodes=np.int64,
     spare_w=np.int64,
-    # Totals.
+    # Totals. A window is charged for its counted jobs, and for idle power while they arrive.
     slowdown=np.float64,
     wait_s=np.float64,
     busy_node_s=np.float64,
+    machine_kwh=np.float64,  # all IT energy, charged or not
     it_kwh=np.float64,
     plant_kwh=np.float64,
     it_usd=np.float64,
@@ -80,6 +87,8 @@ HEAD = record_type(  # An episode's scalars.
     lowest_w=np.float64,
     highest_w=np.float64,
     overtakes=np.int64,
+    late_starts=np.int64,
+    unrunnable_jobs=np.int64,
     has_fmu_totals=np.bool_,
 )
 
@@ -116,6 +125,19 @@ class Reservation(NamedTuple):
     shadow_s: int
     spare_nodes: int
     spare_w: int
+
+
+@subkernel
+def is_counted(head: Record, number: int) -> bool:
+    """Whether the job belongs to the episode's reward and metrics."""
+    return bool(head["first_counted"] <= number < head["end_counted"])
+
+
+@subkernel
+def has_arrivals(head: Record) -> bool:
+    """Uncounted jobs keep coming only while a counted one waits."""
+    is_open = head["next_job"] < head["end_counted"] or head["counted_waiting"] > 0
+    return bool(is_open and head["next_job"] < head["num_jobs"])
 
 
 @inlined

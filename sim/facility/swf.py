@@ -58,6 +58,7 @@ def parse_swf(path: Path, text: str, system: System, procs_per_node: int | None)
         _origin_s(header),
         dropped={"they are not 18 numbers": int((~is_row & ~is_header & (lines != "")).sum())},
         notes=(f"{procs_per_node} processors count as one node.",) * (procs_per_node > 1),
+        names_its_size=num_nodes is not None,
     )
     return log.without(np.isin(fields["status"], _PARTIAL_RUNS), "they are parts of a job")
 

@@ -12,13 +12,13 @@ from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
-from rackgym.sim.facility.system import System
 from rackgym.sim.facility.trace import MAX_JOBS, Log, job_table, new_samples
 from rackgym.sim.facility.workload import (
     DEFAULT_NUM_JOBS,
     Draw,
+    FacilityWorkload,
     Selection,
-    Workload,
+    Site,
     describe_load,
     new_jobs,
 )
@@ -69,16 +69,14 @@ _MAX_LIMIT_S = 216_000
 _ARRIVAL_RATES = np.array([0.38, 0.13, 0.27, 1.63, 1.88, 2.04, 1.07, 0.59])  # by 3 h from midnight
 
 
-class SyntheticWorkload(Workload):
+class SyntheticWorkload(FacilityWorkload):
     """Jobs of constant utilisation, drawn anew for each episode."""
 
     mean_gap_s = math.inf
 
-    def __init__(
-        self, name: str, system: System, selection: Selection, cap_w: float | None
-    ) -> None:
-        super().__init__(system, cap_w)
-        self.name, self.selection = name, selection
+    def __init__(self, name: str, site: Site, selection: Selection) -> None:
+        super().__init__(site, selection)
+        self.name = name
 
     @abstractmethod
     def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
@@ -95,17 +93,18 @@ class SyntheticWorkload(Workload):
     def describe(self) -> list[str]:
         sample = self._records(self.columns(np.random.default_rng(0), _SAMPLE_JOBS, 0))
         share = (sample["peak_w"] > self.room_w).mean()
-        rejected = f"About {100 * share:.3g} % of jobs alone break the power cap and are left out."
+        rejected = f"About {100 * share:.3g} % of jobs alone break the power cap and can never run."
         return self.about() + [rejected] * bool(share)
 
     def draw(self, episode: Episode) -> Draw:
         origin_s, columns = self._drawn(episode)
-        jobs = self._records(columns)
-        if (too_hot := jobs["peak_w"] > self.room_w).any():
-            jobs = jobs[~too_hot]
+        asked = self._records(columns)
+        jobs = asked[self.can_run(asked)]
         if not len(jobs):
             raise UserError(f"each job of the workload {self.name} alone breaks the power cap")
-        return Draw(jobs, origin_s, 0, self.selection.stop_s(0))
+        return Draw(
+            jobs, origin_s, 0, self.selection.stop_s(0), num_unrunnable=len(asked) - len(jobs)
+        )
 
     def log(self, episode: Episode) -> Log:
         origin_s, columns = self._drawn(episode)
@@ -147,7 +146,7 @@ class SyntheticWorkload(Workload):
         count = f"{self.count():,} jobs" if self.selection.duration_s is None else "jobs"
         return [
             f"Workload {self.name}: {count} {what}, {self.mean_gap_s:,.0f} s apart on average.",
-            describe_load(load),
+            f"Offered load: {describe_load(load)}.",
         ]
 
 
@@ -177,11 +176,9 @@ class PhaseWorkload(SyntheticWorkload):
 class RandomWorkload(SyntheticWorkload):
     """`random`, which asks for many times what the machine can do."""
 
-    def __init__(
-        self, name: str, system: System, selection: Selection, cap_w: float | None
-    ) -> None:
-        super().__init__(name, system, selection, cap_w)
-        self.mean_gap_s = system.random_gap_s
+    def __init__(self, name: str, site: Site, selection: Selection) -> None:
+        super().__init__(name, site, selection)
+        self.mean_gap_s = self.system.random_gap_s
 
     def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
         gaps_s = generator.exponential(self.mean_gap_s, count)
@@ -219,12 +216,10 @@ class RandomWorkload(SyntheticWorkload):
 class KthLikeWorkload(SyntheticWorkload):
     """`default`: the sizes, run times, time limits and daily rhythm of the KTH log."""
 
-    def __init__(
-        self, name: str, system: System, selection: Selection, cap_w: float | None
-    ) -> None:
-        super().__init__(name, system, selection, cap_w)
+    def __init__(self, name: str, site: Site, selection: Selection) -> None:
+        super().__init__(name, site, selection)
         self.load = selection.load or KTH_LOAD
-        self.mean_gap_s = _mean_node_s(system.num_nodes) / (system.num_nodes * self.load)
+        self.mean_gap_s = _mean_node_s(self.system.num_nodes) / (self.system.num_nodes * self.load)
 
     def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
         for_class, for_size, for_run, for_limit = generator.random((4, count))

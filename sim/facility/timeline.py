@@ -19,7 +19,7 @@ from rackgym.sim.core.kernel import kernel
 from rackgym.sim.facility import power
 from rackgym.sim.facility.cooling import COOLING, LIQUID_SHARE, Plant
 from rackgym.sim.facility.signals import Signal
-from rackgym.sim.facility.state import SLOWDOWN_FLOOR_S, Facility
+from rackgym.sim.facility.state import NEVER, SLOWDOWN_FLOOR_S, Facility
 from rackgym.sim.facility.trace import LABELS, Log, drawn_w, ragged
 
 USUAL_STEPS = 20_000
@@ -121,7 +121,29 @@ class Timeline:
             bsld=bounded_slowdowns(wait_s, jobs["run_s"]),
             energy_kwh=energy_kwh,
             edp_kwh_s=energy_kwh * jobs["run_s"],
+            log_row=jobs["row"],
         )
+
+    @property
+    def own_jobs(self) -> pd.DataFrame:
+        """`jobs`, less those that a window only meets."""
+        head = self.head
+        is_window = head["window_end_s"] != NEVER
+        return (
+            self.jobs.iloc[head["first_counted"] : head["end_counted"]] if is_window else self.jobs
+        )
+
+    def charged_shares(self) -> Array:
+        """For each step, the share of the IT power that the episode is charged for."""
+        head, spans = self.head, self.spans
+        if head["window_end_s"] == NEVER:
+            return np.ones(len(self.time_s))
+        added_w = self.records["nodes"][spans.job] * power.added_w(self.system, spans.drawn_w)
+        added_w *= (head["first_counted"] <= spans.job) & (spans.job < head["end_counted"])
+        inside_s = np.clip(head["window_end_s"] - head["begin_s"] - self.time_s, 0, self.lengths_s)
+        idle_w = head["idle_w"] * inside_s / self.lengths_s
+        charged_w = idle_w + self._means(spans.from_s, spans.to_s, added_w)
+        return np.asarray(charged_w / (1000 * self.series["power_kw"]))
 
     @cached_property
     def cdu_w(self) -> Array:

@@ -12,10 +12,12 @@ import pandas as pd
 from rackgym.sim.core.arrays import Array, record_type
 from rackgym.sim.core.durations import MAX_DURATION_S
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.logs import peak_use, stray_times
 from rackgym.sim.facility import power
-from rackgym.sim.facility.system import System
+from rackgym.sim.facility.system import MAX_NODES, System
 
 MAX_JOBS = 10_000_000
+_MOST_NAMED = 5
 SAMPLE = record_type(  # One node of a job, for one period.
     cpu_util=np.float32,
     gpu_util=np.float32,
@@ -54,6 +56,8 @@ class Log:
     dropped: Mapping[str, int] = field(default_factory=dict)
     """Rows left out, by reason."""
     notes: tuple[str, ...] = ()
+    names_its_size: bool = True
+    """Whether the file, or its format, says how many nodes the machine has."""
 
     def column(self, name: str) -> Array:
         """One column of the jobs."""
@@ -74,6 +78,17 @@ class Log:
             f"Dropped {n:,} of its rows because {why}." for why, n in self.dropped.items() if n
         )
         return [f"{self.name} ({self.format}): {len(self.jobs):,} jobs.", *drops, *self.notes]
+
+    def sized_for_peak(self) -> "Log":
+        """On as many nodes as it ever used at once. A job with no recorded start counts at once."""
+        start_s = np.asarray(self.jobs["start_s"].fillna(self.jobs["submit_s"]))
+        peak = int(peak_use(start_s, self.column("run_s"), self.column("nodes")))
+        if peak > MAX_NODES:
+            raise UserError(f"the peak of {self.name} is over {MAX_NODES:,} nodes; give num_nodes")
+        note = (
+            f"Neither it nor num_nodes gives a size, so the machine has its peak of {peak:,} nodes."
+        )
+        return replace(self, system=self.system.resized(peak), notes=(*self.notes, note))
 
     def anonymized(self, key: bytes) -> "Log":
         """With job names, users and accounts replaced by their HMAC-SHA-256 under `key`."""
@@ -126,6 +141,7 @@ def cleaned(log: Log) -> Log:
     log = log.without(~(log.jobs["nodes"] > 0), "they have no node count")
     latest_s = log.jobs[["submit_s", "start_s", "run_s"]].max(axis=1)
     log = log.without(latest_s > MAX_DURATION_S, "their times lie over 100 years out")
+    log = _without_strays(log)
     jobs = log.jobs.sort_values("submit_s", kind="stable")
     run_s, has_limit = np.ceil(jobs["run_s"]), jobs["limit_s"] > 0
     limit_s = np.ceil(jobs["limit_s"]).where(has_limit, run_s).clip(upper=MAX_DURATION_S)
@@ -144,6 +160,20 @@ def cleaned(log: Log) -> Log:
     }
     notes = tuple(f"{count:,} of its jobs {what}." for what, count in counts.items() if count)
     return _with_drawn_power(replace(log, jobs=jobs, notes=log.notes + notes))
+
+
+def _without_strays(log: Log) -> Log:
+    strays = stray_times(log.column("submit_s")) | stray_times(
+        np.fmax(log.column("start_s"), log.column("submit_s"))
+    )
+    if not strays.any():
+        return log
+    ids = [name or f"number {row + 1}" for row, name in log.jobs["id"][strays].items()]
+    named = f"job {', '.join(ids[:_MOST_NAMED])}{' and others' * (len(ids) > _MOST_NAMED)}"
+    log = log.without(strays, f"their times lie over a year from the rest ({named})")
+    shift_s = int(log.jobs["submit_s"].min()) if log.format != "SWF" else 0
+    times = {name: log.jobs[name] - shift_s for name in ("submit_s", "start_s")}
+    return replace(log, jobs=log.jobs.assign(**times), origin_s=log.origin_s + shift_s)
 
 
 def _with_drawn_power(log: Log) -> Log:

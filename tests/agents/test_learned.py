@@ -64,9 +64,10 @@ def test_ties_go_to_the_lowest_legal_index():
 @pytest.mark.parametrize("given", [{}, {"teacher": "hops"}])
 def test_untrained_policy_is_its_teacher(env_id, agent, given):
     run = session(env_id, agent, validation_episodes=20, **given)
-    student = play(LearnedPolicy(run.task, [run.start], run.teacher(run.task)), run.episodes)
+    task, episodes = run.validator.task, run.validator.episodes
+    student = play(LearnedPolicy(task, [run.start], run.teacher(task)), episodes)
     assert [results.pop("teacher_agreement_pct") for results in student] == [100] * 20
-    np.testing.assert_equal(student, play(run.teacher(run.task), run.episodes))
+    np.testing.assert_equal(student, play(run.teacher(task), episodes))
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,7 @@ def test_damaged_policy_files_are_refused(tmp_path):
         with pytest.raises(UserError, match="damaged"):
             load_policy(path)
     scorer, card = load_policy(source)
-    for change, message in (({"format_version": 2}, "upgrade"), ({"hidden_size": 1024}, "damaged")):
+    for change, message in (({"format_version": 3}, "upgrade"), ({"hidden_size": 1024}, "damaged")):
         save_arrays(path, scorer.arrays, card.model_dump() | change)
         with pytest.raises(UserError, match=message):
             load_policy(path)

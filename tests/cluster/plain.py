@@ -64,17 +64,19 @@ def best_fit(job, nodes, options):
 
 
 def simulate(nodes, jobs, choose, max_holds=0, rejects=False, rounds=None):
-    """Run until the last arrival has been dealt with; return the GPU-seconds allocated.
+    """Run until every job has started; return the GPU-seconds allocated while they arrive.
 
     `choose(job, nodes, fitting nodes)` may return None, to hold the job if that is allowed.
     `rounds` is (interval, function of the nodes and running jobs that says if it moved any).
     """
     now, arrivals, queue, running, gpu_s = jobs[0].arrival, list(jobs), [], [], 0.0
     next_round = now + rounds[0] if rounds else math.inf
-    while arrivals:
+    while arrivals or queue:
         departure = min((job.end for job in running), default=math.inf)
-        then = min(departure, arrivals[0].arrival, next_round)
-        gpu_s += (then - now) * sum(j.devices * j.share * j.num_nodes for j in running) / 1000
+        arrival = arrivals[0].arrival if arrivals else math.inf
+        then = min(departure, arrival, next_round)
+        if arrivals:
+            gpu_s += (then - now) * sum(j.devices * j.share * j.num_nodes for j in running) / 1000
         now = then
         if departure == now:
             for job in [job for job in running if job.end == now]:
@@ -82,7 +84,7 @@ def simulate(nodes, jobs, choose, max_holds=0, rejects=False, rounds=None):
                 for node, devices in job.places:
                     nodes[node].change(job, devices, +1)
             offered = list(queue)
-        elif arrivals[0].arrival == now:
+        elif arrival == now:
             queue.append(arrivals.pop(0))
             offered = queue[-1:]
         else:
@@ -95,8 +97,6 @@ def simulate(nodes, jobs, choose, max_holds=0, rejects=False, rounds=None):
                 running.append(job)
             if job.places or rejects:
                 queue[:] = [other for other in queue if other is not job]
-    for job in queue:
-        job.wait = now - job.arrival
     return gpu_s
 
 
@@ -134,26 +134,49 @@ def rescheduler(typical, threshold, count, pause):
             return [node.tightest(job)]
         return [[device] for device, free in enumerate(node.free) if free >= job.share]
 
+    def move(job, nodes, targets):
+        """To the best target, if there is one; return the fall in F and the earlier place."""
+        options = [
+            (round(gain(nodes[target], job, devices, -1), 9), target, devices)
+            for target in targets
+            if nodes[target].fits(job) and job.num_nodes == 1
+            for devices in placements(nodes[target], job)
+        ]
+        if not options:
+            return -math.inf, job.places[0]
+        best, home = max(options, key=lambda option: option[0]), job.places[0]
+        fall = best[0] + gain(nodes[home[0]], job, home[1], +1)
+        put(job, nodes, best[1:])
+        return fall, home
+
+    def put(job, nodes, place):
+        nodes[job.places[0][0]].change(job, job.places[0][1], +1)
+        nodes[place[0]].change(job, place[1], -1)
+        job.places[0] = place
+
+    def try_together(jobs, nodes, targets):
+        moved = [move(job, nodes, targets) for job in jobs]
+        for job, (_, home) in zip(jobs, moved, strict=True):
+            if sum(fall for fall, _ in moved) > 1e-6:
+                job.end, job.wait = job.end + pause, job.wait + pause
+                one_round.moves += 1
+                one_round.joint_moves += len(jobs) > 1
+            else:
+                put(job, nodes, home)
+
+    def jobs_on(source, running):
+        here = [job for job in running if source in [node for node, _ in job.places]]
+        return sorted(here, key=lambda job: (-job.devices * job.share, job.arrival))
+
     def one_round(nodes, running):
         moves = one_round.moves
         targets = [i for i, node in enumerate(nodes) if allocation(node) >= threshold]
         sources = [i for i, node in enumerate(nodes) if 0 < allocation(node) < threshold]
         for source in sorted(sources, key=lambda i: allocation(nodes[i]))[:count]:
-            here = [job for job in running if [node for node, _ in job.places] == [source]]
-            for job in sorted(here, key=lambda job: (-job.devices * job.share, job.arrival)):
-                options = [
-                    (round(gain(nodes[target], job, devices, -1), 9), target, devices)
-                    for target in targets
-                    if nodes[target].fits(job)
-                    for devices in placements(nodes[target], job)
-                ]
-                best = max(options, key=lambda option: option[0], default=None)
-                if best and best[0] + gain(nodes[source], job, job.places[0][1], +1) > 1e-6:
-                    nodes[source].change(job, job.places[0][1], +1)
-                    nodes[best[1]].change(job, best[2], -1)
-                    job.places, job.end, job.wait = [best[1:]], job.end + pause, job.wait + pause
-                    one_round.moves += 1
+            for job in jobs_on(source, running):
+                try_together([job], nodes, targets)
+            try_together(jobs_on(source, running), nodes, targets)
         return one_round.moves > moves
 
-    one_round.moves = 0
+    one_round.moves = one_round.joint_moves = 0
     return one_round

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from rackgym.sim.cluster.fragmentation import tabulate
 from rackgym.sim.cluster.inventory import Inventory
-from rackgym.sim.cluster.simulator import ClusterSimulator, Draw, take_decisions
-from rackgym.sim.cluster.state import cluster_at
+from rackgym.sim.cluster.simulator import ClusterSimulator, take_decisions
+from rackgym.sim.cluster.state import POOLED, cluster_at
 from rackgym.sim.cluster.trace import Trace, to_shapes, typical_counts
-from rackgym.sim.cluster.workload import new_jobs
+from rackgym.sim.cluster.workload import Draw, new_jobs
 from rackgym.sim.core.streams import Episode
 
 SLOT = np.arange(1)
@@ -28,12 +29,18 @@ class Rig:
     def __init__(self, nodes, jobs, rules, all_typical=False):
         trace, inventory = trace_of(jobs), inventory_of(nodes)
         times = [job.arrival for job in jobs], [job.duration for job in jobs]
-        draw = Draw(inventory.nodes, new_jobs(trace.shape_index, *times))
+        draw = Draw(
+            inventory.nodes, new_jobs(trace.shape_index, *times, 0), range(len(jobs)), len(jobs)
+        )
+        shapes = to_shapes(trace.requests, inventory.models)
         counts = trace.counts if all_typical else typical_counts(trace.requests, trace.counts)
         workload = SimpleNamespace(
-            shapes=to_shapes(trace.requests, inventory.models),
-            typical_counts=[counts],
-            models=inventory.models,
+            shapes=shapes,
+            pool=np.zeros(0, POOLED),
+            typical_tables=(
+                *tabulate(shapes, [counts], len(inventory.models)),
+                counts.sum(keepdims=True),
+            ),
             num_nodes=len(nodes),
             draw=lambda episode: draw,
         )

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rackgym.envs.cluster.view import ClusterView
 from rackgym.envs.setup import make_task
-from rackgym.sim.cluster.simulator import Rules, waits_s
+from rackgym.sim.cluster.simulator import Rules, counted_jobs
 from rackgym.sim.core.streams import Episode
 from tests.cluster import plain
 from tests.cluster.plain import Job, Node
@@ -34,7 +34,7 @@ def random_case(seed, num_jobs=120):
         models = str(draw.choice(["", "", "A", "A|B"]))
         num_nodes = int(draw.choice([1, 1, 1, 1, 2, 3]))
         jobs.append(Job(*size, devices, share, models, now, int(draw.integers(120)), num_nodes))
-    return nodes, jobs
+    return nodes, [job for job in jobs if sum(node.fits(job) for node in nodes) >= job.num_nodes]
 
 
 def fickle(job, nodes, options):
@@ -56,7 +56,7 @@ def drive(rig, nodes, jobs, choose, check=lambda: None):
 
 def assert_same_outcome(rig, jobs):
     expected = [np.nan if job.wait is None else job.wait for job in jobs]
-    np.testing.assert_equal(waits_s(rig.cluster), expected)
+    np.testing.assert_equal(counted_jobs(rig.cluster)["wait_s"], expected)
     assert rig.head["wait_s"] == np.nansum(expected)
 
 
@@ -73,9 +73,14 @@ def test_agrees_with_the_plain_simulator(seed, choose, rejects):
 
 
 def test_rescheduler_agrees_with_the_plain_one():
-    moves = 0
-    for seed in range(8):
+    moves = joint_moves = 0
+    for seed in range(12):
         nodes, jobs = random_case(seed, 80)
+        if seed % 2:  # Among whole GPUs, a move gains nothing until the node is empty.
+            nodes, jobs = [Node(64_000, 128, [1000] * 8) for _ in range(4)], jobs[:60]
+            for number, job in enumerate(jobs):
+                job.cpu, job.memory, job.share, job.models, job.num_nodes = 1, 0, 1000, "", 1
+                job.devices = 8 if number % 15 == 14 else 1
         rules = Rules(re_time_s=15, re_num=2, util_threshold=0.5, pause_s=7)
         rig = Rig(nodes, jobs, rules, all_typical=True)
         drive(rig, nodes, jobs, fickle)
@@ -83,8 +88,8 @@ def test_rescheduler_agrees_with_the_plain_one():
         plain.simulate(nodes, jobs, fickle, rounds=(15, one_round))
         assert rig.head["migrations"] == one_round.moves
         assert_same_outcome(rig, jobs)
-        moves += one_round.moves
-    assert moves > 20
+        moves, joint_moves = moves + one_round.moves, joint_moves + one_round.joint_moves
+    assert (moves > 20, joint_moves > 3) == (True, True)
 
 
 @settings(max_examples=8)
@@ -128,7 +133,7 @@ def test_a_policy_that_always_holds_still_ends_and_pays_for_it():
     while not task.simulator.finished()[0]:
         mask = task.observe(task.all_slots)["action_mask"][0]
         task.step(task.all_slots, [8 if mask[8] else mask.argmax()])
-    assert 200 < task.steps[0] <= 6 * len(task.tables(0, None)["jobs"])
+    assert 200 < task.steps[0] <= 6 * task.cluster(0).head["next_job"]
     eager = played("cluster-v0", "best-fit", **options)
     assert task.results(0)["mean_wait_s"] > eager.results(0)["mean_wait_s"]
 
@@ -146,7 +151,9 @@ def test_every_policy_starts_from_the_same_warm_cluster():
 def test_return_and_metrics_follow_from_the_job_table():
     task = played("cluster-v0", "fgd", num_jobs=5000, interarrival_time=7, fragmentation_weight=0.5)
     results, jobs = task.results(0), task.tables(0, None)["jobs"]
-    assert (jobs["node"] == -1).any(), "some jobs should still be waiting"
+    assert (len(jobs), (jobs["node"] >= 0).all()) == (5000, True)
+    assert (jobs["arrival_s"] + jobs["wait_s"]).max() > jobs["arrival_s"].max() + 3600
+    assert results["max_wait_s"] == jobs["wait_s"].max()
     assert results["mean_wait_s"] == pytest.approx(jobs["wait_s"].mean())
     assert results["p99_wait_s"] == pytest.approx(jobs["wait_s"].quantile(0.99))
     large = jobs[jobs["gpus"] >= 4]

@@ -7,7 +7,7 @@ import pytest
 
 import rackgym
 from rackgym.agents.baselines import baselines_of
-from rackgym.agents.baselines.cluster import dot_prod_score, gpu_packing_score
+from rackgym.agents.baselines.cluster.placers import dot_prod_score, gpu_packing_score
 from rackgym.sim.cluster.best_fit import best_fit_score
 from rackgym.sim.cluster.fragmentation import fgd_score, fragments, placement_gain, tabulate
 from rackgym.sim.cluster.nodes import device_bits, device_by_rule, fgd_device, fits, is_sharing

@@ -100,7 +100,7 @@ def test_own_policy_can_teach_but_a_policy_file_never_runs_it_unasked(rackgym_co
 def run_example(name, steps, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name, str(steps)])
-    return runpy.run_path(ROOT / "examples" / name)
+    return runpy.run_path(str(ROOT / "examples" / name))
 
 
 def test_stock_sb3_agents_train(monkeypatch, tmp_path, capsys):

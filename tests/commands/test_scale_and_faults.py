@@ -10,7 +10,6 @@ import pytest
 from distributed import LocalCluster
 
 from rackgym.agents.learned.policy_file import load_arrays, load_policy
-from rackgym.luggage import Luggage
 from tests.support import ROOT
 
 FILL = ["--env", "cluster-fill-v0"]
@@ -47,16 +46,6 @@ def test_episodes_are_identical_however_they_are_spread(rackgym_command, tmp_pat
         assert not fuse.exists(), "a worker should have died"
         ours, theirs = (tmp_path / each / "episodes.csv" for each in ("one", name))
         assert theirs.read_bytes() == ours.read_bytes()
-
-
-def test_luggage_outlives_the_original_files(tmp_path):
-    (tmp_path / "jobs.csv").write_text(TRACE)
-    options = {"trace": tmp_path / "jobs.csv", "num_node": 4}
-    luggage = Luggage.pack("cluster-fill-v0", [options])
-    options["trace"].unlink()
-    relocated = luggage.relocate(options)
-    assert relocated["num_node"] == 4
-    assert (ROOT / relocated["trace"]).read_text() == TRACE
 
 
 def test_sweep_resumes_without_redoing_finished_runs(rackgym_command, tmp_path, dask_address):

@@ -71,7 +71,7 @@ def test_groups_labels_and_the_reproducing_command(rackgym_command, tmp_path):
     assert rackgym_command("evaluate", *flags, "--out", "first")[0] == 0
     rows = summary(tmp_path / "first")
     assert {name: row["runs"] for name, row in rows.items()} == {"mine": 2, "paper": 1, "<i>0": 1}
-    assert rows["<i>0"]["notes"] == ["trained with num_node=default"]
+    assert rows["<i>0"]["notes"] == ["played with device_rule=fgd", "trained with num_node=default"]
     assert "<i>" not in (tmp_path / "first" / "report.html").read_text()
     command = shlex.split((tmp_path / "first" / "command.txt").read_text())
     assert rackgym_command(*command[1:], "--out", "again", "--workers", "2")[0] == 0

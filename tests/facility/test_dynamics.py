@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rackgym.agents.baselines.facility.rules import Scheduler
-from rackgym.agents.baselines.facility.tuning import best_rule, family
+from rackgym.agents.baselines.facility.scheduler import Scheduler, best_rule, family
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.options import format_pairs
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
 from rackgym.sim.facility.system import FRONTIER
@@ -202,7 +202,9 @@ def test_tuned_is_the_best_rule_of_its_family_on_a_fixed_window(tmp_path):
         Scheduler(task, rule).play(task.all_slots)
         returns[rule] = task.returns()[0]
     assert returns[best_rule(task)] == max(returns.values()) > min(returns.values())
-    named = whole(task.options.trace, best_rule(task).spelled(), reserve_overdue=True)
+    settings = best_rule(task).model_dump(exclude_none=True)
+    spelled = f"{settings.pop('order')}({format_pairs(settings)})"
+    named = whole(task.options.trace, spelled, reserve_overdue=True)
     assert named.results(0)["return"] == max(returns.values())
 
 

@@ -68,8 +68,8 @@ def test_unusable_rows_are_dropped_and_counted(tmp_path):
         "Dropped 1 of its rows because they have no submission time.",
         "Dropped 1 of its rows because they have no run time.",
         "Dropped 1 of its rows because they have no node count.",
-        "Dropped 1 of its rows because they need over 4 nodes.",
     ]
+    assert "1 of its jobs can never run: they need over 4 nodes." in task.describe()
 
 
 def test_processors_are_divided_into_nodes_and_gzip_is_read(tmp_path):
@@ -81,9 +81,10 @@ def test_processors_are_divided_into_nodes_and_gzip_is_read(tmp_path):
         assert (task.system.num_nodes, records(task)["nodes"][0]) == expected
 
 
-def test_a_job_that_alone_breaks_the_cap_is_dropped(pm100):
+def test_a_job_that_alone_breaks_the_cap_is_counted_apart(pm100):
     task = whole(pm100, power_cap_mw=(MARCONI_IDLE_W + 2000) / 1e6)
-    assert "Dropped 1 of its rows because they alone break the power cap." in task.describe()
+    assert "1 of its jobs can never run: they alone break the power cap." in task.describe()
+    assert task.results(0)["unrunnable_jobs"] == 1
     assert task.timeline(0).jobs["id"].tolist() == ["8"]
 
 

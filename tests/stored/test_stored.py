@@ -60,7 +60,8 @@ def resumed(command, run):
 
 
 @pytest.mark.parametrize("env_id", POLICIES)
-def test_policy_decides_as_it_did(env_id):
+def test_policy_decides_as_it_did(env_id, monkeypatch):
+    monkeypatch.chdir(STORED)
     pinned = read(STORED, "policies", f"{env_id}.json")
     policy, expected = STORED / "policies" / f"{env_id}.safetensors", pinned["decisions"]
     assert decisions(env_id, policy, pinned["options"], len(expected)) == expected

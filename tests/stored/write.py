@@ -35,7 +35,7 @@ SMALL = {
     "provision-v0": "--workflow workflow.toml --budget A100=8,H100=8 --objective time_cost",
 }
 POLICIES = {
-    "cluster-v0": ("drr", {"num_node": 16, "interarrival_time": 32, "num_jobs": 2000}),
+    "cluster-v0": ("drr", {"trace": "jobs.csv", "first_job": 0, "num_node": 6, "load": 0.9}),
     "cluster-fill-v0": ("drr", {"num_node": 32, "device_rule": "fgd"}),
     "facility-v0": ("es", {"num_jobs": 1000, "load": 2}),
     "grid-v0": ("ppo", {"duration_s": 900, "control_period_s": 5}),

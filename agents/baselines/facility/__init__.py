@@ -1,16 +1,15 @@
 """Batch schedulers. The textbook ones run as published, without the env's age limit."""
 
 from rackgym.agents.baselines.facility.replay import Replay, why_unfit
-from rackgym.agents.baselines.facility.rules import (
-    Backfill,
+from rackgym.agents.baselines.facility.scheduler import (
+    AnyRule,
     Holds,
-    Order,
-    Rule,
     Scheduler,
     Settings,
+    best_rule,
 )
-from rackgym.agents.baselines.facility.tuning import best_rule
 from rackgym.agents.policy import Baseline, Benchmark
+from rackgym.sim.facility.rules import Backfill, Order
 
 _AS_PUBLISHED = {"reserve_overdue": False}
 
@@ -19,7 +18,7 @@ def _order(order: Order, summary: str) -> Baseline:
     return Baseline(
         order,
         summary,
-        lambda task, settings: Scheduler(task, Rule.of(order, settings.backfill, settings)),
+        lambda task, settings: Scheduler(task, AnyRule(order=order, **dict(settings))),
         Settings,
         _AS_PUBLISHED,
     )
@@ -28,7 +27,10 @@ def _order(order: Order, summary: str) -> Baseline:
 def _easy(name: str, backfill: Backfill, summary: str) -> Baseline:
     """EASY reserves for the oldest job anyway, so the age limit changes nothing."""
     return Baseline(
-        name, summary, lambda task, holds: Scheduler(task, Rule.of("fcfs", backfill, holds)), Holds
+        name,
+        summary,
+        lambda task, holds: Scheduler(task, AnyRule(backfill=backfill, **dict(holds))),
+        Holds,
     )
 
 
@@ -45,7 +47,9 @@ BASELINES = (
     Baseline(
         "tuned",
         "The best order, backfill and holds on training episodes, under the age limit",
-        lambda task, _: Scheduler(task, best_rule(task)),
+        Scheduler,
+        AnyRule,
+        tune=best_rule,
     ),
     Baseline(
         "replay",

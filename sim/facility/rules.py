@@ -4,15 +4,10 @@ import math
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-from pydantic import Field
 
-from rackgym.agents.policy import Policy
-from rackgym.envs.facility.task import FacilityTask
-from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.core.options import Options
 from rackgym.sim.facility.dynamics import decide, next_tick_s
 from rackgym.sim.facility.reservations import can_start, can_wait, could_delay, reserve
 from rackgym.sim.facility.state import NEVER, PRICE, Facility, Reservation, State, facility_at
@@ -26,64 +21,18 @@ LONG_JOB_S = 4 * HOUR_S
 _ROUNDING = 1e-9
 
 
-class Holds(Options):
-    """Reasons to leave a job in the queue although it could start."""
-
-    defer: float | None = Field(None, ge=0)
-    """While the price is above its mean, hold jobs that could use over this many peak-hours."""
-    headroom: float = Field(0.0, ge=0, le=1)
-    """Hold jobs of over 4 h that would leave less than this share of a busy machine free."""
-
-
-class Settings(Holds):
-    """What `sjf(backfill=easy)` and the like may set."""
-
-    backfill: Backfill = "none"
-
-
 class Rule(NamedTuple):
     """One member of the family, as kernels take it."""
 
     order: int
     backfill: int
-    defer_above: float
-    headroom: float
-
-    @classmethod
-    def of(cls, order: Order, backfill: Backfill, holds: Holds) -> "Rule":
-        """From names and settings."""
-        indices = get_args(Order).index(order), get_args(Backfill).index(backfill)
-        return cls(*indices, np.inf if holds.defer is None else holds.defer, holds.headroom)
-
-    def spelled(self) -> str:
-        """How a user would name it as a policy."""
-        settings = [f"backfill={get_args(Backfill)[self.backfill]}"]
-        settings += [f"defer={self.defer_above:g}"] * math.isfinite(self.defer_above)
-        settings += [f"headroom={self.headroom:g}"] * (self.headroom > 0)
-        return f"{get_args(Order)[self.order]}({','.join(settings)})"
-
-
-class Scheduler(Policy):
-    """Follows a rule. Through the env's candidates it sees no job beyond the last of them."""
-
-    task: FacilityTask
-
-    def __init__(self, task: FacilityTask, rule: Rule) -> None:
-        super().__init__(task)
-        self.rule = rule
-
-    def choose(self, slots: Array, observation: Observation) -> Array:
-        choices = np.zeros(len(slots), np.int64)
-        task = self.task
-        _choose(task.simulator.state, slots, self.rule, task.options.queue_window, choices)
-        return choices
-
-    def play(self, slots: Array) -> None:
-        _play(self.task.simulator.state, slots, self.rule)
+    defer_above: float = np.inf
+    headroom: float = 0.0
 
 
 @kernel
-def _play(state: State, slots: Array, rule: Rule) -> None:
+def play_rule(state: State, slots: Array, rule: Rule) -> None:
+    """Run the slots to their end."""
     for slot in slots:
         head = state.heads[slot]
         while not head["finished"]:
@@ -91,7 +40,8 @@ def _play(state: State, slots: Array, rule: Rule) -> None:
 
 
 @kernel
-def _choose(state: State, slots: Array, rule: Rule, window: int, choices: Array) -> None:
+def choose_by_rule(state: State, slots: Array, rule: Rule, window: int, choices: Array) -> None:
+    """Each slot's choice among the first `window` jobs that can start; `window` is to wait."""
     for row, slot in enumerate(slots):
         facility = facility_at(state, slot)
         depth = offered = 0

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from rackgym.agents.policy import Baseline, Benchmark, Policy
+from rackgym.agents.policy import Policy
 from rackgym.envs.cluster.task import ClusterTask
 from rackgym.envs.task import Observation
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
@@ -159,30 +159,3 @@ class Placer(Policy):
 
     def play(self, slots: Array) -> None:
         _run(self.task.simulator.state, slots, self.rule, True, np.zeros(len(slots), np.int64))
-
-
-def _baseline(name: str, rule: int, summary: str, device_rule: str = "tightest") -> Baseline:
-    method = {"device_rule": device_rule}
-    return Baseline(name, summary, lambda task, _: Placer(task, rule), method=method)
-
-
-BASELINES = (
-    _baseline("fgd", FGD, "The least growth in fragmentation", "fgd"),
-    _baseline("best-fit", BEST_FIT, "The least CPU and GPU left over"),
-    _baseline("dot-prod", DOT_PROD, "The least dot product of request and free resources"),
-    _baseline("gpu-packing", GPU_PACKING, "Used devices first, then used nodes"),
-    _baseline("gpu-clustering", GPU_CLUSTERING, "Beside jobs with the same kind of GPU request"),
-    _baseline("elasticflow", ELASTICFLOW, "The smallest free block of GPUs (adapted)"),
-    _baseline("rp", RP, "A quarter of the nodes is kept for multi-GPU jobs (adapted)"),
-    _baseline("hops", HOPS, "Fills the smallest fragment first (adapted)"),
-    _baseline("random", RANDOM, "Any node and device that fit", "random"),
-)
-BENCHMARKS = (
-    Benchmark(
-        "cluster-fill-v0",
-        "fgd placements on 1,213 nodes",
-        "fgd",
-        {"num_node": 1213},
-        lambda placer: placer.task.cluster(0).head["decisions"],
-    ),
-)

@@ -1,0 +1,96 @@
+"""What a table must say about its rows: how each ran, and what each had seen before."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rackgym.agents.contender import Contender
+from rackgym.envs.setup import Setup
+from rackgym.evaluation.results import Row
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.streams import Split
+
+
+def count_trained_on(runs: Sequence[Contender], setup: Setup) -> int:
+    """How many of the log's evaluated jobs any of the runs met in training."""
+    if not (setup.files and any(run.card for run in runs)):
+        return 0
+    trained = np.concatenate([trained_jobs(run, setup) for run in runs])
+    return int(np.isin(setup.job_keys(["evaluate"]), trained).sum())
+
+
+def trained_jobs(run: Contender, setup: Setup) -> Array:
+    """The keys of the jobs that it trained on.
+
+    A policy file of version 1 names only its log. If that has moved, `setup`'s log of the same
+    name stands in for it.
+    """
+    if run.card and run.card.unlisted_splits and "trace" in run.card.env_options:
+        options, now = run.card.env_options, getattr(setup.options, "trace", None)
+        for trace in (Path(options["trace"]), now):
+            if trace and trace.name == Path(options["trace"]).name:
+                with suppress(UserError):
+                    earlier = Setup.load(run.card.env, options | {"trace": trace})
+                    return earlier.job_keys(run.card.unlisted_splits)
+    return run.trained_jobs
+
+
+def explain_rows(rows: Sequence[Row], setup: Setup, split: Split) -> None:
+    """Add each row's flags and notes."""
+    methods = [row.contenders[0].options_in(setup) for row in rows]
+    shown = [
+        option
+        for option in setup.task_type.method_options
+        if any(option in method.changed() for method in methods)
+    ]
+    is_tuned_here = np.isin(setup.job_keys([split]), setup.job_keys(["train"])).any()
+    for row, method in zip(rows, methods, strict=True):
+        first = row.contenders[0]
+        in_force = {option: getattr(method, option) for option in shown}
+        in_force |= {option: row.add_ons[option] for option in row.add_ons.keys() - first.add_on}
+        if in_force:
+            row.notes.append(f"played with {_spelled(in_force)}")
+        if first.tuned_settings is not None:
+            where = "these very jobs" if is_tuned_here else "training episodes"
+            row.notes.append(f"tuned on {where} to {_spelled(first.tuned_settings)}")
+        if len(row.contenders) > 1:
+            row.notes.append(
+                f"{len(row.contenders)} runs; intervals cover training seeds and episodes"
+            )
+        if row.jobs_trained_on:
+            row.flags.append("trained on these jobs")
+        if first.card:
+            _explain_training(row, setup)
+
+
+def _explain_training(row: Row, setup: Setup) -> None:
+    cards = [member.card for member in row.contenders if member.card]
+    card, given = cards[0], setup.options.changed()
+    if not any(each.steps for each in cards):
+        row.flags.append("teacher, unchanged" if card.teacher else "untrained")
+    trained, method_options = card.env_options | card.method, setup.task_type.method_options
+    own = (*method_options, *row.contenders[0].add_on)
+    differences = {
+        option: _short(trained.get(option, "default"))
+        for option in type(setup.options).model_fields
+        if option not in own and trained.get(option) != given.get(option)
+    }
+    if differences:
+        row.notes.append(f"trained with {_spelled(differences)}")
+    row.flags += [
+        f"{option}={card.method[option]}, as trained"
+        for option, value in setup.stated_options().items()
+        if option in method_options and card.method.get(option, value) != value
+    ]
+
+
+def _spelled(options: Any) -> str:
+    return ", ".join(f"{name}={value}" for name, value in options.items())
+
+
+def _short(value: Any) -> Any:
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
