@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from rackgym.agents.contender import resolve
+from rackgym.envs.report import Report
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
@@ -30,7 +31,7 @@ def report(label, policy="easy", **options):
         task.reset(0, Episode("evaluate", 0, 0))
         contender.build(task).play(task.all_slots)
         task.results(0)
-        task.tables(0, task.output_options_type())
+        Report(task).tables()
         return 1, running_cpu_s() - started_s
 
     speed = against_yardstick(run, SECONDS)

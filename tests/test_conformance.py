@@ -44,11 +44,7 @@ def test_gymnasium_checker_has_no_warning_at_the_defaults(env_id):
 def test_it_can_be_forked(env_id):
     env = make(env_id).unwrapped
     env.reset(seed=0)
-    if env_id.startswith(("cluster", "facility")):
-        with pytest.raises(rackgym.UserError, match="cannot be forked"):
-            env.fork(0)
-    else:
-        assert env.fork(0).task.workload is env.task.workload
+    assert env.fork(0).task.workload is env.task.workload
 
 
 def test_sb3_checker_only_remarks_on_shapes(env_id):

@@ -8,6 +8,7 @@ import numpy as np
 
 from rackgym.agents.policy import Baseline, Policy
 from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.options import Options, format_pairs
 from rackgym.sim.core.streams import Episode
 
@@ -31,27 +32,35 @@ def tuned_settings(baseline: Baseline, task: Task) -> Options:
 
 
 def knock_out(
-    task: Task,
     settings: Sequence[Setting],
-    build: Callable[[Setting], Policy],
     rounds: Sequence[tuple[int | None, int]],
+    losses: Callable[[Sequence[Setting], Episode], Array],
     first: int = 0,
 ) -> Setting:
-    """The setting with the highest mean return in slot 0 of `task`; the earlier one on ties.
+    """The setting that loses least; the earlier one on ties.
 
-    Each round says how many of the best stay in, and on how many episodes they are then judged,
-    from training episode `first` on.
+    Each round says how many of the best stay in, and on how many fresh training episodes, from
+    number `first` on, they are judged.
     """
+    for kept, count in rounds:
+        settings = settings[:kept]
+        if len(settings) > 1:
+            episodes = (Episode("train", 0, number) for number in range(first, first + count))
+            totals = sum(losses(settings, episode) for episode in episodes)
+            settings = [settings[index] for index in np.argsort(totals, kind="stable")]
+        first += count
+    return settings[0]
+
+
+def losses_on(
+    task: Task, build: Callable[[Setting], Policy]
+) -> Callable[[Sequence[Setting], Episode], Array]:
+    """For `knock_out`: minus each setting's return in slot 0 of `task`."""
     task.simulator.remembers_starts = True
-    policies = [build(setting) for setting in settings]
-    totals, staying, played = np.zeros(len(settings)), np.arange(len(settings)), 0
-    for kept, episodes in rounds:
-        staying = staying[:kept]
-        for number in range(played, episodes):
-            for index in staying:
-                task.reset(0, Episode("train", 0, first + number))
-                policies[index].play(task.all_slots[:1])
-                totals[index] += task.returns()[0]
-        played = max(played, episodes)
-        staying = staying[np.lexsort((staying, -totals[staying]))]
-    return settings[int(staying[0])]
+
+    def loss(setting: Setting, episode: Episode) -> float:
+        task.reset(0, episode)
+        build(setting).play(task.all_slots[:1])
+        return float(-task.returns()[0])
+
+    return lambda settings, episode: np.array([loss(setting, episode) for setting in settings])

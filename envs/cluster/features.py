@@ -5,6 +5,8 @@
 
 import numpy as np
 
+from rackgym.envs.scaling import squash
+from rackgym.envs.task import feature_record
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_score
 from rackgym.sim.cluster.dynamics import can_hold, fragmented_gpus, is_large
 from rackgym.sim.cluster.fragmentation import fgd_merit, placement_gain
@@ -72,18 +74,17 @@ FILL_CONTEXT_FEATURES = {
     "cpu_pressure": "(`cpu_allocation` + 0.04) / (`gpu_allocation` + 0.05), at most 2",
 }
 
-_COLUMNS = [*NODE_FEATURES, *QUEUE_NODE_FEATURES, *ESTIMATE_NODE_FEATURES]
-_EFFECTS, _AGES, _SPOILS, _IS_HOLD, _ESTIMATES = map(
-    _COLUMNS.index, ("fragmentation_gain", "jobs", "spoils", "is_hold", "time_to_empty")
+# Each group is a record of its own, since an env shows only some of them.
+_NODE, _QUEUE_NODE, _ESTIMATE_NODE = map(
+    feature_record, (NODE_FEATURES, QUEUE_NODE_FEATURES, ESTIMATE_NODE_FEATURES)
 )
-_CONTEXT = [*CONTEXT_FEATURES, *QUEUE_CONTEXT_FEATURES, *ESTIMATE_CONTEXT_FEATURES]
-_SCARCITY, _USE, _OWN, _QUEUE_LENGTH, _LARGE_WAITING, _ROOM, _JOB_ESTIMATE = map(
-    _CONTEXT.index,
-    (
-        *("scarcity", "gpu_allocation", "job_wait", "queue_length", "large_waiting"),
-        *("nearly_empty_nodes", "job_estimate"),
-    ),
+_CONTEXT, _QUEUE_CONTEXT, _ESTIMATE_CONTEXT, _FILL_CONTEXT = map(
+    feature_record,
+    (CONTEXT_FEATURES, QUEUE_CONTEXT_FEATURES, ESTIMATE_CONTEXT_FEATURES, FILL_CONTEXT_FEATURES),
 )
+_NODE_END, _QUEUE_NODE_END = len(NODE_FEATURES), len(NODE_FEATURES | QUEUE_NODE_FEATURES)
+_CONTEXT_END = len(CONTEXT_FEATURES)
+_QUEUE_CONTEXT_END = len(CONTEXT_FEATURES | QUEUE_CONTEXT_FEATURES)
 _HOUR_S = 3600.0
 _MAX_SIZE = 50.0
 
@@ -103,99 +104,99 @@ def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -
     if not head["finished"]:
         job = cluster.queue[head["cursor"]]["job"]
     shape, estimate_s = cluster.shapes[cluster.jobs[job]["shape"]], cluster.jobs[job]["estimate_s"]
-    has_queue, has_estimates = len(mask) > len(nodes), len(context) > _JOB_ESTIMATE
-    _job_context(shape, context)
-    _use_context(cluster, context[_USE:])
-    most_free = 0
+    has_queue, has_estimates = len(mask) > len(nodes), len(context) > _QUEUE_CONTEXT_END
+    common = context[:_CONTEXT_END].view(_CONTEXT)[0]
+    _common_context(cluster, shape, common)
+    most_free, (queue_length, large_waiting) = 0, backlog(cluster, shape)
     if has_queue:
-        _queue_context(cluster, job, shape, context[_OWN:])
-        most_free = _room_context(nodes, head["now_s"], context[_ROOM:])
+        queue = context[_CONTEXT_END:_QUEUE_CONTEXT_END].view(_QUEUE_CONTEXT)[0]
+        queue["queue_length"], queue["large_waiting"] = queue_length, large_waiting
+        _waiting_context(cluster, job, queue)
+        most_free = _room_context(nodes, head["now_s"], queue)
     else:
-        context[_OWN] = min(head["arrived_gpu"] / max(head["gpu"], 1), _MAX_SIZE)
-        context[_OWN + 1] = min((context[_USE + 1] + 0.04) / (context[_USE] + 0.05), 2.0)
+        _fill_context(head, common, context[_CONTEXT_END:].view(_FILL_CONTEXT)[0])
     if has_estimates:
-        context[_JOB_ESTIMATE] = squash(estimate_s, _HOUR_S)
+        told = context[_QUEUE_CONTEXT_END:].view(_ESTIMATE_CONTEXT)[0]
+        told["job_estimate"] = squash(estimate_s, _HOUR_S)
 
     for index, node in enumerate(nodes):
         mask[index] = can_take(node, shape, job)
-    fitting, rival, rival_score = 0, 0, -(2**62)
+    fitting, tightest, best_score = 0, 0, -(2**62)
     for index, node in enumerate(nodes):
-        out = candidates[index]
-        if mask[index] or not has_queue:  # While filling, a critic needs to see every node.
-            _resources(typical, node, index / len(nodes), out)
+        if has_queue and not mask[index]:  # While filling, a critic needs to see every node.
+            continue
+        row = candidates[index]
+        _resources(typical, node, index / len(nodes), row[:_NODE_END].view(_NODE)[0])
         if mask[index]:
-            _effects(head, typical, node, shape, out[_EFFECTS:])
+            _effects(head, typical, node, shape, row[:_NODE_END].view(_NODE)[0])
             if has_queue:
-                _drain(node, head["now_s"], most_free, out[_AGES:])
-                out[_SPOILS] = 0.0 if is_large(shape) else nearly_empty_share(node)
-                out[_SPOILS + 1] = out[_SPOILS] * context[_LARGE_WAITING]
+                out = row[_NODE_END:_QUEUE_NODE_END].view(_QUEUE_NODE)[0]
+                _drain(node, head["now_s"], most_free, out)
+                out["spoils"] = 0.0 if is_large(shape) else nearly_empty_share(node)
+                out["spoils_for_waiting"] = out["spoils"] * large_waiting
             if has_estimates:
-                _estimates(node, head["now_s"], estimate_s, out[_ESTIMATES:])
+                timing = row[_QUEUE_NODE_END:].view(_ESTIMATE_NODE)[0]
+                _estimates(node, head["now_s"], estimate_s, timing)
             fitting += 1
             score = best_fit_score(node, shape)
-            if score > rival_score:
-                rival, rival_score = index, score
-    context[_SCARCITY] = 1.0 / max(fitting, 1)
-    mask[rival] = 1
+            if score > best_score:
+                tightest, best_score = index, score
+    common["scarcity"] = 1.0 / max(fitting, 1)
+    mask[tightest] = 1
     if not head["finished"] and can_hold(cluster):
         mask[-1] = 1
-        _hold(candidates[rival], context[_QUEUE_LENGTH], candidates[-1])
+        _hold(candidates[tightest], queue_length, candidates[-1])
 
 
 @subkernel
-def squash(value: float, midpoint: float) -> np.float32:
-    """Map [0, infinity) to [0, 1), with `midpoint` at one half."""
-    return np.float32(value) / np.float32(value + midpoint)
+def _resources(typical: Typical, node: Record, rank: float, out: Record) -> None:
+    out["free_cpu"] = min(node["cpu_free"] * (1 / CPU_SCALE), _MAX_SIZE)
+    out["free_gpu"] = node["gpu_free"] * (1 / GPU_SCALE)
+    out["free_memory"] = np.float32(node["memory_free"]) / np.float32(max(node["memory"], 1))
+    out["idle_devices"] = node["idle_devices"] * (1 / 8)
+    out["devices"] = node["devices"] * (1 / 8)
+    out["is_empty"] = node["idle_devices"] == node["devices"]
+    out["fragmented"] = node["fragments"] / (typical.total * GPU_SCALE)
+    out["rank"] = rank
 
 
 @subkernel
-def _resources(typical: Typical, node: Record, rank: float, out: Array) -> None:
-    out[0] = min(node["cpu_free"] * (1 / CPU_SCALE), _MAX_SIZE)
-    out[1] = node["gpu_free"] * (1 / GPU_SCALE)
-    out[2] = np.float32(node["memory_free"]) / np.float32(max(node["memory"], 1))
-    out[3] = node["idle_devices"] * (1 / 8)
-    out[4] = node["devices"] * (1 / 8)
-    out[5] = node["idle_devices"] == node["devices"]
-    out[6] = node["fragments"] / (typical.total * GPU_SCALE)
-    out[7] = rank
-
-
-@subkernel
-def _effects(head: Record, typical: Typical, node: Record, shape: Record, out: Array) -> None:
+def _effects(head: Record, typical: Typical, node: Record, shape: Record, out: Record) -> None:
     device = device_by_rule(head, typical, node, shape)
     gain = placement_gain(typical, node, shape, device)
     cpu_left, gpu_left = node["cpu_free"] - shape["cpu"], node["gpu_free"] - shape["gpu"]
-    out[0] = gain * (1 / WHOLE)
-    out[1] = 4.0 * fgd_merit(gain) - 2.0
+    out["fragmentation_gain"] = gain * (1 / WHOLE)
+    out["fgd_merit"] = 4.0 * fgd_merit(gain) - 2.0
     if device != NONE:
-        out[2] = node["share_free"][device] == WHOLE
-        out[3] = (node["share_free"][device] - shape["share"]) * (1 / WHOLE)
-    out[4] = cpu_left / node["cpu"] - gpu_left / max(WHOLE * node["devices"], 1)
-    out[5] = squash(cpu_left, 12.0 * gpu_left + 1.0)
-    out[6] = max(gpu_left - cpu_left / 8, 0.0) * (1 / GPU_SCALE)
+        out["opens_device"] = node["share_free"][device] == WHOLE
+        out["share_left"] = (node["share_free"][device] - shape["share"]) * (1 / WHOLE)
+    out["imbalance"] = cpu_left / node["cpu"] - gpu_left / max(WHOLE * node["devices"], 1)
+    out["cpu_per_gpu"] = squash(cpu_left, 12.0 * gpu_left + 1.0)
+    out["stranded_gpu"] = max(gpu_left - cpu_left / 8, 0.0) * (1 / GPU_SCALE)
 
 
 @subkernel
-def _drain(node: Record, now_s: float, most_free: int, out: Array) -> None:
-    out[0], out[1] = _jobs(node), _oldest_age(node, now_s)
+def _drain(node: Record, now_s: float, most_free: int, out: Record) -> None:
+    out["jobs"], out["oldest_age"] = _jobs(node), _oldest_age(node, now_s)
     if node["num_parts"] > 0:
-        out[2] = squash(now_s - node["mean_start_s"], 2 * _HOUR_S)
-    out[3] = squash(most_free - node["gpu_free"], 1.0 * WHOLE)
+        out["mean_age"] = squash(now_s - node["mean_start_s"], 2 * _HOUR_S)
+    out["lead"] = squash(most_free - node["gpu_free"], 1.0 * WHOLE)
 
 
 @subkernel
-def _estimates(node: Record, now_s: float, estimate_s: float, out: Array) -> None:
+def _estimates(node: Record, now_s: float, estimate_s: float, out: Record) -> None:
     remaining_s = max(node["expected_end_s"] - now_s, 0.0) if node["num_parts"] > 0 else 0.0
-    out[0] = squash(remaining_s, 2 * _HOUR_S)
-    out[1] = squash(max(estimate_s - remaining_s, 0.0), _HOUR_S)
+    out["time_to_empty"] = squash(remaining_s, 2 * _HOUR_S)
+    out["outlasts"] = squash(max(estimate_s - remaining_s, 0.0), _HOUR_S)
 
 
 @subkernel
-def _hold(rival: Array, queue_length: float, out: Array) -> None:
-    for column in range(len(out)):
-        out[column] = rival[column]
-    out[_SPOILS] = out[_SPOILS + 1] = 0.0
-    out[_IS_HOLD], out[_IS_HOLD + 1] = 1.0, queue_length
+def _hold(tightest: Array, queue_length: float, row: Array) -> None:
+    for column in range(len(row)):
+        row[column] = tightest[column]
+    out = row[_NODE_END:_QUEUE_NODE_END].view(_QUEUE_NODE)[0]
+    out["spoils"] = out["spoils_for_waiting"] = 0.0
+    out["is_hold"], out["hold_backlog"] = 1.0, queue_length
 
 
 @subkernel
@@ -204,7 +205,7 @@ def _jobs(node: Record) -> float:
 
 
 @subkernel
-def _oldest_age(node: Record, now_s: float) -> np.float32:
+def _oldest_age(node: Record, now_s: float) -> float:
     return squash(now_s - node["oldest_start_s"] if node["num_parts"] > 0 else 0.0, 4 * _HOUR_S)
 
 
@@ -215,25 +216,28 @@ def nearly_empty_share(node: Record) -> float:
 
 
 @subkernel
-def _job_context(shape: Record, out: Array) -> None:
-    out[0] = min(shape["cpu"] / 32_000, _MAX_SIZE)
-    out[1] = squash(shape["gpu"], 1.0 * WHOLE)
-    out[2] = shape["gpu"] == 0
-    out[3] = is_sharing(shape)
-    out[4] = is_large(shape)
-
-
-@subkernel
-def _use_context(cluster: Cluster, out: Array) -> None:
+def _common_context(cluster: Cluster, shape: Record, out: Record) -> None:
     head = cluster.head
     gpu = max(head["gpu"], 1)
-    out[0] = 1.0 - head["gpu_free"] / gpu
-    out[1] = 1.0 - head["cpu_free"] / head["cpu"]
-    out[2] = 10.0 * WHOLE * fragmented_gpus(cluster) / gpu
+    out["job_cpu"] = min(shape["cpu"] / 32_000, _MAX_SIZE)
+    out["job_gpu"] = squash(shape["gpu"], 1.0 * WHOLE)
+    out["job_is_cpu_only"] = shape["gpu"] == 0
+    out["job_is_sharing"] = is_sharing(shape)
+    out["job_is_large"] = is_large(shape)
+    out["gpu_allocation"] = 1.0 - head["gpu_free"] / gpu
+    out["cpu_allocation"] = 1.0 - head["cpu_free"] / head["cpu"]
+    out["fragmented_share"] = 10.0 * WHOLE * fragmented_gpus(cluster) / gpu
 
 
 @subkernel
-def backlog(cluster: Cluster, shape: Record) -> tuple[np.float32, np.float32]:
+def _fill_context(head: Record, common: Record, out: Record) -> None:
+    out["arrived_demand"] = min(head["arrived_gpu"] / max(head["gpu"], 1), _MAX_SIZE)
+    pressure = (common["cpu_allocation"] + 0.04) / (common["gpu_allocation"] + 0.05)
+    out["cpu_pressure"] = min(pressure, 2.0)
+
+
+@subkernel
+def backlog(cluster: Cluster, shape: Record) -> tuple[float, float]:
     """The features `queue_length` and `large_waiting`."""
     head, size = cluster.head, len(cluster.nodes) / 64
     is_offer = not head["finished"]
@@ -242,24 +246,24 @@ def backlog(cluster: Cluster, shape: Record) -> tuple[np.float32, np.float32]:
 
 
 @subkernel
-def _queue_context(cluster: Cluster, job: int, shape: Record, out: Array) -> None:
+def _waiting_context(cluster: Cluster, job: int, out: Record) -> None:
     head = cluster.head
     if not head["finished"]:
-        out[0] = squash(head["now_s"] - cluster.jobs[job]["arrival_s"], _HOUR_S / 6)
-        out[1] = cluster.queue[head["cursor"]]["holds"] / max(head["max_holds"], 1)
-    out[2], out[3] = backlog(cluster, shape)
-    out[4] = squash(head["gpu_waiting"], 0.1 * head["gpu"])
+        out["job_wait"] = squash(head["now_s"] - cluster.jobs[job]["arrival_s"], _HOUR_S / 6)
+        out["job_holds"] = cluster.queue[head["cursor"]]["holds"] / max(head["max_holds"], 1)
+    out["gpu_waiting"] = squash(head["gpu_waiting"], 0.1 * head["gpu"])
 
 
 @subkernel
-def _room_context(nodes: Array, now_s: float, out: Array) -> int:
+def _room_context(nodes: Array, now_s: float, out: Record) -> int:
     """How near a whole node is to coming free; returns the most GPU that any has free."""
     emptiest, most_free, nearly_empty = 0, 0, 0.0
     for index, node in enumerate(nodes):
         nearly_empty += nearly_empty_share(node)
         if node["gpu_free"] > most_free:
             emptiest, most_free = index, node["gpu_free"]
-    out[0] = squash(nearly_empty, 2.0 * len(nodes) / 64)
-    out[1] = most_free * (1 / GPU_SCALE)
-    out[2], out[3] = _jobs(nodes[emptiest]), _oldest_age(nodes[emptiest], now_s)
+    out["nearly_empty_nodes"] = squash(nearly_empty, 2.0 * len(nodes) / 64)
+    out["most_free_gpu"] = most_free * (1 / GPU_SCALE)
+    out["emptiest_jobs"] = _jobs(nodes[emptiest])
+    out["emptiest_age"] = _oldest_age(nodes[emptiest], now_s)
     return most_free

@@ -43,7 +43,9 @@ def draw_timeline(series: pd.DataFrame) -> Figure:
     gpu_panel.set(ylabel="% of GPUs", ylim=(0, 100))
     gpu_panel.legend(loc="center left", frameon=False)
     queue_panel.fill_between(hours, series["waiting_jobs"], color=GREEN, step="post")
-    queue_panel.set(xlabel="hours since the warm-up", ylabel="waiting jobs", ylim=(0, None))
+    queue_panel.set(
+        xlabel="hours since the first counted job", ylabel="waiting jobs", ylim=(0, None)
+    )
     return figure
 
 

@@ -1,9 +1,8 @@
 """The two cluster tasks: one with arrivals, departures and a queue, and one that only fills."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rackgym.envs.cluster import features
 from rackgym.envs.cluster.options import FillOptions, QueueOptions
@@ -17,9 +16,6 @@ from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, cluster_at
 from rackgym.sim.cluster.workload import ClusterWorkload, TimedWorkload
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.metrics import LATE_STARTS, RETURN, UNRUNNABLE_JOBS, Metric
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _WAIT_METRICS = (
     Metric("mean_wait_s", "Mean wait of a job, pauses included", "lower"),
@@ -45,6 +41,7 @@ class ClusterTask(Task):
     """What both tasks share. Candidate i is node i."""
 
     default_episodes = 20
+    report_module = "rackgym.envs.cluster.report"
     simulator: ClusterSimulator
     workload: ClusterWorkload
 
@@ -83,45 +80,6 @@ class ClusterTask(Task):
         verdict = f"node {action}" if action < len(cluster.nodes) else "hold"
         request = f"{shape['gpu'] / WHOLE:g} GPUs, {shape['cpu'] / 1000:g} cores"
         return f"job {job - cluster.head['first_job']} ({request}): {verdict}"
-
-    def draw(self, slot: int) -> "Figure":
-        from rackgym.envs.cluster.pictures import draw_nodes
-
-        return draw_nodes(self.cluster(slot))
-
-    def tables(self, slot: int, outputs: Any) -> dict[str, pd.DataFrame]:
-        return {"series": self._series(slot), "jobs": self._jobs(slot)}
-
-    def _series(self, slot: int) -> pd.DataFrame:
-        cluster = self.cluster(slot)
-        samples = cluster.series[: cluster.head["num_samples"]]
-        to_pct = 100 * WHOLE / cluster.head["gpu"]
-        return pd.DataFrame(
-            {
-                "time_s": samples["time_s"],
-                "arrived_pct": to_pct * samples["arrived_gpus"],
-                "allocation_pct": to_pct * samples["allocated_gpus"],
-                "fragmented_pct": to_pct * samples["fragmented_gpus"],
-                "waiting_jobs": samples["waiting_jobs"],
-            }
-        )
-
-    def _jobs(self, slot: int) -> pd.DataFrame:
-        cluster = self.cluster(slot)
-        head, jobs = cluster.head, counted_jobs(cluster)
-        shapes = cluster.shapes[jobs["shape"]]
-        return pd.DataFrame(
-            {
-                "arrival_s": jobs["arrival_s"] - head["start_s"],
-                "wait_s": jobs["wait_s"].astype(float),
-                "duration_s": jobs["duration_s"],
-                "gpus": shapes["gpu"] * shapes["num_nodes"] / WHOLE,
-                "cores": shapes["cpu"] / 1000 * shapes["num_nodes"],
-                "num_nodes": shapes["num_nodes"],
-                "node": np.where(jobs["node"] == NONE, NONE, cluster.nodes["row"][jobs["node"]]),
-                "log_row": jobs["row"],
-            }
-        )
 
 
 class QueueTask(ClusterTask):
@@ -203,11 +161,6 @@ class QueueTask(ClusterTask):
             **{name: head[name] for name in ("migrations", "late_starts", "unrunnable_jobs")},
         }
 
-    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
-        from rackgym.envs.cluster.pictures import draw_timeline
-
-        return {"timeline": draw_timeline(self._series(slot)), "nodes": self.draw(slot)}
-
 
 class FillTask(ClusterTask):
     """cluster-fill-v0: place jobs that never leave; those that fit nowhere are lost."""
@@ -254,16 +207,6 @@ class FillTask(ClusterTask):
             "allocation_pct": 100 * (1 - _ratio(cluster.head["gpu_free"], gpu)),
             "fragmented_pct": 100 * _ratio(WHOLE * fragmented_gpus(cluster), gpu),
         }
-
-    def tables(self, slot: int, outputs: Any) -> dict[str, pd.DataFrame]:
-        timeless = ["time_s", "waiting_jobs", "arrival_s", "wait_s", "duration_s"]
-        tables = super().tables(slot, outputs)
-        return {name: each.drop(columns=timeless, errors="ignore") for name, each in tables.items()}
-
-    def figures(self, slot: int, outputs: Any) -> dict[str, "Figure"]:
-        from rackgym.envs.cluster.pictures import draw_filling
-
-        return {"filling": draw_filling(self._series(slot)), "nodes": self.draw(slot)}
 
 
 def _ratio(total: float, count: float) -> float:

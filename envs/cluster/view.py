@@ -39,7 +39,7 @@ class ClusterView:
     def __init__(self, cluster: Cluster, models: Sequence[str]) -> None:
         self._cluster, self._models = cluster, models
         nodes = cluster.nodes
-        self.time_s = float(cluster.head["now_s"] - cluster.head["start_s"])
+        self.time_s = float(cluster.head["now_s"] - cluster.head["takeover_s"])
         self.job = self._job(cluster.head["cursor"])
         self.can_hold = can_hold(cluster)
         self.fits = _fitting(cluster)

@@ -3,6 +3,7 @@
 import math
 
 from rackgym.envs.scaling import clip
+from rackgym.envs.task import feature_record
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.kernel import kernel, subkernel
@@ -47,37 +48,31 @@ CONTEXT_FEATURES = {
     "clock_cos": "Cosine of the time of day",
     "progress": "Share of the episode's jobs that have arrived",
 }
-(
-    IS_WAIT, NODES, LOG_NODES, LOG_ESTIMATE, AREA, AGE, EXPANSION, FREE_AFTER, POWER, SAVING,
-    HARM, HARM_TO_SHORT,
-) = range(len(CANDIDATE_FEATURES))  # fmt: skip
-(
-    FREE_NODES, FREE_POWER, FREE_IN_1H, FREE_IN_4H, QUEUED, BLOCKED, QUEUED_WORK, OLDEST_AGE,
-    BLOCKED_SHORT, PRICE_NOW, PRICE_HOLDS, CARBON_NOW, WET_BULB, CLOCK_SIN, CLOCK_COS, PROGRESS,
-) = range(len(CONTEXT_FEATURES))  # fmt: skip
+_CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
 
 
 @kernel
-def observe(
-    state: State, slots: Array, offered: Array, candidates: Array, context: Array, mask: Array
-) -> None:
-    """Fill the zeroed arrays, and note in `offered[slot]` each candidate's queue position."""
+def observe(state: State, slots: Array, candidates: Array, context: Array, mask: Array) -> None:
+    """Fill the zeroed arrays, and note in the state which jobs were offered."""
+    all_rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
+    offered = state.offered
     for row, slot in enumerate(slots):
-        facility, rows = facility_at(state, slot), candidates[row]
-        count = _survey_queue(facility, offered[slot], context[row])
-        _describe_machine(facility, context[row])
+        facility, rows = facility_at(state, slot), all_rows[row]
+        count = _survey_queue(facility, offered[slot], contexts[row])
+        _describe_machine(facility, contexts[row])
         for index in range(count):
             job = facility.jobs[facility.queue[offered[slot, index]]]
             _describe_job(facility.head, facility.readings[PRICE], job, rows[index])
             mask[row, index] = 1
         _add_harms(facility, offered[slot, :count], rows)
-        rows[-1, IS_WAIT] = 1
+        rows[-1]["is_wait"] = 1
         mask[row, -1] = can_wait(facility.head) or facility.head["finished"]
 
 
 @kernel
-def take_candidates(state: State, slots: Array, offered: Array, actions: Array) -> None:
+def take_candidates(state: State, slots: Array, actions: Array) -> None:
     """One decision in each unfinished slot, as last observed."""
+    offered = state.offered
     for row, slot in enumerate(slots):
         head = state.heads[slot]
         if not head["finished"]:
@@ -86,7 +81,7 @@ def take_candidates(state: State, slots: Array, offered: Array, actions: Array) 
 
 
 @subkernel
-def _survey_queue(facility: Facility, offered: Array, context: Array) -> int:
+def _survey_queue(facility: Facility, offered: Array, context: Record) -> int:
     """Find the candidates and return how many there are."""
     head = facility.head
     count, blocked, node_s, shortness = 0, 0, 0.0, 0.0
@@ -99,16 +94,16 @@ def _survey_queue(facility: Facility, offered: Array, context: Array) -> int:
         elif count < len(offered):
             offered[count] = position
             count += 1
-    context[QUEUED], context[BLOCKED] = math.log(1 + head["num_waiting"]), math.log(1 + blocked)
-    context[QUEUED_WORK] = math.log(1 + node_s / (head["num_nodes"] * HOUR_S))
-    context[BLOCKED_SHORT] = math.log(1 + shortness)
+    context["queued"], context["blocked"] = math.log(1 + head["num_waiting"]), math.log(1 + blocked)
+    context["queued_work"] = math.log(1 + node_s / (head["num_nodes"] * HOUR_S))
+    context["blocked_short"] = math.log(1 + shortness)
     if head["num_waiting"]:
-        context[OLDEST_AGE] = _age(head, facility.jobs[facility.queue[0]])
+        context["oldest_age"] = _age(head, facility.jobs[facility.queue[0]])
     return count
 
 
 @subkernel
-def _describe_machine(facility: Facility, context: Array) -> None:
+def _describe_machine(facility: Facility, context: Record) -> None:
     head, readings = facility.head, facility.readings
     in_1h = in_4h = head["free_nodes"]
     for number in facility.running[: head["num_running"]]:
@@ -117,29 +112,32 @@ def _describe_machine(facility: Facility, context: Array) -> None:
             break
         in_4h += job["nodes"]
         in_1h += job["nodes"] * (limit_s(job) <= head["now_s"] + HOUR_S)
-    context[FREE_NODES] = head["free_nodes"] / head["num_nodes"]
-    context[FREE_IN_1H], context[FREE_IN_4H] = in_1h / head["num_nodes"], in_4h / head["num_nodes"]
-    context[FREE_POWER] = 1 - _power_share(head, head["room_w"] - head["free_w"])
-    context[PRICE_NOW] = clip(readings[PRICE]["value"] / FLAT_USD_PER_KWH, _LARGEST_RATIO)
-    context[PRICE_HOLDS] = min((readings[PRICE]["until_s"] - head["now_s"]) / DAY_S, 1.0)
-    context[CARBON_NOW] = readings[CARBON]["value"] / FLAT_T_PER_MWH
-    context[WET_BULB] = readings[WEATHER]["value"] / 25
+    context["free_nodes"] = head["free_nodes"] / head["num_nodes"]
+    context["free_in_1h"], context["free_in_4h"] = (
+        in_1h / head["num_nodes"],
+        in_4h / head["num_nodes"],
+    )
+    context["free_power"] = 1 - _power_share(head, head["room_w"] - head["free_w"])
+    context["price"] = clip(readings[PRICE]["value"] / FLAT_USD_PER_KWH, _LARGEST_RATIO)
+    context["price_holds"] = min((readings[PRICE]["until_s"] - head["now_s"]) / DAY_S, 1.0)
+    context["carbon"] = readings[CARBON]["value"] / FLAT_T_PER_MWH
+    context["wet_bulb"] = readings[WEATHER]["value"] / 25
     angle = 2 * math.pi * ((head["origin_s"] + head["now_s"]) % DAY_S) / DAY_S
-    context[CLOCK_SIN], context[CLOCK_COS] = math.sin(angle), math.cos(angle)
-    context[PROGRESS] = min(head["next_job"] / max(head["end_counted"], 1), 1.0)
+    context["clock_sin"], context["clock_cos"] = math.sin(angle), math.cos(angle)
+    context["progress"] = min(head["next_job"] / max(head["end_counted"], 1), 1.0)
 
 
 @subkernel
-def _describe_job(head: Record, price: Record, job: Record, row: Array) -> None:
+def _describe_job(head: Record, price: Record, job: Record, row: Record) -> None:
     share, hours = job["nodes"] / head["num_nodes"], job["estimate_s"] / HOUR_S
-    row[NODES], row[LOG_NODES], row[LOG_ESTIMATE] = share, _log10(share), _log10(hours)
-    row[AREA], row[AGE] = math.log(1 + share * hours), _age(head, job)
-    row[EXPANSION] = _log10(1 + (head["now_s"] - job["submit_s"]) / job["estimate_s"])
-    row[FREE_AFTER] = (head["free_nodes"] - job["nodes"]) / head["num_nodes"]
-    row[POWER] = _power_share(head, job["peak_w"])
+    row["nodes"], row["log_nodes"], row["log_estimate"] = share, _log10(share), _log10(hours)
+    row["area"], row["age"] = math.log(1 + share * hours), _age(head, job)
+    row["expansion"] = _log10(1 + (head["now_s"] - job["submit_s"]) / job["estimate_s"])
+    row["free_after"] = (head["free_nodes"] - job["nodes"]) / head["num_nodes"]
+    row["power"] = _power_share(head, job["peak_w"])
     at_this_price_h = min(hours, (price["until_s"] - head["now_s"]) / HOUR_S)
     fall = (price["value"] - price["next_value"]) / FLAT_USD_PER_KWH
-    row[SAVING] = clip(job["peak_w"] / head["full_w"] * at_this_price_h * fall, _LARGEST_RATIO)
+    row["saving"] = clip(job["peak_w"] / head["full_w"] * at_this_price_h * fall, _LARGEST_RATIO)
 
 
 @subkernel
@@ -156,10 +154,10 @@ def _add_harms(facility: Facility, offered: Array, rows: Array) -> None:
             looked_at += 1
             _add_harm_to(facility, facility.jobs[number], offered, rows)
     for row in rows[: len(offered)]:
-        if row[HARM] > 0:
-            row[HARM], row[HARM_TO_SHORT] = (
-                math.log(1 + row[HARM]),
-                math.log(1 + row[HARM_TO_SHORT]),
+        if row["harm"] > 0:
+            row["harm"], row["harm_to_short"] = (
+                math.log(1 + row["harm"]),
+                math.log(1 + row["harm_to_short"]),
             )
 
 
@@ -176,8 +174,8 @@ def _add_harm_to(facility: Facility, blocked: Record, offered: Array, rows: Arra
             if nodes <= head["num_nodes"] and peak_w <= head["room_w"]:
                 start_s = min(start_s, reserve(facility, nodes, peak_w).shadow_s)
             delay_h = (start_s - alone.shadow_s) / HOUR_S
-            rows[index, HARM] += delay_h
-            rows[index, HARM_TO_SHORT] += delay_h * shortness
+            rows[index]["harm"] += delay_h
+            rows[index]["harm_to_short"] += delay_h * shortness
 
 
 @subkernel

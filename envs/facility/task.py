@@ -1,13 +1,10 @@
 """facility-v0: start one of the queued jobs, or wait."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from rackgym.envs.facility import features, reports
+from rackgym.envs.facility import features, metrics
 from rackgym.envs.facility.options import FacilityOptions, OutputOptions
 from rackgym.envs.facility.view import FacilityView, checked_position, startable
 from rackgym.envs.facility.workloads import make_workload
@@ -15,21 +12,13 @@ from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.durations import HOUR_S, format_duration
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.metrics import Metric
-from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power, signals
 from rackgym.sim.facility.dynamics import decide, next_tick_s
 from rackgym.sim.facility.simulator import FacilitySimulator
-from rackgym.sim.facility.snapshot import save_snapshot
 from rackgym.sim.facility.state import Facility, facility_at
 from rackgym.sim.facility.timeline import Timeline
 from rackgym.sim.facility.trace import Log
 from rackgym.sim.facility.workload import FacilityWorkload
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-SNAPSHOT_FILE = "snapshot.parquet"
 
 
 class FacilityTask(Task):
@@ -42,12 +31,12 @@ class FacilityTask(Task):
     workload: FacilityWorkload
     simulator: FacilitySimulator
     options_type = FacilityOptions
-    output_options_type = OutputOptions
+    report_module = "rackgym.envs.facility.report"
     method_options = ("reserve_overdue",)
     trade_off = ("max_wait_s", "mean_bsld")
     candidate_features = features.CANDIDATE_FEATURES
     context_features = features.CONTEXT_FEATURES
-    domain_metrics = reports.METRICS
+    domain_metrics = metrics.METRICS
 
     @classmethod
     def make_workload(cls, options: FacilityOptions) -> FacilityWorkload:
@@ -64,10 +53,13 @@ class FacilityTask(Task):
         self.workload = workload
         self.system, _, self.signals, self.plant = workload.site
         self.simulator = FacilitySimulator(
-            workload, num_slots, age_limit_s=options.age_limit, reserves=options.reserve_overdue
+            workload,
+            num_slots,
+            age_limit_s=options.age_limit,
+            reserves=options.reserve_overdue,
+            queue_window=options.queue_window,
         )
         self.choice_shape = (options.queue_window + 1,)
-        self._offered = np.zeros((num_slots, options.queue_window), np.int64)
         peak_kw = power.peak_w(self.system) / 1000
         self._per_usd = options.cost_weight / (peak_kw * signals.FLAT_USD_PER_KWH)
         self._per_t = options.carbon_weight / (peak_kw / 1000 * signals.FLAT_T_PER_MWH)
@@ -78,17 +70,13 @@ class FacilityTask(Task):
         """One slot of the simulator's state."""
         return facility_at(self.simulator.state, slot)
 
-    def reset(self, slot: int, episode: Episode) -> None:
-        self._last_timeline = None
-        super().reset(slot, episode)
-
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
     ) -> None:
-        features.observe(self.simulator.state, slots, self._offered, candidates, context, mask)
+        features.observe(self.simulator.state, slots, candidates, context, mask)
 
     def advance(self, slots: Array, actions: Array) -> None:
-        features.take_candidates(self.simulator.state, slots, self._offered, actions)
+        features.take_candidates(self.simulator.state, slots, actions)
 
     def returns(self) -> Array:
         self._charge_fmu()
@@ -108,7 +96,7 @@ class FacilityTask(Task):
 
     def measure(self, slot: int) -> dict[str, float]:
         self._charge_fmu()
-        return reports.measure(self.facility(slot))
+        return metrics.measure(self.facility(slot))
 
     def describe(self) -> list[str]:
         system, options = self.system, self.options
@@ -152,7 +140,7 @@ class FacilityTask(Task):
         moment = f"at {format_duration(view.time_s)}, {view.free_nodes:,} nodes free"
         if action == self.options.queue_window:
             return f"{moment}: wait with {len(view.queue):,} queued"
-        job = view.queue[self._offered[slot, action]]
+        job = view.queue[self.simulator.state.offered[slot, action]]
         return f"{moment}: start {job.nodes:,} nodes for up to {format_duration(job.estimate_s)}"
 
     def timeline(self, slot: int, outputs: OutputOptions | None = None) -> Timeline:
@@ -162,51 +150,18 @@ class FacilityTask(Task):
         if self.options.fmu:  # A user's model may not be stable at the long steps that ours takes.
             step_s = step_s or self.workload.sample_period_s
         facility = self.facility(slot)
-        progress = int(facility.head["now_s"]), int(facility.head["num_waiting"])
-        identity = (slot, progress, step_s, outputs.key)
+        progress = facility.head[["now_s", "num_waiting", "wait_s", "machine_kwh"]].item()
+        identity = (slot, self.episodes[slot], progress, step_s, outputs.key)
         if self._last_timeline is None or self._last_timeline[0] != identity:
-            log, use_meters = self._log(slot, outputs), self.workload.use_meters
+            log, use_meters = self.log(slot, outputs), self.workload.use_meters
             timeline = Timeline(
                 facility, log, self.signals, self.plant, step_s=step_s, use_meters=use_meters
             )
             self._last_timeline = identity, timeline
         return self._last_timeline[1]
 
-    def details(self, slot: int, outputs: OutputOptions) -> dict[Metric, float]:
-        self._charge_fmu()
-        return reports.details(self.facility(slot).head, self.timeline(slot, outputs))
-
-    def tables(self, slot: int, outputs: OutputOptions) -> dict[str, pd.DataFrame]:
-        timeline = self.timeline(slot, outputs)
-        cdus = pd.DataFrame(timeline.cdu_w / 1000).rename(columns=lambda cdu: f"cdu_{cdu + 1}_kw")
-        cdus.insert(0, "time_s", timeline.time_s)
-        return {"series": timeline.series, "cdus": cdus, "jobs": timeline.own_jobs}
-
-    def figures(self, slot: int, outputs: OutputOptions) -> dict[str, "Figure"]:
-        from rackgym.envs.facility.pictures import draw_series
-
-        series = self.timeline(slot, outputs).series
-        return draw_series(series, self.options.power_cap_mw, bands=outputs.uncertainty)
-
-    def draw(self, slot: int) -> "Figure":
-        from rackgym.envs.facility.pictures import draw_machine
-
-        return draw_machine(self.view(slot))
-
-    def export(
-        self, slot: int, outputs: OutputOptions, folder: Path, rerun: Callable[..., Task]
-    ) -> list[str]:
-        lines = []
-        if outputs.save_snapshot:
-            save_snapshot(self._log(slot, outputs), folder / SNAPSHOT_FILE)
-            lines.append(f"Load the jobs again with --trace {folder / SNAPSHOT_FILE} --first-job 0")
-        if outputs.live:
-            from rackgym.envs.facility.dashboard import play_back
-
-            play_back(self.timeline(slot, outputs), outputs.live_seconds)
-        return lines
-
-    def _log(self, slot: int, outputs: OutputOptions) -> Log:
+    def log(self, slot: int, outputs: OutputOptions) -> Log:
+        """The episode's log, with its names hashed if the `outputs` ask for that."""
         log = self.workload.log(self.episodes[slot])
         return log.anonymized(outputs.key) if outputs.key else log
 

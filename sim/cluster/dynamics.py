@@ -84,8 +84,12 @@ def occupy(cluster: Cluster, job_index: int, node: int, bits: int, start_s: floa
     """Give a job the devices `bits` of one node, from `start_s` until it ends."""
     head, job = cluster.head, cluster.jobs[job_index]
     part_index = head["unused_part"]
+    if part_index == NONE:
+        part_index = head["parts_used"]
+        head["parts_used"] += 1
+    else:
+        head["unused_part"] = cluster.parts[part_index]["next"]
     part = cluster.parts[part_index]
-    head["unused_part"] = part["next"]
     part["job"], part["shape"], part["node"] = job_index, job["shape"], node
     part["device_bits"], part["start_s"] = bits, start_s
     part["end_s"] = start_s + job["duration_s"]
@@ -212,9 +216,9 @@ def _arrive(cluster: Cluster) -> None:
     head = cluster.head
     job, shape_index = head["next_job"], cluster.jobs[head["next_job"]]["shape"]
     if job == head["takeover_job"]:
-        head["start_s"] = cluster.jobs[head["first_job"]]["arrival_s"]
-        head["start_fragments"] = head["fragments"]
-        head["next_round_s"] = head["now_s"] + head["re_time_s"]
+        head["takeover_s"], head["next_round_s"] = head["now_s"], head["now_s"] + head["re_time_s"]
+    if job == head["first_job"]:
+        head["start_s"], head["start_fragments"] = head["now_s"], head["fragments"]
     if is_counted(head, job):
         _sample(cluster)
         if shape_index == NONE:

@@ -9,8 +9,8 @@ from rackgym.sim.cluster.inventory import Inventory
 from rackgym.sim.cluster.state import WHOLE
 from rackgym.sim.cluster.synthetic import vary_mix
 from rackgym.sim.cluster.trace import Trace, to_shapes, typical_counts
-from rackgym.sim.cluster.workload import ClusterWorkload, Draw, new_jobs
-from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.cluster.workload import ClusterWorkload, Draw, Future, new_jobs
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.logs import is_split
 from rackgym.sim.core.streams import Episode
@@ -75,20 +75,33 @@ class InflatedWorkload(ClusterWorkload):
         mix = self._distinct.index(self.ranges[episode.split]) * self._num_mixes
         mix += int(generator.integers(self._num_mixes))
         nodes = self.inventory.sample(self.num_nodes, generator.random()).nodes
-        target = self.demand * WHOLE * nodes["devices"].sum()
-        gpu = self.shapes["gpu"].astype(np.int64) * self.shapes["num_nodes"]
-
-        original = np.repeat(np.arange(len(gpu)), self.mixes[mix])
-        if not gpu[original].any():
-            raise UserError(f"{self.trace.name} has no GPU job to {episode.split} on")
-        order = generator.permutation(len(original))
-        while gpu[original[order]].sum() < target:
-            order = np.concatenate([order, generator.choice(len(original), len(original))])
-        order = order[: max(1, np.searchsorted(np.cumsum(gpu[original[order]]), target, "right"))]
-        rows = self._rows[mix][order] if self._num_mixes == 1 else NONE
-        jobs = new_jobs(original[order], np.arange(len(order)), np.inf, rows)
+        jobs = self._jobs(mix, self.demand * WHOLE * nodes["devices"].sum(), generator, fewest=1)
         nodes = nodes[generator.permutation(len(nodes))]
         return Draw(nodes, jobs, range(len(jobs)), len(jobs), typical=mix)
+
+    def future(self, past: Record, episode: Episode) -> Future:
+        if past["finished"]:
+            return Future()
+        left = self.demand * past["gpu"] - past["arrived_gpu"]
+        jobs = self._jobs(past["typical"], left, episode.generator("inflation"), fewest=0)
+        jobs["arrival_s"] += past["next_job"]
+        return Future(jobs)
+
+    def _jobs(
+        self, mix: int, asked_gpu: float, generator: np.random.Generator, fewest: int
+    ) -> Array:
+        gpu = self.shapes["gpu"].astype(np.int64) * self.shapes["num_nodes"]
+        original = np.repeat(np.arange(len(gpu)), self.mixes[mix])
+        if not gpu[original].any():
+            raise UserError(f"one split of {self.trace.name} has no GPU job that can run")
+        order = generator.permutation(len(original))
+        while gpu[original[order]].sum() < asked_gpu:
+            order = np.concatenate([order, generator.choice(len(original), len(original))])
+        order = order[
+            : max(fewest, np.searchsorted(gpu[original[order]].cumsum(), asked_gpu, "right"))
+        ]
+        rows = self._rows[mix][order] if self._num_mixes == 1 else NONE
+        return new_jobs(original[order], np.arange(len(order)), np.inf, rows)
 
     def _rows_by_shape(self, rows: range) -> Array:
         jobs = self.pool[rows.start : rows.stop]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rackgym.sim.cluster.inventory import Inventory
-from rackgym.sim.cluster.state import JOB, MIX
+from rackgym.sim.cluster.state import JOB
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.cluster.workload import Draw, Estimates, TimedWorkload, describe_load, with_times
 from rackgym.sim.core.durations import DAY_S
@@ -46,16 +46,15 @@ class MixWorkload(TimedWorkload):
             raise UserError(f"a day's warm-up would pass the limit of {MAX_WARM_UP_JOBS:,} jobs")
 
     def draw(self, episode: Episode) -> Draw:
-        rows, mean_gap_s = self.ranges[episode.split], self.mean_gaps_s[episode.split]
-        error = np.nan if self.estimates.error is None else self.estimates.error
-        mix = episode.key("jobs"), rows.start, len(rows), mean_gap_s, self.max_duration_s, error
-        jobs_a_day = round(DAY_S / mean_gap_s)
+        jobs_a_day = round(DAY_S / self.mean_gap_s(episode.split))
         counted = range(jobs_a_day, jobs_a_day + self.num_jobs)
         end_job = counted.stop + max(self.num_jobs, jobs_a_day)
         nodes = self.inventory.nodes[episode.generator("nodes").permutation(self.num_nodes)]
-        return Draw(
-            nodes, np.zeros(0, JOB), counted, end_job, counted.start, mix=np.array(mix, MIX)
-        )
+        mix = self.mix(episode.split, episode, 0)
+        return Draw(nodes, np.zeros(0, JOB), counted, end_job, counted.start, mix=mix)
+
+    def mean_gap_s(self, split: Split) -> float:
+        return self.mean_gaps_s[split]
 
     def describe(self) -> list[str]:
         lines = [

@@ -65,6 +65,7 @@ class RecordedWorkload(TimedWorkload):
             pool["shape"], recorded_s * self.stretch, pool["duration_s"], pool["row"]
         )
         self.jobs["estimate_s"] = pool["estimate_s"]
+        pool["gap_s"] = np.diff(self.jobs["arrival_s"], prepend=0)
         self.nodes = inventory.nodes[np.random.default_rng(0).permutation(self.num_nodes)]
         self._whole_play = None if first_job == 0 else self._play_whole_log()
 

@@ -1,10 +1,11 @@
 """The batched cluster simulator: it loads episodes into slots, and runs them to their start."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from rackgym.sim.cluster.arrivals import redraw_run_times
 from rackgym.sim.cluster.best_fit import best_fit_node
 from rackgym.sim.cluster.dynamics import decide, join_queue, occupy, offer, run_to_offer
 from rackgym.sim.cluster.nodes import device_bits, measure_fragments, tightest_device
@@ -25,11 +26,18 @@ from rackgym.sim.cluster.state import (
 )
 from rackgym.sim.cluster.workload import ClusterWorkload, Draw
 from rackgym.sim.core.arrays import NONE, Array, Record
-from rackgym.sim.core.growth import with_room
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.core.simulator import Simulator
+from rackgym.sim.core.simulator import Simulator, SlotRows
 from rackgym.sim.core.streams import Episode
+
+_LIVE_LENGTHS = {
+    "jobs": "num_drawn",
+    "queue": "num_waiting",
+    "parts": "parts_used",
+    "departures": "num_running",
+    "series": "num_samples",
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class ClusterSimulator(Simulator):
     """Clusters that each stand at a decision: where should the job on offer go?"""
 
     state: State
+    shared_fields = State._fields[State._fields.index("shapes") :]
 
     def __init__(self, workload: ClusterWorkload, rules: Rules, num_slots: int) -> None:
         super().__init__(num_slots)
@@ -67,10 +76,6 @@ class ClusterSimulator(Simulator):
         )
         self.state.heads["finished"] = True
 
-    @property
-    def arrays(self) -> Sequence[Array]:
-        return self.state[:7]
-
     def finished(self) -> Array:
         return self.state.heads["finished"]
 
@@ -80,6 +85,27 @@ class ClusterSimulator(Simulator):
         self.state.heads[slot]["key"] = episode.key("choices")
         _let_best_fit_place(self.state, int(slot), draw.takeover_job, np.zeros(0, PLACEMENT))
 
+    def live(self, slot: int) -> Mapping[str, slice]:
+        head = self.state.heads[slot]
+        return {name: slice(head[length]) for name, length in _LIVE_LENGTHS.items()}
+
+    def write_slot(self, slot: int, source: SlotRows) -> None:
+        super().write_slot(slot, source)
+        self._make_room(self.state.heads[slot]["end_job"], self.state.heads[slot]["most_parts"])
+
+    def redraw(self, slot: int, episode: Episode) -> None:
+        head = self.state.heads[slot]
+        future = self.workload.future(head, episode)
+        head["key"], head["mix"] = episode.key("choices"), future.mix
+        head["num_drawn"] = head["next_job"] + len(future.jobs)
+        if future.run_times_s is not None:
+            redraw_run_times(self.state, int(slot), future.run_times_s)
+        elif not head["finished"]:
+            head["end_counted"] = head["end_job"] = head["num_drawn"]
+            head["most_parts"] += self.workload.shapes["num_nodes"][future.jobs["shape"]].sum()
+            self._make_room(head["end_job"], head["most_parts"])
+            self.state.jobs[slot, head["next_job"] : head["end_job"]] = future.jobs
+
     def record_best_fit(self, draw: Draw) -> Array:
         """Let BestFit play all of `draw` in slot 0, and return its placements in order."""
         self._load(0, draw)
@@ -88,11 +114,11 @@ class ClusterSimulator(Simulator):
         return placements[: _let_best_fit_place(self.state, 0, len(draw.jobs), placements)]
 
     def _load(self, slot: int, draw: Draw) -> None:
-        self._make_room(draw.end_job, _most_parts(draw, self.workload.shapes))
+        most_parts = _most_parts(draw, self.workload.shapes)
+        self._make_room(draw.end_job, most_parts)
         state = self.state
         state.nodes[slot] = draw.nodes
         state.jobs[slot, : len(draw.jobs)] = draw.jobs
-        state.parts[slot]["next"] = np.arange(1, state.parts.shape[1] + 1)
         state.heads[slot] = np.zeros((), HEAD)
         head = state.heads[slot]
         rules = vars(self.rules) | {"device_rule": DEVICE_RULES[self.rules.device_rule]}
@@ -101,16 +127,11 @@ class ClusterSimulator(Simulator):
         head["typical"], head["mix"], head["num_drawn"] = draw.typical, draw.mix, len(draw.jobs)
         head["first_job"], head["end_counted"] = draw.counted.start, draw.counted.stop
         head["takeover_job"], head["end_job"] = draw.takeover_job, draw.end_job
-        head["next_round_s"] = np.inf
+        head["next_round_s"], head["unused_part"], head["most_parts"] = np.inf, NONE, most_parts
         _begin(state, slot, draw.running, min(draw.takeover_job, len(draw.jobs)))
 
     def _make_room(self, num_jobs: int, num_parts: int) -> None:
-        had = self.state.parts.shape[1]
-        self.state = with_room(
-            self.state, jobs=num_jobs, queue=num_jobs, parts=num_parts, departures=num_parts
-        )
-        # The last unused part already points at the first new one.
-        self.state.parts["next"][:, had:] = np.arange(had, self.state.parts.shape[1]) + 1
+        self.make_room(jobs=num_jobs, queue=num_jobs, parts=num_parts, departures=num_parts)
 
 
 def _most_parts(draw: Draw, shapes: Array) -> int:

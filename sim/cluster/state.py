@@ -62,6 +62,7 @@ JOB = record_type(
 POOLED = record_type(  # A job of the log, as a mix draws it.
     duration_s=np.float32,  # NaN where the log has none
     estimate_s=np.float32,
+    gap_s=np.float32,  # since the job before it
     shape=np.int32,
     row=np.int32,
 )
@@ -69,9 +70,10 @@ MIX = record_type(  # How an episode draws the jobs that were not given to it.
     key=np.uint64,
     first_pooled=np.int64,
     num_pooled=np.int64,
-    mean_gap_s=np.float64,
+    mean_gap_s=np.float64,  # NaN to take the pool in its order and rhythm, from a random place
     max_duration_s=np.float64,
     estimate_error=np.float64,  # NaN to take the pool's estimates
+    clock_s=np.float64,  # when the last drawn job arrives
 )
 PLACEMENT = record_type(  # Where and when a job took one node.
     job=np.int32,
@@ -125,6 +127,7 @@ HEAD = record_type(  # An episode's scalars.
     fragments=np.int64,
     # Progress.
     now_s=np.float64,
+    takeover_s=np.float64,
     next_round_s=np.float64,
     takeover_job=np.int64,  # the policy decides from its arrival on
     first_job=np.int64,  # the first that counts
@@ -136,6 +139,8 @@ HEAD = record_type(  # An episode's scalars.
     decisions=np.int64,
     num_running=np.int64,
     unused_part=np.int64,
+    parts_used=np.int64,  # the rest of the array is untouched
+    most_parts=np.int64,
     num_waiting=np.int64,
     counted_waiting=np.int64,
     large_waiting=np.int64,
@@ -169,7 +174,7 @@ class Typical(NamedTuple):
 
 
 class State(NamedTuple):
-    """A batch of clusters. The first seven arrays have the slot as their first axis."""
+    """A batch of clusters. The arrays before `shapes` have the slot as their first axis."""
 
     heads: Array
     nodes: Array

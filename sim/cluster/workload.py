@@ -12,9 +12,9 @@ from rackgym.sim.cluster.inventory import Inventory
 from rackgym.sim.cluster.state import JOB, MIX, PLACEMENT, POOLED, WHOLE
 from rackgym.sim.cluster.synthetic import KINDS, durations_s, kinds_of
 from rackgym.sim.cluster.trace import Trace, to_shapes, typical_counts
-from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.streams import Split
+from rackgym.sim.core.streams import Episode, Split
 from rackgym.sim.core.workload import Workload
 
 _QUANTILES = (np.arange(2000) + 0.5) / 2000
@@ -31,6 +31,14 @@ class Draw(NamedTuple):
     running: Array = np.zeros(0, PLACEMENT)
     mix: Array = np.zeros((), MIX)
     typical: int = 0  # an index into the workload's `typical_counts`
+
+
+class Future(NamedTuple):
+    """What follows in a fork: either given `jobs` that never leave, or drawn ones."""
+
+    jobs: Array = np.zeros(0, JOB)
+    mix: Array = np.zeros((), MIX)
+    run_times_s: Array | None = None  # [kind, quantile], for the jobs that have come already
 
 
 def new_jobs(shape: Array, arrival_s: Array, duration_s: Array | float, row: Array | int) -> Array:
@@ -99,7 +107,9 @@ class Estimates:
 
 
 class TimedWorkload(ClusterWorkload):
-    """Jobs that arrive, run and leave."""
+    """Jobs that arrive, run and leave. A fork draws them as training would."""
+
+    max_duration_s = np.inf
 
     def __init__(
         self, trace: Trace, inventory: Inventory, estimates: Estimates, ranges: dict[Split, range]
@@ -118,6 +128,31 @@ class TimedWorkload(ClusterWorkload):
             usual_s = estimates_s.dropna().iloc[: max(estimates_s.iloc[: known.stop].count(), 1)]
             self.pool["estimate_s"] = estimates_s.fillna(usual_s.median())
 
+    def future(self, past: Record, episode: Episode) -> Future:
+        return Future(mix=self.mix("train", episode, past["now_s"]), run_times_s=self._run_times_s)
+
+    def mix(self, split: Split, episode: Episode, from_s: float) -> Array:
+        """The MIX record by which kernels draw from the split's jobs."""
+        rows, gap_s = self.ranges[split], self.mean_gap_s(split)
+        error = np.nan if self.estimates.error is None else self.estimates.error
+        drawing = episode.key("jobs"), rows.start, len(rows), gap_s, self.max_duration_s, error
+        return np.array((*drawing, from_s), MIX)
+
+    def mean_gap_s(self, split: Split) -> float:
+        """Between Poisson arrivals; NaN where jobs keep their own gaps."""
+        return np.nan
+
+    @cached_property
+    def _run_times_s(self) -> Array:
+        jobs = self.pool[self.ranges["train"].start : self.ranges["train"].stop]
+        jobs = jobs[(jobs["shape"] != NONE) & ~np.isnan(jobs["duration_s"])]
+        kinds, table_s = kinds_of(self.shapes)[jobs["shape"]], _embedded_run_times_s()
+        for kind in np.unique(kinds):
+            table_s[kind] = np.quantile(
+                jobs["duration_s"][kinds == kind], _QUANTILES, method="nearest"
+            )
+        return np.minimum(table_s, self.max_duration_s)
+
     def offered_load(
         self, rows: range, mean_gap_s: float, max_duration_s: float = np.inf
     ) -> tuple[float, float]:
@@ -125,12 +160,7 @@ class TimedWorkload(ClusterWorkload):
         jobs = self.pool[rows.start : rows.stop]
         jobs = jobs[jobs["shape"] != NONE]
         shapes, nodes = self.shapes[jobs["shape"]], self.inventory.nodes
-        drawn_s = [
-            np.minimum(
-                durations_s(np.full(len(_QUANTILES), kind), _QUANTILES), max_duration_s
-            ).mean()
-            for kind in range(len(KINDS))
-        ]
+        drawn_s = np.minimum(_embedded_run_times_s(), max_duration_s).mean(axis=1)
         run_s = np.minimum(jobs["duration_s"].astype(float), max_duration_s)
         run_s = np.where(np.isnan(run_s), np.take(drawn_s, kinds_of(shapes)), run_s)
         node_s = run_s * shapes["num_nodes"] / (len(rows) * mean_gap_s)
@@ -155,6 +185,11 @@ def with_times(trace: Trace) -> Trace:
     """In split order, and without the jobs that lack a submission time if others have one."""
     untimed = np.isnan(trace.column("submit_s")) & trace.has_times
     return trace.without(untimed, "they have no submission time").in_split_order()
+
+
+def _embedded_run_times_s() -> Array:
+    kinds, quantiles = np.meshgrid(range(len(KINDS)), _QUANTILES, indexing="ij")
+    return durations_s(kinds.ravel(), quantiles.ravel()).reshape(kinds.shape)
 
 
 def _count_hosts(shapes: Array, inventory: Inventory) -> Array:

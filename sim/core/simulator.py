@@ -84,17 +84,12 @@ class Simulator(ABC):
 
     def reset(self, slot: int, episode: Episode) -> None:
         """Like `start`, but copies a remembered start where there is one."""
-        start = self._starts.get(episode)
-        if start and (start.live or self._has_same_sizes(start)):
+        if start := self._starts.get(episode):
             self.write_slot(slot, start)
             return
         self.start(slot, episode)
         if self.remembers_starts:
             self._remember(slot, episode)
-
-    def _has_same_sizes(self, start: SlotRows) -> bool:
-        """Rows may have grown since, in a simulator that does not say what is `live`."""
-        return [row.shape for row in self._rows(0, {})] == [row.shape for row in start.rows]
 
     def _rows(self, slot: int, live: Mapping[str, slice]) -> list[Array]:
         own = slice(slot, slot + 1)

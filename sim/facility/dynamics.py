@@ -58,6 +58,22 @@ def carry_over(state: State, slot: int) -> None:
     facility.head["next_job"] = facility.head["num_carried"]
 
 
+@kernel
+def follow_new_run_times(state: State, slot: int) -> None:
+    """Work out again all that depends on the run times of the jobs that wait or run."""
+    facility = facility_at(state, slot)
+    head = facility.head
+    for size, number in enumerate(facility.running[: head["num_running"]]):
+        _follow_trace(facility, number, size)
+    head["slowdown"] = head["slowdown_per_s"] = 0.0
+    for job in facility.jobs[head["first_counted"] : min(head["next_job"], head["end_counted"])]:
+        is_waiting = job["start_s"] == NONE
+        wait_s = (head["now_s"] if is_waiting else job["start_s"]) - job["submit_s"]
+        slowdown = (wait_s + job["run_s"]) * _slowdown_per_s(job)
+        head["slowdown"] += slowdown if is_waiting else max(slowdown, 1.0)
+        head["slowdown_per_s"] += is_waiting * _slowdown_per_s(job)
+
+
 @subkernel
 def _has_choice(facility: Facility) -> bool:
     head = facility.head

@@ -68,6 +68,17 @@ class LogWorkload(FacilityWorkload):
         jobs = jobs[jobs["submit_s"] < draw.begin_s + (self.selection.duration_s or NEVER)]
         return draw._replace(jobs=jobs, stop_s=self.selection.stop_s(draw.begin_s))
 
+    def likely_jobs(self, clock_s: int, count: int, generator: np.random.Generator) -> Array:
+        known = self._fixed.jobs if self._fixed else self._runnable(self.windows.ranges["train"])
+        known = known if len(known) else self.jobs[self._can_run]
+        ahead_s = (self._log.origin_s + known["submit_s"] - clock_s) % DAY_S
+        first = generator.choice(np.argsort(ahead_s, kind="stable")[: len(known) // 12 + 1])
+        gaps_s = np.diff(known["submit_s"], prepend=known["submit_s"][0] - self._mean_gap_s).clip(0)
+        rows = (first + np.arange(count)) % len(known)
+        jobs: Array = known[rows]
+        jobs["submit_s"], jobs["start_s"] = gaps_s[rows].cumsum() - gaps_s[first], NONE
+        return jobs
+
     def samples(self, split: Split) -> Array | None:
         if self._fixed is not None:
             return super().samples(split)

@@ -1,32 +1,45 @@
 """The batched facility simulator: it loads episodes into slots."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from rackgym.sim.core.arrays import NONE, Array
-from rackgym.sim.core.growth import with_room
 from rackgym.sim.core.heap import EVENT
-from rackgym.sim.core.simulator import Simulator
+from rackgym.sim.core.simulator import Simulator, SlotRows
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
-from rackgym.sim.facility.dynamics import carry_over, decide
+from rackgym.sim.facility.dynamics import carry_over, decide, follow_new_run_times
 from rackgym.sim.facility.signals import Signal
-from rackgym.sim.facility.state import HEAD, JOB, READING, STEP, State
-from rackgym.sim.facility.workload import Draw, FacilityWorkload
+from rackgym.sim.facility.state import HEAD, JOB, NEVER, READING, STEP, State, facility_at
+from rackgym.sim.facility.workload import Draw, FacilityWorkload, Past
+
+_LIVE_LENGTHS = {
+    "jobs": "num_jobs",
+    "queue": "num_waiting",
+    "running": "num_running",
+    "events": "num_running",
+}
 
 
 class FacilitySimulator(Simulator):
     """Machines that each stand at a decision: start one of the queued jobs, or wait."""
 
     state: State
+    shared_fields = ("steps", "samples_w")
 
     def __init__(
-        self, workload: FacilityWorkload, num_slots: int, *, age_limit_s: int, reserves: bool
+        self,
+        workload: FacilityWorkload,
+        num_slots: int,
+        *,
+        age_limit_s: int,
+        reserves: bool,
+        queue_window: int = 0,
     ) -> None:
         super().__init__(num_slots)
-        self.workload = workload
+        self.workload, self.hides_future = workload, workload.hides_future
         self._idle_head = _idle_head(workload)
         self._idle_head["age_limit_s"], self._idle_head["reserves"] = age_limit_s, reserves
         readings, steps = _tabulate(workload.site.signals)
@@ -37,14 +50,11 @@ class FacilitySimulator(Simulator):
             np.zeros((num_slots, 0), np.int32),
             np.zeros((num_slots, 0), np.int32),
             np.zeros((num_slots, 0), EVENT),
+            np.zeros((num_slots, queue_window), np.int64),
             steps,
             workload.samples_w,
         )
         self.state.heads["finished"] = True
-
-    @property
-    def arrays(self) -> Sequence[Array]:
-        return self.state[:6]
 
     def finished(self) -> Array:
         return self.state.heads["finished"]
@@ -73,11 +83,31 @@ class FacilitySimulator(Simulator):
             carry_over(state, int(slot))
         decide(state, int(slot), NONE, now_s)
 
+    def live(self, slot: int) -> Mapping[str, slice]:
+        head = self.state.heads[slot]
+        return {name: slice(head[length]) for name, length in _LIVE_LENGTHS.items()}
+
+    def write_slot(self, slot: int, source: SlotRows) -> None:
+        super().write_slot(slot, source)
+        self._make_room(self.state.heads[slot]["num_jobs"])
+
+    def redraw(self, slot: int, episode: Episode) -> None:
+        facility = facility_at(self.state, slot)
+        head, jobs = facility.head, facility.jobs[: facility.head["num_jobs"]]
+        unfinished = np.r_[
+            facility.queue[: head["num_waiting"]], facility.running[: head["num_running"]]
+        ]
+        past = Past(head["origin_s"], head["now_s"], jobs[unfinished], len(jobs) - head["next_job"])
+        jobs[head["next_job"] :], jobs["run_s"][unfinished] = self.workload.future(past, episode)
+        if head["window_end_s"] != NEVER:  # Its edges are arrivals.
+            for edge, number in (("begin_s", "first_counted"), ("window_end_s", "end_counted")):
+                if head["next_job"] <= (first_after := min(head[number], len(jobs) - 1)):
+                    head[edge] = jobs[first_after]["submit_s"]
+        follow_new_run_times(self.state, int(slot))
+
     def _make_room(self, num_jobs: int) -> None:
         at_once = min(num_jobs, self.workload.system.num_nodes)
-        self.state = with_room(
-            self.state, jobs=num_jobs, queue=num_jobs, running=at_once, events=at_once
-        )
+        self.make_room(jobs=num_jobs, queue=num_jobs, running=at_once, events=at_once)
 
 
 def _idle_head(workload: FacilityWorkload) -> Array:

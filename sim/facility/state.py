@@ -94,7 +94,7 @@ HEAD = record_type(  # An episode's scalars.
 
 
 class State(NamedTuple):
-    """A batch of facilities. The first six arrays have the slot as their first axis."""
+    """A batch of facilities. The arrays before `steps` have the slot as their first axis."""
 
     heads: Array
     readings: Array
@@ -102,6 +102,7 @@ class State(NamedTuple):
     queue: Array
     running: Array
     events: Array
+    offered: Array  # the queue position of each candidate, as last observed
     steps: Array  # of all three signals
     samples_w: Array  # what one node adds, for each sample of the log
 

@@ -12,6 +12,7 @@ from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
+from rackgym.sim.facility.fmu import FmuPlant
 from rackgym.sim.facility.trace import MAX_JOBS, Log, job_table, new_samples
 from rackgym.sim.facility.workload import (
     DEFAULT_NUM_JOBS,
@@ -106,6 +107,16 @@ class SyntheticWorkload(FacilityWorkload):
             jobs, origin_s, 0, self.selection.stop_s(0), num_unrunnable=len(asked) - len(jobs)
         )
 
+    def likely_jobs(self, clock_s: int, count: int, generator: np.random.Generator) -> Array:
+        if isinstance(self.site.plant, FmuPlant):
+            raise UserError("generated jobs cannot be forked together with an FMU; use a snapshot")
+        drawn = count
+        while True:
+            jobs = self._records(self.columns(generator, drawn, clock_s))
+            if len(jobs := jobs[self.can_run(jobs)]) >= count:
+                return np.asarray(jobs[:count])
+            drawn *= 2
+
     def log(self, episode: Episode) -> Log:
         origin_s, columns = self._drawn(episode)
         rows = np.arange(len(columns["nodes"]))
@@ -153,7 +164,7 @@ class SyntheticWorkload(FacilityWorkload):
 class PhaseWorkload(SyntheticWorkload):
     """`idle`, `peak` and `benchmark`."""
 
-    varies = False
+    varies = hides_future = False
 
     def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
         names, run_s, cpu_util, gpu_util = map(np.array, zip(*PHASES[self.name], strict=True))

@@ -20,6 +20,7 @@ from rackgym.sim.facility.system import MAX_NODES, System
 from rackgym.sim.facility.trace import Log
 
 DEFAULT_NUM_JOBS = 1000
+_FEWEST_LIKELY, _NEIGHBOURS = 1000, 64
 
 
 class Draw(NamedTuple):
@@ -40,6 +41,15 @@ class Draw(NamedTuple):
     def counted(self) -> Array:
         """The jobs that the reward and the metrics are about."""
         return self.jobs[self.num_carried + self.num_earlier : len(self.jobs) - self.num_later]
+
+
+class Past(NamedTuple):
+    """What an operator knows that bears on the rest of an episode."""
+
+    origin_s: int
+    now_s: int
+    unfinished: Array  # JOB records, whose `run_s` may not be read
+    num_to_come: int
 
 
 class Site(NamedTuple):
@@ -76,6 +86,7 @@ class FacilityWorkload(Workload[Draw]):
     """A site, and the jobs of each episode."""
 
     use_meters = False
+    hides_future = True
     has_recorded_starts = False
 
     def __init__(self, site: Site, selection: Selection) -> None:
@@ -88,6 +99,20 @@ class FacilityWorkload(Workload[Draw]):
         if cap_w is not None and cap_w < idle_w:
             raise UserError(f"the power cap is below the idle power of {idle_w / 1e6:.4g} MW")
         self.room_w = NEVER if cap_w is None else math.floor(cap_w - idle_w)
+
+    @abstractmethod
+    def likely_jobs(self, clock_s: int, count: int, generator: np.random.Generator) -> Array:
+        """`count` runnable JOB records as training meets them, from a like time of day, at 0 s."""
+
+    def future(self, past: Past, episode: Episode) -> tuple[Array, Array]:
+        """The jobs to come, and new run times for the unfinished ones."""
+        generator = episode.generator("future")
+        count = 1 + max(past.num_to_come, _FEWEST_LIKELY)
+        likely = self.likely_jobs(past.origin_s + past.now_s, count, generator)
+        coming = likely[1 : 1 + past.num_to_come]
+        coming["submit_s"] += past.now_s + 1
+        coming["recorded_start_s"] = NONE
+        return coming, _run_times_s(past, likely, generator)
 
     def samples(self, split: Split) -> Array | None:
         return None if self.varies else np.zeros(1, int)
@@ -115,6 +140,21 @@ def new_jobs(columns: Mapping[str, Array], first_w: Array, highest_w: Array) -> 
     jobs["added_w"] = jobs["nodes"] * first_w
     jobs["peak_w"] = np.ceil(jobs["nodes"] * highest_w.clip(min=0))
     return jobs
+
+
+def _run_times_s(past: Past, likely: Array, generator: np.random.Generator) -> Array:
+    """Each uses a share of its time limit as a job with a like limit did, and outlasts its age."""
+    jobs, likely = past.unfinished, likely[np.argsort(likely["estimate_s"], kind="stable")]
+    age_s = np.where(jobs["start_s"] == NONE, 0, past.now_s - jobs["start_s"])
+    low, high = (
+        likely["estimate_s"].searchsorted(jobs["estimate_s"], side) for side in ("left", "right")
+    )
+    reach = np.maximum(_NEIGHBOURS - (high - low), 0) // 2
+    low, high = np.maximum(low - reach, 0), np.minimum(high + reach, len(likely))
+    picks = generator.integers(low, high, (_NEIGHBOURS, len(jobs)))
+    tries_s = np.ceil((likely["run_s"] / likely["estimate_s"])[picks] * jobs["estimate_s"])
+    tries_s = np.vstack([np.minimum(tries_s, jobs["estimate_s"]), jobs["estimate_s"]])
+    return np.asarray(tries_s[(tries_s > age_s).argmax(axis=0), np.arange(len(jobs))])
 
 
 def describe_load(load: float) -> str:

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rackgym.envs.cluster.view import ClusterView
+from rackgym.envs.report import Report
 from rackgym.envs.setup import make_task
 from rackgym.sim.cluster.simulator import Rules, counted_jobs
 from rackgym.sim.core.streams import Episode
@@ -150,7 +151,7 @@ def test_every_policy_starts_from_the_same_warm_cluster():
 
 def test_return_and_metrics_follow_from_the_job_table():
     task = played("cluster-v0", "fgd", num_jobs=5000, interarrival_time=7, fragmentation_weight=0.5)
-    results, jobs = task.results(0), task.tables(0, None)["jobs"]
+    results, jobs = task.results(0), Report(task).tables()["jobs"]
     assert (len(jobs), (jobs["node"] >= 0).all()) == (5000, True)
     assert (jobs["arrival_s"] + jobs["wait_s"]).max() > jobs["arrival_s"].max() + 3600
     assert results["max_wait_s"] == jobs["wait_s"].max()
@@ -165,7 +166,7 @@ def test_return_and_metrics_follow_from_the_job_table():
 
 def test_rejecting_charges_the_gpus_that_were_turned_away():
     task = played("cluster-v0", "best-fit", num_jobs=3000, interarrival_time=6, when_full="reject")
-    results, jobs = task.results(0), task.tables(0, None)["jobs"]
+    results, jobs = task.results(0), Report(task).tables()["jobs"]
     lost = jobs[jobs["node"] == -1]["gpus"].sum()
     assert results["return"] == pytest.approx(-lost)
     assert results["rejected_gpu_pct"] == pytest.approx(100 * lost / jobs["gpus"].sum())
@@ -188,7 +189,7 @@ def test_adapted_baselines_take_the_node_with_the_least_key(policy, key):
 
     options = {"num_node": 8, "interarrival_time": 70, "num_jobs": 400}
     compiled, spelled_out = (played("cluster-v0", each, **options) for each in (policy, ByKey))
-    assert compiled.tables(0, None)["jobs"].equals(spelled_out.tables(0, None)["jobs"])
+    assert Report(compiled).tables()["jobs"].equals(Report(spelled_out).tables()["jobs"])
 
 
 def hops_key(job, free):

@@ -1,5 +1,6 @@
 """Small logs for the facility's tests."""
 
+from rackgym.envs.report import Report
 from tests.support import played
 
 ENV = "facility-v0"
@@ -32,5 +33,5 @@ def starts(task):
 
 def summary(task):
     """Every figure that `rackgym simulate` reports."""
-    details = task.details(0, task.output_options_type())
+    details = Report(task).details()
     return task.results(0) | {metric.name: value for metric, value in details.items()}

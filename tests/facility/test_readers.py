@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rackgym.envs.facility.options import OutputOptions
+from rackgym.envs.report import Report
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
@@ -166,7 +168,7 @@ def test_a_snapshot_plays_like_its_source(tmp_path, pm100):
     for number, options in enumerate(sources):
         task = played(ENV, "easy", **options)
         (folder := tmp_path / str(number)).mkdir()
-        task.export(0, task.output_options_type(save_snapshot=True), folder, None)
+        Report(task, 0, OutputOptions(save_snapshot=True)).export(folder, None)
         again = whole(folder / "snapshot.parquet", "easy")
         assert summary(again) == pytest.approx(summary(task))
 
@@ -199,7 +201,7 @@ def test_the_dashboard_animates_on_a_terminal_and_keeps_names_as_text(
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     task = whole(trace)
-    task.export(0, task.output_options_type(live=True, live_seconds=0.5), tmp_path, None)
+    Report(task, 0, OutputOptions(live=True, live_seconds=0.5)).export(tmp_path, None)
     shown = capsys.readouterr().out
     assert "[red]se?cret" in shown
     assert "08:00:00" in shown
@@ -208,10 +210,12 @@ def test_the_dashboard_animates_on_a_terminal_and_keeps_names_as_text(
 
 def test_random_keys_differ_and_bands_come_on_request():
     task = played(ENV, "fcfs", workload="peak")
-    outputs = task.output_options_type
+    outputs = OutputOptions
     names = {task.timeline(0, outputs(anonymize=True)).jobs["name"][0] for _ in range(2)}
     assert len(names - {"peak"}) == 2
-    figures = [task.figures(0, outputs(uncertainty=wanted))["power"] for wanted in (False, True)]
+    figures = [
+        Report(task, 0, outputs(uncertainty=wanted)).figures()["power"] for wanted in (False, True)
+    ]
     assert [len(figure.axes[0].collections) for figure in figures] == [0, 1]
 
 

@@ -5,6 +5,8 @@ as rules for GPU shares, so those three are our adaptations.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from rackgym.sim.cluster.nodes import can_take, is_sharing, tightest_device
 from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.rollout import CHOOSE_ONLY, TO_THE_END, roll_out
 from rackgym.sim.core.streams import uniform
 
 FGD, BEST_FIT, DOT_PROD, GPU_PACKING, GPU_CLUSTERING, ELASTICFLOW, RP, HOPS, RANDOM = range(9)
@@ -132,30 +135,38 @@ def _choose_node(cluster: Cluster, rule: int) -> int:
 
 
 @kernel
-def _run(state: State, slots: Array, rule: int, to_end: bool, choices: Array) -> None:
-    """Write each slot's choice; with `to_end`, also take it and every later one."""
-    for row, slot in enumerate(slots):
-        cluster = cluster_at(state, slot)
-        while not cluster.head["finished"]:
-            choices[row] = _choose_node(cluster, rule)
-            if not to_end:
-                break
-            decide(cluster, choices[row], NONE)
+def _run(state: State, rule: int, slots: Array, horizon: int, choices: Array) -> None:
+    roll_out(_choose, take_choice, state, rule, slots, horizon, choices)
+
+
+@subkernel
+def _choose(state: State, slot: int, rule: int, choice: Array) -> None:
+    choice[0] = _choose_node(cluster_at(state, slot), rule)
+
+
+@subkernel
+def take_choice(state: State, slot: int, rule: Any, choice: Array) -> None:
+    """A node, or the index after the last to hold the job."""
+    cluster = cluster_at(state, slot)
+    decide(cluster, choice[0] if choice[0] < len(cluster.nodes) else NONE, NONE)
 
 
 class Placer(Policy):
-    """One of the heuristics. None of them ever holds a job."""
+    """A compiled rule: by default one of those above, none of which ever holds a job."""
 
     task: ClusterTask
 
-    def __init__(self, task: ClusterTask, rule: int) -> None:
+    def __init__(self, task: ClusterTask, rule: Any, run: Callable[..., None] = _run) -> None:
         super().__init__(task)
-        self.rule = rule
+        self.rule, self._run = rule, run
 
     def choose(self, slots: Array, observation: Observation) -> Array:
-        choices = np.zeros(len(slots), np.int64)
-        _run(self.task.simulator.state, slots, self.rule, False, choices)
-        return choices
+        return self._roll_out(slots, CHOOSE_ONLY)
 
     def play(self, slots: Array) -> None:
-        _run(self.task.simulator.state, slots, self.rule, True, np.zeros(len(slots), np.int64))
+        self._roll_out(slots, TO_THE_END)
+
+    def _roll_out(self, slots: Array, horizon: int) -> Array:
+        choices = np.zeros((len(slots), 1), np.int64)
+        self._run(self.task.simulator.state, self.rule, slots, horizon, choices)
+        return choices[:, 0]

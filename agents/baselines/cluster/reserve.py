@@ -10,18 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from rackgym.agents.baselines.tuning import knock_out
-from rackgym.agents.policy import Policy
+from rackgym.agents.baselines.cluster.placers import Placer, take_choice
+from rackgym.agents.baselines.tuning import knock_out, losses_on
 from rackgym.envs.cluster.features import backlog, nearly_empty_share
 from rackgym.envs.cluster.task import QueueTask
-from rackgym.envs.task import Observation
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
-from rackgym.sim.cluster.dynamics import can_hold, decide, is_large, offer
+from rackgym.sim.cluster.dynamics import can_hold, is_large, offer
 from rackgym.sim.cluster.nodes import can_take
-from rackgym.sim.cluster.state import Cluster, State, cluster_at
-from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.cluster.state import State, cluster_at
+from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
+from rackgym.sim.core.rollout import roll_out
 from rackgym.sim.core.streams import Episode
 
 FREE_WEIGHT = 20.0
@@ -51,7 +51,7 @@ BEST_FIT, *FAMILY = (
         (4, 8, 20, 8),  # It steers jobs away from nearly empty nodes, but never holds one.
     )
 )
-ROUNDS = ((None, 8), (3, 24), (None, 48))
+ROUNDS = ((None, 8), (3, 16), (None, 48))
 """For episodes of the default workload's cost."""
 _PILOT_EPISODES, _USUAL_WORK = 4, 5e6
 
@@ -63,40 +63,23 @@ class _Weights(NamedTuple):
     hold_backlog: float
 
 
-class Reserve(Policy):
+class Reserve(Placer):
     """The rule as a policy."""
 
-    task: QueueTask
-
     def __init__(self, task: QueueTask, settings: ReserveSettings) -> None:
-        super().__init__(task)
-        self._weights = _Weights(**dict(settings))
+        super().__init__(task, _Weights(**dict(settings)), _run)
         losses = {"free_cpu": FREE_WEIGHT, "free_gpu": FREE_WEIGHT, **dict(settings)}
         self.prior = {name: -loss for name, loss in losses.items()}
 
-    def choose(self, slots: Array, observation: Observation) -> Array:
-        choices = np.zeros(len(slots), np.int64)
-        _run(self.task.simulator.state, slots, self._weights, False, choices)
-        return choices
-
-    def play(self, slots: Array) -> None:
-        _run(self.task.simulator.state, slots, self._weights, True, np.zeros(len(slots), np.int64))
-
 
 @kernel
-def _run(state: State, slots: Array, weights: _Weights, to_end: bool, choices: Array) -> None:
-    for row, slot in enumerate(slots):
-        cluster = cluster_at(state, slot)
-        while not cluster.head["finished"]:
-            choices[row] = _choose(cluster, weights)
-            if not to_end:
-                break
-            decide(cluster, choices[row] if choices[row] < len(cluster.nodes) else NONE, NONE)
+def _run(state: State, weights: _Weights, slots: Array, horizon: int, choices: Array) -> None:
+    roll_out(_choose, take_choice, state, weights, slots, horizon, choices)
 
 
 @subkernel
-def _choose(cluster: Cluster, weights: _Weights) -> int:
-    """A node, or the index after the last to hold the job."""
+def _choose(state: State, slot: int, weights: _Weights, choice: Array) -> None:
+    cluster = cluster_at(state, slot)
     nodes = cluster.nodes
     job, shape = offer(cluster)
     queue_length, large_waiting = backlog(cluster, shape)
@@ -105,12 +88,12 @@ def _choose(cluster: Cluster, weights: _Weights) -> int:
     best, best_score = tightest, -np.inf
     for index, node in enumerate(nodes):
         if can_take(node, shape, job):
-            score = _tightness(node) - float(spoiling) * nearly_empty_share(node)
+            score = _tightness(node) - spoiling * nearly_empty_share(node)
             score += BEST_FIT_BONUS * (index == tightest)
             if score > best_score:
                 best, best_score = index, score
     holding = _tightness(nodes[tightest]) - weights.is_hold - weights.hold_backlog * queue_length
-    return len(nodes) if holding > best_score and can_hold(cluster) else best
+    choice[0] = len(nodes) if holding > best_score and can_hold(cluster) else best
 
 
 @subkernel
@@ -120,11 +103,11 @@ def _tightness(node: Record) -> float:
 
 def best_settings(task: QueueTask) -> ReserveSettings:
     """The best of `FAMILY`, unless BestFit then does as well on fresh training episodes."""
-    trial = QueueTask(task.options, workload=task.workload)
-    build, effort = partial(Reserve, trial), _effort(trial)
-    rounds = [(kept, max(1, round(effort * episodes))) for kept, episodes in ROUNDS]
-    challenger = knock_out(trial, FAMILY, build, rounds[:-1])
-    return knock_out(trial, (BEST_FIT, challenger), build, rounds[-1:], first=rounds[-2][1])
+    trial = task.new_batch(1)
+    losses, effort = losses_on(trial, partial(Reserve, trial)), _effort(trial)
+    *rounds, final = [(kept, max(1, round(effort * episodes))) for kept, episodes in ROUNDS]
+    challenger = knock_out(FAMILY, rounds, losses)
+    return knock_out([BEST_FIT, challenger], [final], losses, first=sum(n for _, n in rounds))
 
 
 def _effort(task: QueueTask) -> float:

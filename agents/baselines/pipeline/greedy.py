@@ -5,12 +5,14 @@ op. Otherwise it can only fill idle time. Generator ops always go first. `leave_
 gives the rule what the learners' feature `crowds_llm` tells them.
 """
 
+from collections.abc import Sequence
 from itertools import permutations, product
 from typing import Literal
 
 import numpy as np
 from pydantic import Field, field_validator
 
+from rackgym.agents.baselines.tuning import knock_out
 from rackgym.agents.policy import Baseline, Policy
 from rackgym.envs.pipeline.features import spare_memory
 from rackgym.envs.pipeline.task import PipelineTask
@@ -122,20 +124,19 @@ def _merits(ranking: list[str]) -> list[int]:
 def _tuned(task: PipelineTask, rules: Array) -> Array:
     """The best rule, as an array of one. On a large step only a sample of the grid is tried."""
     simulator = PipelineSimulator(task.workload, 1)
-    num_ops, first_episode = simulator.state.log.shape[1], 0
-    rules = np.random.default_rng(0).permutation(rules)
+    num_ops, rounds = simulator.state.log.shape[1], []
     for (most_episodes, budget), fewest in zip(_ROUNDS, _FEWEST_RULES, strict=True):
         num_episodes = min(max(budget // (num_ops * fewest), 1), most_episodes)
-        rules = rules[: max(budget // (num_ops * num_episodes), fewest)]
-        totals = np.zeros(len(rules))
-        for number in range(first_episode, first_episode + num_episodes * (len(rules) > 1)):
-            simulator.start(0, Episode("train", 0, number))
-            _add_makespans(simulator.state, simulator.blank, rules, totals)
-        rules, first_episode = (
-            rules[np.argsort(totals, kind="stable")],
-            first_episode + num_episodes,
-        )
-    return rules[:1]
+        rounds.append((max(budget // (num_ops * num_episodes), fewest), num_episodes))
+
+    def makespans(indices: Sequence[int], episode: Episode) -> Array:
+        found = np.zeros(len(indices))
+        simulator.start(0, episode)
+        _add_makespans(simulator.state, simulator.blank, rules[indices], found)
+        return found
+
+    shuffled = np.random.default_rng(0).permutation(len(rules)).tolist()
+    return rules[[knock_out(shuffled, rounds, makespans)]]
 
 
 @kernel

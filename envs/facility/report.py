@@ -1,58 +1,67 @@
-"""The figures of an episode: the metrics that compare policies, and the rest of its summary."""
+"""What facility-v0 shows of an episode."""
+
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 
-from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.envs.facility.dashboard import play_back
+from rackgym.envs.facility.options import OutputOptions
+from rackgym.envs.facility.pictures import draw_machine, draw_series
+from rackgym.envs.facility.task import FacilityTask
+from rackgym.sim.core.arrays import NONE, Record
 from rackgym.sim.core.durations import HOUR_S
-from rackgym.sim.core.metrics import LATE_STARTS, RETURN, UNRUNNABLE_JOBS, Metric
+from rackgym.sim.core.metrics import Metric
 from rackgym.sim.facility import power
-from rackgym.sim.facility.state import Facility
-from rackgym.sim.facility.timeline import Timeline, bounded_slowdowns, waits_s
+from rackgym.sim.facility.snapshot import save_snapshot
+from rackgym.sim.facility.timeline import Timeline
 
-METRICS = (
-    RETURN,
-    Metric("mean_bsld", "Mean bounded slowdown", "lower"),
-    Metric("mean_wait_s", "Mean wait of a job", "lower"),
-    Metric("max_wait_s", "Longest wait of a job", "lower"),
-    Metric("energy_mwh", "IT energy, conversion losses included", "lower"),
-    Metric("cost_usd", "Cost of the IT and cooling energy", "lower"),
-    Metric("co2_t", "Emissions of the IT and cooling energy", "lower"),
-    Metric("peak_mw", "Highest IT power", "lower"),
-    Metric("pue", "IT and cooling energy over IT energy", "lower"),
-    Metric("utilization_pct", "Busy share of the nodes, averaged over time", "higher"),
-    Metric(
-        "overtakes",
-        "Starts that could delay a job past the age limit",
-        "lower",
-        flags="ignores the age limit",
-    ),
-    LATE_STARTS,
-    UNRUNNABLE_JOBS,
-)
+SNAPSHOT_FILE = "snapshot.parquet"
+output_options_type = OutputOptions
 
 
-def measure(facility: Facility) -> dict[str, float]:
-    """The metrics. A job that never started counts with its wait so far."""
-    head = facility.head
-    jobs = facility.jobs[head["first_counted"] : min(head["next_job"], head["end_counted"])]
-    wait_s = waits_s(jobs, head["now_s"])
-    node_s = head["num_nodes"] * (min(head["now_s"], head["window_end_s"]) - head["begin_s"])
-    return {
-        "mean_bsld": _mean(bounded_slowdowns(wait_s, jobs["run_s"])),
-        "mean_wait_s": _mean(wait_s),
-        "max_wait_s": wait_s.max() if len(jobs) else np.nan,
-        "energy_mwh": head["it_kwh"] / 1000,
-        "cost_usd": head["it_usd"] + head["plant_usd"],
-        "co2_t": head["it_co2_t"] + head["plant_co2_t"],
-        "peak_mw": head["highest_w"] / 1e6,
-        "pue": 1 + head["plant_kwh"] / head["it_kwh"] if head["it_kwh"] else np.nan,
-        "utilization_pct": 100 * head["busy_node_s"] / node_s if node_s else np.nan,
-        **{name: head[name] for name in ("overtakes", "late_starts", "unrunnable_jobs")},
-    }
+def draw(task: FacilityTask, slot: int) -> Figure:
+    """The running and the queued jobs."""
+    return draw_machine(task.view(slot))
 
 
-def details(head: Record, timeline: Timeline) -> dict[Metric, float]:
+def figures(task: FacilityTask, slot: int, outputs: OutputOptions) -> dict[str, Figure]:
+    """Power, losses, cooling and use over time."""
+    series = task.timeline(slot, outputs).series
+    return draw_series(series, task.options.power_cap_mw, bands=outputs.uncertainty)
+
+
+def tables(task: FacilityTask, slot: int, outputs: OutputOptions) -> dict[str, pd.DataFrame]:
+    """The time series, each CDU's power, and the jobs."""
+    timeline = task.timeline(slot, outputs)
+    cdus = pd.DataFrame(timeline.cdu_w / 1000).rename(columns=lambda cdu: f"cdu_{cdu + 1}_kw")
+    cdus.insert(0, "time_s", timeline.time_s)
+    return {"series": timeline.series, "cdus": cdus, "jobs": timeline.own_jobs}
+
+
+def export(
+    task: FacilityTask,
+    slot: int,
+    outputs: OutputOptions,
+    folder: Path,
+    rerun: Callable[..., object],
+) -> list[str]:
+    """The snapshot and the dashboard, where they are asked for."""
+    lines = []
+    if outputs.save_snapshot:
+        save_snapshot(task.log(slot, outputs), folder / SNAPSHOT_FILE)
+        lines.append(f"Load the jobs again with --trace {folder / SNAPSHOT_FILE} --first-job 0")
+    if outputs.live:
+        play_back(task.timeline(slot, outputs), outputs.live_seconds)
+    return lines
+
+
+def details(task: FacilityTask, slot: int, outputs: OutputOptions) -> dict[Metric, float]:
     """The rest of the summary."""
+    task.measure(slot)  # It settles an FMU's totals.
+    head, timeline = task.facility(slot).head, task.timeline(slot, outputs)
     rows = [*_of_jobs(head, timeline), *_of_power(head, timeline)]
     jobs = timeline.records[head["first_counted"] : head["end_counted"]]
     if (recorded := jobs[jobs["recorded_start_s"] != NONE]).size:
@@ -67,12 +76,12 @@ def _of_jobs(head: Record, timeline: Timeline) -> list[tuple[str, float, str]]:
     area = whole["nodes"] * whole["run_s"].astype(float)
     response_s = (area * whole["turnaround_s"]).sum() / area.sum() if len(whole) else np.nan
     return [
-        ("duration_s", _duration_s(head), "Simulated time"),
+        ("duration_s", timeline.duration_s, "Simulated time"),
         ("makespan_s", ended["end_s"].max() - whole["submit_s"].min(), "First submit to last end"),
         ("jobs_completed", len(ended), "Jobs that ended"),
         ("jobs_running", head["num_running"], "Jobs still running when the clock stopped"),
         ("jobs_queued", head["num_waiting"], "Jobs still queued then"),
-        ("jobs_per_hour", len(ended) * HOUR_S / _duration_s(head), "Ends per hour"),
+        ("jobs_per_hour", len(ended) * HOUR_S / timeline.duration_s, "Ends per hour"),
         ("mean_turnaround_s", whole["turnaround_s"].mean(), "Mean of wait plus run time"),
         ("area_weighted_response_s", response_s, "The same, weighted by node-seconds"),
         ("mean_job_energy_kwh", whole["energy_kwh"].mean(), "Mean energy of a job's nodes"),
@@ -81,7 +90,7 @@ def _of_jobs(head: Record, timeline: Timeline) -> list[tuple[str, float, str]]:
 
 
 def _of_power(head: Record, timeline: Timeline) -> list[tuple[str, float, str]]:
-    system, hours = timeline.system, _duration_s(head) / HOUR_S
+    system, hours = timeline.system, timeline.duration_s / HOUR_S
     mean_w = 1000 * head["machine_kwh"] / hours
     use = timeline.use.mul(timeline.lengths_s, axis=0).sum() / timeline.duration_s
     sigma_w, flops = timeline.sigma_w(use), power.flops(system, use["cpu"], use["gpu"])
@@ -101,11 +110,3 @@ def _of_power(head: Record, timeline: Timeline) -> list[tuple[str, float, str]]:
         ("mean_pflops", flops / 1e15, "Mean attained PFLOP/s"),
         ("gflops_per_w", flops / 1e9 / mean_w, "GFLOP/s for each watt of IT power"),
     ]
-
-
-def _duration_s(head: Record) -> int:
-    return int(head["now_s"] - head["begin_s"])
-
-
-def _mean(values: Array) -> float:
-    return float(values.mean()) if len(values) else np.nan

@@ -1,0 +1,53 @@
+"""The metrics that compare policies."""
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.metrics import LATE_STARTS, RETURN, UNRUNNABLE_JOBS, Metric
+from rackgym.sim.facility.state import Facility
+from rackgym.sim.facility.timeline import bounded_slowdowns, waits_s
+
+METRICS = (
+    RETURN,
+    Metric("mean_bsld", "Mean bounded slowdown", "lower"),
+    Metric("mean_wait_s", "Mean wait of a job", "lower"),
+    Metric("max_wait_s", "Longest wait of a job", "lower"),
+    Metric("energy_mwh", "IT energy, conversion losses included", "lower"),
+    Metric("cost_usd", "Cost of the IT and cooling energy", "lower"),
+    Metric("co2_t", "Emissions of the IT and cooling energy", "lower"),
+    Metric("peak_mw", "Highest IT power", "lower"),
+    Metric("pue", "IT and cooling energy over IT energy", "lower"),
+    Metric("utilization_pct", "Busy share of the nodes, averaged over time", "higher"),
+    Metric(
+        "overtakes",
+        "Starts that could delay a job past the age limit",
+        "lower",
+        flags="ignores the age limit",
+    ),
+    LATE_STARTS,
+    UNRUNNABLE_JOBS,
+)
+
+
+def measure(facility: Facility) -> dict[str, float]:
+    """The metrics. A job that never started counts with its wait so far."""
+    head = facility.head
+    jobs = facility.jobs[head["first_counted"] : min(head["next_job"], head["end_counted"])]
+    wait_s = waits_s(jobs, head["now_s"])
+    node_s = head["num_nodes"] * (min(head["now_s"], head["window_end_s"]) - head["begin_s"])
+    return {
+        "mean_bsld": _mean(bounded_slowdowns(wait_s, jobs["run_s"])),
+        "mean_wait_s": _mean(wait_s),
+        "max_wait_s": wait_s.max() if len(jobs) else np.nan,
+        "energy_mwh": head["it_kwh"] / 1000,
+        "cost_usd": head["it_usd"] + head["plant_usd"],
+        "co2_t": head["it_co2_t"] + head["plant_co2_t"],
+        "peak_mw": head["highest_w"] / 1e6,
+        "pue": 1 + head["plant_kwh"] / head["it_kwh"] if head["it_kwh"] else np.nan,
+        "utilization_pct": 100 * head["busy_node_s"] / node_s if node_s else np.nan,
+        **{name: head[name] for name in ("overtakes", "late_starts", "unrunnable_jobs")},
+    }
+
+
+def _mean(values: Array) -> float:
+    return float(values.mean()) if len(values) else np.nan
