@@ -6,26 +6,26 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
-
-import numpy as np
+from typing import Any
 
 from rackgym.agents.baselines import baselines_of
-from rackgym.agents.baselines.tuning import tuned_settings
-from rackgym.agents.learned.policy_file import POLICY_FILE, Card, load_policy, load_trained_jobs
+from rackgym.agents.learned.policy_file import (
+    POLICY_FILE,
+    load_policy,
+    load_trained_jobs,
+)
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy, scorer_for
-from rackgym.agents.policy import Baseline, Policy
+from rackgym.agents.policy import Policy
+from rackgym.agents.policy_spec import PolicySpec, baseline_spec
 from rackgym.agents.user import load_from_file, user_policy
 from rackgym.envs.registry import task_type
-from rackgym.envs.setup import Setup
 from rackgym.envs.task import Task
-from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.options import Options, parse_pairs
+from rackgym.sim.core.options import parse_pairs
 
 _PRETRAINED = Path(__file__).parent / "pretrained"
 _LABELLED = re.compile(r"([\w.+-]+)=(.+)")
@@ -33,74 +33,22 @@ _WITH_SETTINGS = re.compile(r"(.+?)\((.*)\)")
 _IN_FILE = re.compile(r"(.+\.py):(\w+)")
 
 
-@dataclass(frozen=True)
-class Contender:
-    """A policy that is not yet bound to a task."""
-
-    name: str
-    kind: Literal["baseline", "learned", "user"]
-    build: Callable[[Task], Policy]
-    method: Mapping[str, Any] = field(default_factory=dict)
-    """The env options that it was published or trained with."""
-    add_on: Mapping[str, Any] = field(default_factory=dict)
-    """The env options that its `+add_on` suffixes ask for."""
-    group: str | None = None
-    """Runs of one group differ only in their training seed, and share a row."""
-    card: Card | None = None
-    source: Path | None = None
-    untrained: "Contender | None" = None
-    """What a learned policy was before training."""
-    trained_jobs: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """The keys of the logged jobs that it trained on."""
-    untuned: Baseline | None = None
-    """A baseline that has yet to find its settings on the workload at hand."""
-    tuned_settings: Mapping[str, Any] | None = None
-
-    def env_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The options to run it under. Only a learned policy insists on its own method."""
-        layers = (given, self.method) if self.kind == "learned" else (self.method, given)
-        return {**layers[0], **layers[1], **self.add_on}
-
-    def options_in(self, setup: Setup) -> Options:
-        """`env_options`, for the options that `setup` was given."""
-        return setup.options.parse(self.env_options(setup.options.model_dump(exclude_unset=True)))
-
-    def task(self, setup: Setup, num_slots: int = 1, *, record: bool = False) -> Task:
-        """A task of `setup` under this policy's own method and add-ons."""
-        if self.card:
-            setup.refuse_changed_files(self.card.files, f"{self.name} was trained")
-        return replace(setup, options=self.options_in(setup)).task(num_slots, record=record)
-
-    def bind(self, setup: Setup, num_slots: int = 1, *, record: bool = False) -> Policy:
-        """The policy on a task of its own, or the error that says why it cannot run there."""
-        return self.build(self.task(setup, num_slots, record=record))
-
-    def tuned(self, setup: Setup) -> "Contender":
-        """The same, with its settings found and fixed, so that no worker searches again."""
-        if self.untuned is None:
-            return self
-        settings = tuned_settings(self.untuned, self.task(setup))
-        found = _from_baseline(self.name, self.untuned, settings.model_dump())
-        chosen = settings.model_dump(exclude_none=True)
-        return replace(self, build=found.build, untuned=None, tuned_settings=chosen)
-
-
 def pretrained_files(env_id: str) -> dict[str, Path]:
     """The policies that ship with rackgym, by agent."""
     return {path.stem: path for path in sorted((_PRETRAINED / env_id).glob("*.safetensors"))}
 
 
-def resolve(env_id: str, policy: Any) -> Contender:
+def resolve(env_id: str, policy: Any) -> PolicySpec:
     """One policy: a name, a run folder, `file.py:Name`, or a Python object."""
-    contenders = resolve_group(env_id, policy)
-    if len(contenders) > 1:
-        raise UserError(f"{policy} names {len(contenders)} runs, and one is needed here")
-    return contenders[0]
+    specs = resolve_group(env_id, policy)
+    if len(specs) > 1:
+        raise UserError(f"{policy} names {len(specs)} runs, and one is needed here")
+    return specs[0]
 
 
-def resolve_group(env_id: str, policy: Any) -> list[Contender]:
+def resolve_group(env_id: str, policy: Any) -> list[PolicySpec]:
     """Like `resolve`, but `label=pattern` may name several runs."""
-    if isinstance(policy, Contender):
+    if isinstance(policy, PolicySpec):
         return [policy]
     if not isinstance(policy, str | os.PathLike):
         name = getattr(policy, "__name__", type(policy).__name__)
@@ -119,11 +67,11 @@ def resolve_group(env_id: str, policy: Any) -> list[Contender]:
 
 def resolve_teacher(
     env_id: str, policy: str, settings: Mapping[str, Any] | None = None
-) -> tuple[Contender, Callable[[Task], Policy]]:
+) -> tuple[PolicySpec, Callable[[Task], Policy]]:
     """A teacher with any tuned `settings`, and a builder that checks that it picks candidates."""
     teacher = resolve(env_id, policy)
     if settings and teacher.untuned:
-        fixed = _from_baseline(teacher.name, teacher.untuned, settings)
+        fixed = baseline_spec(teacher.name, teacher.untuned, settings)
         teacher = replace(teacher, build=fixed.build, untuned=None)
 
     def build(task: Task) -> Policy:
@@ -135,7 +83,7 @@ def resolve_teacher(
     return teacher, build
 
 
-def _from_text(env_id: str, text: str) -> Contender:
+def _from_text(env_id: str, text: str) -> PolicySpec:
     known = baselines_of(env_id).keys() | pretrained_files(env_id).keys()
     if text not in known and Path(text).exists():
         return _from_policy_file(env_id, Path(text), {})
@@ -148,7 +96,7 @@ def _from_text(env_id: str, text: str) -> Contender:
     name, pairs = match.groups() if (match := _WITH_SETTINGS.fullmatch(text)) else (text, "")
     settings = parse_pairs(pairs)
     if baseline := baselines_of(env_id).get(name):
-        return _from_baseline(text, baseline, settings)
+        return baseline_spec(text, baseline, settings)
     if path := pretrained_files(env_id).get(name):
         return _pretrained(env_id, name, path, settings)
     if in_file := _IN_FILE.fullmatch(name):
@@ -162,32 +110,20 @@ def _from_text(env_id: str, text: str) -> Contender:
     raise unknown(f"{env_id} policy", name, sorted(known))
 
 
-def _pretrained(env_id: str, name: str, path: Path, settings: Mapping[str, str]) -> Contender:
+def _pretrained(env_id: str, name: str, path: Path, settings: Mapping[str, str]) -> PolicySpec:
     return replace(_from_policy_file(env_id, path, settings), name=name, source=None)
 
 
-def _with_add_on(env_id: str, contender: Contender, suffix: str) -> Contender:
+def _with_add_on(env_id: str, spec: PolicySpec, suffix: str) -> PolicySpec:
     add_ons = task_type(env_id).add_ons
     if suffix not in add_ons:
         raise unknown(f"{env_id} add-on", suffix, add_ons)
-    untrained = contender.untrained and _with_add_on(env_id, contender.untrained, suffix)
-    add_on = {**contender.add_on, **add_ons[suffix]}
-    return replace(contender, name=f"{contender.name}+{suffix}", add_on=add_on, untrained=untrained)
+    untrained = spec.untrained and _with_add_on(env_id, spec.untrained, suffix)
+    add_on = {**spec.add_on, **add_ons[suffix]}
+    return replace(spec, name=f"{spec.name}+{suffix}", add_on=add_on, untrained=untrained)
 
 
-def _from_baseline(name: str, baseline: Baseline, settings: Mapping[str, Any]) -> Contender:
-    parsed = baseline.settings_type.parse(settings, baseline.name)
-    untuned = baseline if baseline.tune and not settings else None
-
-    def build(task: Task) -> Policy:
-        if reason := baseline.unfit(task):
-            raise UserError(f"{name} cannot run here: {reason}")
-        return baseline.build(task, tuned_settings(untuned, task) if untuned else parsed)
-
-    return Contender(name, "baseline", build, baseline.method, untuned=untuned)
-
-
-def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any]) -> Contender:
+def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any]) -> PolicySpec:
     method, allowed = getattr(source, "env_options", {}), task_type(env_id).method_options
     for option in method.keys() - set(allowed):
         raise UserError(
@@ -195,42 +131,42 @@ def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any
             f"it to the evaluation. A policy may set only: {', '.join(allowed) or 'nothing'}"
         )
     build = partial(user_policy, name=name, source=source, settings=settings)
-    return Contender(name, "user", build, method)
+    return PolicySpec(name, "user", build, method)
 
 
-def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> Contender:
+def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> PolicySpec:
     file = path / POLICY_FILE if path.is_dir() else path
     if not file.exists():
         raise UserError(f"{path} is not a run folder: it has no {POLICY_FILE}")
-    scorer, card = load_policy(file)
+    scorer, metadata = load_policy(file)
     name = file.resolve().parent.name if file.name == POLICY_FILE else file.stem
-    if card.env != env_id:
-        raise UserError(f"{path} was made for {card.env}, not {env_id}")
+    if metadata.env != env_id:
+        raise UserError(f"{path} was made for {metadata.env}, not {env_id}")
     for setting in settings.keys() - {"teacher"}:
         raise unknown("setting", setting, ["teacher"])
     teacher, teach = None, None
-    if card.teacher is not None:
-        if "teacher" not in settings and ".py:" in card.teacher:
+    if metadata.teacher is not None:
+        if "teacher" not in settings and ".py:" in metadata.teacher:
             raise UserError(
                 f"{path} needs its teacher's code, which a policy file may not run by itself; "
-                f"name it as '{path}(teacher={card.teacher})'"
+                f"name it as '{path}(teacher={metadata.teacher})'"
             )
-        named = settings.get("teacher", card.teacher)
-        teacher, teach = resolve_teacher(env_id, named, card.teacher_settings)
+        named = settings.get("teacher", metadata.teacher)
+        teacher, teach = resolve_teacher(env_id, named, metadata.teacher_settings)
 
     def build(scorer: Scorer, task: Task) -> Policy:
-        scorer = scorer_for(task, name, scorer, card)
+        scorer = scorer_for(task, name, scorer, metadata)
         return LearnedPolicy(task, [scorer], teach(task) if teach else None)
 
     start = teacher.build if teacher else partial(build, scorer.without_learning())
-    untrained = Contender(f"{name} untrained", "learned", start, card.method)
+    untrained = PolicySpec(f"{name} untrained", "learned", start, metadata.method)
     trained = partial(build, scorer)
-    return Contender(
+    return PolicySpec(
         name,
         "learned",
         trained,
-        card.method,
-        card=card,
+        metadata.method,
+        metadata=metadata,
         source=file.parent,
         untrained=untrained,
         trained_jobs=load_trained_jobs(file),

@@ -21,13 +21,13 @@ def make_policy(policy: Any, env: Any) -> Callable[[Any], Any]:
     if not isinstance(batch, Batch):
         raise UserError("make_policy needs an env from gym.make or gym.make_vec with a rackgym id")
     task = batch.task
-    contender = resolve(batch.setup.env_id, policy)
-    for option, value in contender.add_on.items():
+    spec = resolve(batch.setup.env_id, policy)
+    for option, value in spec.add_on.items():
         if getattr(task.options, option) != value:
-            raise UserError(f"{contender.name} needs an env made with {option}={value!r}")
-    bound = contender.build(task)
+            raise UserError(f"{spec.name} needs an env made with {option}={value!r}")
+    bound = spec.build(task)
     if not bound.has_candidate_route:
-        raise UserError(f"{contender.name} does not pick among the candidates; use evaluate")
+        raise UserError(f"{spec.name} does not pick among the candidates; use evaluate")
     is_single = isinstance(env.unwrapped, gym.Env)
 
     def act(observation: Any) -> Any:

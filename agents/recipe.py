@@ -6,7 +6,8 @@ from typing import Any
 
 from rackgym.agents.learned.options import AGENT_OPTIONS, AgentOptions
 from rackgym.sim.core.errors import unknown
-from rackgym.sim.core.options import Options, read_toml
+from rackgym.sim.core.options import Options
+from rackgym.sim.io.inputs import read_toml
 
 _RECIPES = Path(__file__).parent / "recipes"
 

@@ -16,7 +16,7 @@ from rackgym.envs.batch import flattened, row_of
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import read_text
+from rackgym.sim.io.inputs import read_text
 
 
 def load_from_file(path: Path, name: str) -> Any:

@@ -15,9 +15,9 @@ import numpy as np
 from rackgym.agents.contender import resolve
 from rackgym.envs.report import Report
 from rackgym.envs.setup import make_task
-from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
 from rackgym.speed import against_yardstick
+from rackgym.stopwatch import running_cpu_s
 
 ENV = "facility-v0"
 SECONDS = 0.5
@@ -26,10 +26,10 @@ SECONDS = 0.5
 def report(label, policy="easy", **options):
     def run():
         started_s = running_cpu_s()
-        contender = resolve(ENV, policy)
-        task = make_task(ENV, contender.env_options(options))
+        spec = resolve(ENV, policy)
+        task = make_task(ENV, spec.env_options(options))
         task.reset(0, Episode("evaluate", 0, 0))
-        contender.build(task).play(task.all_slots)
+        spec.build(task).play(task.all_slots)
         task.results(0)
         Report(task).tables()
         return 1, running_cpu_s() - started_s

@@ -11,7 +11,7 @@ from rackgym.agents.baselines.uniform import UniformPolicy
 from rackgym.envs.cluster import workloads
 from rackgym.envs.registry import REGISTRY
 from rackgym.envs.setup import make_task
-from rackgym.sim.core.stopwatch import running_cpu_s
+from rackgym.stopwatch import running_cpu_s
 
 SECONDS = 1.0
 

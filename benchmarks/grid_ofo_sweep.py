@@ -10,7 +10,7 @@ import numpy as np
 from rackgym.agents.baselines.grid import OFOSettings, TunedOFOSettings
 from rackgym.agents.contender import resolve
 from rackgym.envs.pictures import BLUE, GREEN, ORANGE, RED, SKY, new_figure
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.episodes import Player
 from rackgym.sim.core.streams import Episode
 
@@ -25,7 +25,7 @@ SWEEPS = (  # The policy, its settings, the gain that is varied, and the line's 
 
 
 def main(picture):
-    player, (figure, (panel,)) = Player(Setup.load("grid-v0", {}), 50), new_figure(height_in=4.5)
+    player, (figure, (panel,)) = Player(EnvSetup.load("grid-v0", {}), 50), new_figure(height_in=4.5)
 
     def point(policy):
         rows = player.play(resolve("grid-v0", policy), EPISODES).results

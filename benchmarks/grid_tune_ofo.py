@@ -6,7 +6,7 @@ The cross-entropy method runs on the gains' logarithms, from a uniform sample of
 import numpy as np
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.episodes import Player
 from rackgym.sim.core.streams import Episode
 
@@ -34,7 +34,7 @@ def mean_returns(player, population, first_hour, hours):
 
 
 def main():
-    generator, player = np.random.default_rng(0), Player(Setup.load("grid-v0", {}), HOURS)
+    generator, player = np.random.default_rng(0), Player(EnvSetup.load("grid-v0", {}), HOURS)
     low, high = np.log10(list(RANGES.values())).T
     population = generator.uniform(low, high, (2 * POPULATION, len(RANGES)))
     for generation in range(GENERATIONS):

@@ -1,10 +1,9 @@
-"""Do the intervals on a log hold the truth? python benchmarks/interval_coverage.py [POLICY RIVAL]
+"""Do the intervals on a log hold the truth? python benchmarks/interval_coverage.py
 
 It draws many logs from one bursty, heavy-tailed process at 90 % load, and evaluates each as a user
-would. The truth is the two policies' difference over one very long log of the same process.
+would. The truth is two policies' difference over one very long log of the same process.
 """
 
-import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pandas as pd
 
 import rackgym
 
+RIVAL, POLICIES = "best-fit", ("random", "best-fit+reschedule", "reserve(spoils=4)")
 NODES, LOAD = 8, 0.9
 LOGS, LOG_SIZES, TRUTH_JOBS = 200, (20_000, 300_000), 10_000_000
 GPUS, GPU_SHARES = np.array([1, 2, 4, 8]), np.array([0.65, 0.05, 0.12, 0.18])
@@ -39,32 +39,28 @@ def draw_log(seed: int, count: int) -> pd.DataFrame:
     return pd.DataFrame({"gpus": gpus, "submit": submit_s, "duration": run_times_s(normal)})
 
 
-def compared(log: pd.DataFrame, policy: str, rival: str, **options):
+def evaluated(log: pd.DataFrame, **options):
     with tempfile.TemporaryDirectory() as folder:
         log.to_csv(path := Path(folder, "log.csv"), index=False)
         result = rackgym.evaluate(
-            "cluster-v0", [policy, rival], trace=path, num_node=NODES, **options
+            "cluster-v0", [RIVAL, *POLICIES], trace=path, num_node=NODES, **options
         )
-    return result.compare(policy, rival), result.estimate(rival).mean
+    return {policy: result.compare(policy, RIVAL) for policy in POLICIES}
 
 
-def main(policy: str = "random", rival: str = "best-fit") -> None:
-    whole, wait_s = compared(draw_log(LOGS, TRUTH_JOBS), policy, rival, first_job=0)
-    truth = whole.difference.mean
-    print(f"Over {TRUTH_JOBS:,} jobs, {policy} - {rival} is {truth:+,.1f} s on {wait_s:,.0f} s.")
-    right, wrong = ("worse", "better") if truth > 0 else ("better", "worse")
+def main() -> None:
+    whole = evaluated(draw_log(LOGS, TRUTH_JOBS), first_job=0)
+    print(f"Of {LOGS} logs:  policy less {RIVAL}, truth, intervals, covering, better, worse")
     for size in LOG_SIZES:
-        found = [compared(draw_log(seed, size), policy, rival)[0] for seed in range(LOGS)]
-        judged = [each for each in found if each.has_interval]
-        covering = sum(each.difference.low <= truth <= each.difference.high for each in judged)
-        verdicts = [each.verdict for each in judged]
-        print(
-            f"{LOGS} logs of {size:,} jobs: {len(judged)} get an interval, {covering} of which "
-            f"cover the truth. {verdicts.count(right)} find the difference, and "
-            f"{verdicts.count(wrong)} its opposite.",
-            flush=True,
-        )
+        found = [evaluated(draw_log(seed, size)) for seed in range(LOGS)]
+        for policy in POLICIES:
+            truth = whole[policy].difference.mean
+            judged = [each[policy] for each in found if each[policy].has_interval]
+            covering = sum(each.difference.low <= truth <= each.difference.high for each in judged)
+            verdicts = [each.verdict for each in judged]
+            counts = len(judged), covering, verdicts.count("better"), verdicts.count("worse")
+            print(f"{size:,} jobs: {policy}, {truth:+,.0f} s", *counts, sep=", ", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

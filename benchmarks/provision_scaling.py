@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rackgym.agents.contender import resolve
 from rackgym.envs.setup import make_task
-from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
+from rackgym.stopwatch import running_cpu_s
 
 STAGE = '[[stages]]\nname = "stage {}"\nparts = [{{ profile = "ft", units = {} }}]\n'
 POLICIES = ("es", "greedy", "marginal")

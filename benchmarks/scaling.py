@@ -13,8 +13,8 @@ import pandas as pd
 from rackgym.agents.contender import resolve
 from rackgym.envs.setup import make_task
 from rackgym.sim.cluster.synthetic import embedded_trace
-from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
+from rackgym.stopwatch import running_cpu_s
 from rackgym.workers import Workers
 
 # Env, policy, usual options, larger options, and how many times the work that is.
@@ -34,9 +34,9 @@ CASES = [
 
 def measure(env_id, policy, options, episodes=3):
     """Mean CPU seconds of an episode, and its bytes of state."""
-    contender = resolve(env_id, policy)
-    task = make_task(env_id, contender.env_options(options))
-    player, times_s = contender.build(task), []
+    spec = resolve(env_id, policy)
+    task = make_task(env_id, spec.env_options(options))
+    player, times_s = spec.build(task), []
     for number in range(episodes + 1):
         started_s = running_cpu_s()
         task.reset(0, Episode("train", 0, number))

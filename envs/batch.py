@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rackgym.envs.report import Report, can_render
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import FEATURE_LIMIT, Observation
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown
@@ -23,7 +23,7 @@ class Batch:
 
     def __init__(
         self,
-        setup: Setup,
+        setup: EnvSetup,
         num_slots: int,
         split: Split = "train",
         obs_mode: ObsMode = "dict",

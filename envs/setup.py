@@ -10,14 +10,14 @@ from rackgym.envs.registry import task_type
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import recording_inputs
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Split
 from rackgym.sim.core.workload import Workload
+from rackgym.sim.io.inputs import recording_inputs
 
 
 @dataclass(frozen=True)
-class Setup:
+class EnvSetup:
     """It pickles with its workload, so a worker needs none of the user's files."""
 
     env_id: str
@@ -25,7 +25,7 @@ class Setup:
     workload: Workload[Any] | None
 
     @classmethod
-    def load(cls, env_id: str, options: Mapping[str, Any]) -> "Setup":
+    def load(cls, env_id: str, options: Mapping[str, Any]) -> "EnvSetup":
         """Check the user's `options`, and read what they name."""
         kind = task_type(env_id)
         parsed = kind.options_type.parse(options, env_id)
@@ -51,7 +51,7 @@ class Setup:
         given = options.model_fields_set.intersection(self.task_type.method_options)
         return options.changed() | {name: options.portable()[name] for name in sorted(given)}
 
-    def without_method(self) -> "Setup":
+    def without_method(self) -> "EnvSetup":
         """The same, with each policy free to use its own method options."""
         options = self.options.model_dump(
             exclude_unset=True, exclude=set(self.task_type.method_options)
@@ -68,11 +68,13 @@ class Setup:
         handed_in = {"workload": self.workload} if self.workload else {}
         return self.task_type(self.options, num_slots, record=record, **handed_in)
 
-    def varied(self, changes: Mapping[str, Any]) -> "Setup":
+    def varied(self, changes: Mapping[str, Any]) -> "EnvSetup":
         """The same env and files under other options."""
         if not changes:
             return self
-        other = Setup.load(self.env_id, self.options.model_dump(exclude_unset=True) | dict(changes))
+        other = EnvSetup.load(
+            self.env_id, self.options.model_dump(exclude_unset=True) | dict(changes)
+        )
         other.refuse_changed_files(self.files, "this command began")
         return other
 
@@ -90,4 +92,4 @@ def make_task(
     env_id: str, options: Mapping[str, Any], num_slots: int = 1, *, record: bool = False
 ) -> Task:
     """One task with a workload of its own."""
-    return Setup.load(env_id, options).task(num_slots, record=record)
+    return EnvSetup.load(env_id, options).task(num_slots, record=record)

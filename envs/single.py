@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode, row_of
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Split
 
@@ -26,7 +26,7 @@ class Env(gym.Env[Any, Any]):
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        self.batch = Batch(Setup.load(env_id, options), 1, split, obs_mode)
+        self.batch = Batch(EnvSetup.load(env_id, options), 1, split, obs_mode)
         self.task = self.batch.task
         self.observation_space = self.batch.observation_space
         self.action_space = self.batch.action_space

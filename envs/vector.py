@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Split
 
@@ -30,7 +30,7 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        self.batch = Batch(Setup.load(env_id, options), num_envs, split, obs_mode)
+        self.batch = Batch(EnvSetup.load(env_id, options), num_envs, split, obs_mode)
         self.task = self.batch.task
         self.num_envs = num_envs
         self.single_observation_space = self.batch.observation_space

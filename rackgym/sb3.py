@@ -9,7 +9,7 @@ from rackgym.agents.learned.learner import mean_results
 from rackgym.agents.learned.network import ScorerPolicy
 from rackgym.agents.learned.vec_env import VecEnv
 from rackgym.envs.batch import Batch, ObsMode
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Split
 from rackgym.training.curves import add_baselines, play_baselines
@@ -27,7 +27,7 @@ def make_vec_env(
     **options: Any,
 ) -> VecEnv:
     """`n_envs` episodes on the batched simulator. It needs no Monitor and no mask wrapper."""
-    setup = Setup.load(env_id.removeprefix("rackgym:"), options)
+    setup = EnvSetup.load(env_id.removeprefix("rackgym:"), options)
     env = VecEnv(Batch(setup, n_envs, split, obs_mode))
     env.seed(seed)
     return env

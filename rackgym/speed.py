@@ -11,8 +11,8 @@ from rackgym.agents.baselines.uniform import UniformPolicy
 from rackgym.agents.contender import resolve
 from rackgym.agents.policy import Benchmark
 from rackgym.envs.setup import make_task
-from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode
+from rackgym.stopwatch import running_cpu_s
 
 NUM_ENVS = 256
 _ROUNDS = 10
@@ -78,9 +78,9 @@ def env_steps(env_id: str, options: Mapping[str, Any]) -> Work:
 
 def baseline_work(benchmark: Benchmark) -> Work:
     """Whole episodes of a baseline, by its fastest route."""
-    contender = resolve(benchmark.env_id, benchmark.policy)
-    task = make_task(benchmark.env_id, contender.env_options(benchmark.options))
-    policy, numbers = contender.build(task), itertools.count()
+    spec = resolve(benchmark.env_id, benchmark.policy)
+    task = make_task(benchmark.env_id, spec.env_options(benchmark.options))
+    policy, numbers = spec.build(task), itertools.count()
 
     def play() -> tuple[float, float]:
         reset_s = _cpu_s(task.reset, 0, Episode("train", 0, next(numbers)))

@@ -49,10 +49,10 @@ def as_flags(options):
 
 def played(env_id, policy, episodes=1, by_candidates=False, **options):
     """The task after `policy` has played its first evaluation episodes, one in each slot."""
-    contender = resolve(env_id, policy)
-    task = make_task(env_id, contender.env_options(options), episodes, record=True)
+    spec = resolve(env_id, policy)
+    task = make_task(env_id, spec.env_options(options), episodes, record=True)
     for slot in range(episodes):
         task.reset(slot, Episode("evaluate", 0, slot))
-    bound = contender.build(task)
+    bound = spec.build(task)
     (bound.play_by_candidates if by_candidates else bound.play)(task.all_slots)
     return task

@@ -17,7 +17,7 @@ from rackgym.agents.learned.vec_env import VecEnv
 from rackgym.conformance import CHECKS, legal_action, trajectory
 from rackgym.envs.batch import Batch, row_of
 from rackgym.envs.registry import REGISTRY
-from rackgym.envs.setup import Setup, make_task
+from rackgym.envs.setup import EnvSetup, make_task
 from tests.support import PINNED, as_flags, quick_options
 
 pytestmark = pytest.mark.parametrize("env_id", REGISTRY)
@@ -121,7 +121,7 @@ def test_batched_equals_single(env_id, mode):
 
 
 def test_sb3_vec_env_equals_single(env_id):
-    vector = VecEnv(Batch(Setup.load(env_id, quick_options(env_id)), 2))
+    vector = VecEnv(Batch(EnvSetup.load(env_id, quick_options(env_id)), 2))
     vector.seed(0)
     observations = vector.reset()
     single = make(env_id)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.streams import Episode
 from tests.support import ROOT
 
@@ -33,7 +33,7 @@ def provision_files(folder):
 @pytest.mark.parametrize("write", [grid_files, pipeline_files, provision_files])
 def test_pickled_setup_needs_no_file_and_copies_share_its_workload(write, tmp_path):
     env_id, policy, options = write(tmp_path)
-    setup = Setup.load(env_id, options)
+    setup = EnvSetup.load(env_id, options)
     assert set(setup.files) == {str(path.resolve()) for path in tmp_path.iterdir()}
     tasks = [setup.task()]
     shutil.rmtree(tmp_path)

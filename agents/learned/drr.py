@@ -12,7 +12,7 @@ import torch
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import Tensor
 
-from rackgym.agents.learned.learner import Lesson
+from rackgym.agents.learned.learner import TrainingSpec
 from rackgym.agents.learned.network import Tensors, per_step
 from rackgym.agents.learned.options import DRROptions
 from rackgym.agents.learned.ppo import PPO
@@ -27,8 +27,8 @@ class DRR(PPO):
 
     options: DRROptions
 
-    def __init__(self, lesson: Lesson, options: DRROptions, start: Scorer) -> None:
-        super().__init__(lesson, options, start)
+    def __init__(self, training: TrainingSpec, options: DRROptions, start: Scorer) -> None:
+        super().__init__(training, options, start)
         names = list(self.env.task.candidate_features)
         for name in options.gain.keys() - names:
             raise unknown("feature in gain", name, names)

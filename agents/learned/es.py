@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from rackgym.agents.learned.learner import Learner, Lesson, Report, mean_results
+from rackgym.agents.learned.learner import Learner, Report, TrainingSpec, mean_results
 from rackgym.agents.learned.options import ESOptions
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
@@ -20,8 +20,8 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.999
 class EvolutionStrategies(Learner):
     """It needs only whole episodes' returns, so delayed rewards cost it nothing."""
 
-    def __init__(self, lesson: Lesson, options: ESOptions, start: Scorer) -> None:
-        self.lesson, self.options, self._start = lesson, options, start
+    def __init__(self, training: TrainingSpec, options: ESOptions, start: Scorer) -> None:
+        self.training, self.options, self._start = training, options, start
         parts = start.trainable
         self._weights = np.concatenate([part.ravel() for part in parts.values()], dtype=float)
         shares = [1 if name in ("out", "linear") else options.hidden_sigma_share for name in parts]
@@ -34,7 +34,7 @@ class EvolutionStrategies(Learner):
     def learn(self, report: Report) -> None:
         with ThreadPoolExecutor(len(self._tasks)) as threads:
             while self.steps < self.options.steps:
-                generator = np.random.default_rng((self.lesson.seed, self._updates))
+                generator = np.random.default_rng((self.training.seed, self._updates))
                 noise = generator.standard_normal((self.options.pairs, len(self._weights)))
                 played = threads.map(self._play, self._tasks, self._groups, [noise] * len(noise))
                 results = [result for group in played for result in group]
@@ -55,7 +55,7 @@ class EvolutionStrategies(Learner):
 
     def _new_task(self, num_pairs: int) -> Task:
         num_slots = 2 * num_pairs * self.options.episodes_per_pair
-        task = self.lesson.setup.task(num_slots)
+        task = self.training.setup.task(num_slots)
         task.simulator.remembers_starts = True
         return task
 
@@ -66,8 +66,8 @@ class EvolutionStrategies(Learner):
         scorers = [self._unflatten(self._weights + s * each) for each in offsets for s in (1, -1)]
         for slot, (row, _, repeat) in enumerate(np.ndindex(len(pairs), 2, per_pair)):
             draw = self._updates * options.pairs + (0 if options.share_episodes else pairs[row])
-            task.reset(slot, Episode("train", self.lesson.seed, int(draw * per_pair + repeat)))
-        teacher = self.lesson.teacher(task) if self.lesson.teacher else None
+            task.reset(slot, Episode("train", self.training.seed, int(draw * per_pair + repeat)))
+        teacher = self.training.teacher(task) if self.training.teacher else None
         policy = LearnedPolicy(task, scorers, teacher)
         policy.play(task.all_slots)
         return [policy.results(slot) for slot in task.all_slots]

@@ -9,10 +9,10 @@ import numpy as np
 
 from rackgym.agents.baselines.uniform import UniformPolicy
 from rackgym.agents.learned.options import AgentOptions
-from rackgym.agents.learned.policy_file import Card
+from rackgym.agents.learned.policy_file import PolicyMetadata
 from rackgym.agents.learned.scorer import TEACHER_FEATURE, Scorer
 from rackgym.agents.policy import Policy
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown
@@ -25,10 +25,10 @@ _LEAST_SPREAD = 0.1
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSpec:
     """What an agent is to learn."""
 
-    setup: Setup
+    setup: EnvSetup
     """That of training episodes."""
     teacher: Callable[[Task], Policy] | None
     """Its choice is an input, in training and ever after."""
@@ -59,23 +59,25 @@ class Learner(ABC):
         """Go on from a `state`."""
 
 
-def untrained_scorer(lesson: Lesson, options: AgentOptions, card: Card) -> Scorer:
+def untrained_scorer(
+    training: TrainingSpec, options: AgentOptions, metadata: PolicyMetadata
+) -> Scorer:
     """A scorer that follows its prior, with inputs standardised on a few training episodes."""
-    names = card.candidate_features
+    names = metadata.candidate_features
     prior = np.zeros(len(names))
-    bonus = {TEACHER_FEATURE: options.teacher_bonus} if lesson.teacher else {}
-    taught = lesson.teacher(lesson.setup.task()).prior if lesson.teacher else {}
+    bonus = {TEACHER_FEATURE: options.teacher_bonus} if training.teacher else {}
+    taught = training.teacher(training.setup.task()).prior if training.teacher else {}
     scaled = {name: options.teacher_prior * weight for name, weight in taught.items()}
     for name, weight in (scaled | options.prior | bonus).items():
         if name not in names:
             raise unknown("feature in prior", name, names)
         prior[names.index(name)] = weight
-    rows, contexts = _sample_inputs(lesson)
+    rows, contexts = _sample_inputs(training)
     rows = np.pad(rows, ((0, 0), (0, len(bonus))))
     spread = np.maximum(rows.std(axis=0), _LEAST_SPREAD)
     spread[len(names) - len(bonus) :] = 1
-    generator = np.random.default_rng(lesson.seed)
-    return Scorer.untrained(card.shapes, card.output_scale, generator).with_arrays(
+    generator = np.random.default_rng(training.seed)
+    return Scorer.untrained(metadata.shapes, metadata.output_scale, generator).with_arrays(
         prior=prior,
         center=rows.mean(axis=0),
         spread=spread,
@@ -84,13 +86,13 @@ def untrained_scorer(lesson: Lesson, options: AgentOptions, card: Card) -> Score
     )
 
 
-def _sample_inputs(lesson: Lesson) -> tuple[Array, Array]:
-    task = lesson.setup.task(_SAMPLE_EPISODES)
-    policy = (lesson.teacher or UniformPolicy)(task)
+def _sample_inputs(training: TrainingSpec) -> tuple[Array, Array]:
+    task = training.setup.task(_SAMPLE_EPISODES)
+    policy = (training.teacher or UniformPolicy)(task)
     rows: list[Array] = []
     slots, contexts = task.all_slots, []
     for slot in slots:
-        task.reset(slot, Episode("train", lesson.seed, int(slot)))
+        task.reset(slot, Episode("train", training.seed, int(slot)))
     while slots.size and len(rows) < _SAMPLE_STEPS:
         observation = task.observe(slots)
         rows.append(observation["candidates"][observation["action_mask"] == 1])

@@ -1,4 +1,4 @@
-"""Policy files: safetensors with a versioned JSON card in the header. Loading one runs no code."""
+"""Policy files: safetensors with versioned JSON in the header. Loading one runs no code."""
 
 import hashlib
 import json
@@ -14,11 +14,11 @@ from safetensors.numpy import save
 from rackgym.agents.learned.scorer import Scorer, array_shapes
 from rackgym.envs.migrations import options_from_version_1, splits_seen_in_version_1
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.dense import LANES
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import check_format_version, write_atomically
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Split
+from rackgym.sim.dense import LANES
+from rackgym.sim.io.stored import check_format_version, write_atomically
 
 FORMAT_VERSION = 2
 POLICY_FILE = "policy.safetensors"
@@ -27,7 +27,7 @@ CONFIG_FILE, VALIDATION_FILE = "config.json", "validation.json"
 _TRAINED_JOBS = "trained_jobs"
 
 
-class Card(Options):
+class PolicyMetadata(Options):
     """Everything about a learned policy but its weights."""
 
     format_version: int = FORMAT_VERSION
@@ -62,23 +62,25 @@ class Card(Options):
         return array_shapes(*inputs, self.hidden_size, self.mix_size, self.attention)
 
 
-def save_policy(path: Path, scorer: Scorer, card: Card, trained_jobs: Array | None = None) -> None:
+def save_policy(
+    path: Path, scorer: Scorer, metadata: PolicyMetadata, trained_jobs: Array | None = None
+) -> None:
     """Write a policy file atomically, with the keys of the logged jobs that it trained on."""
     jobs = {} if trained_jobs is None else {_TRAINED_JOBS: trained_jobs}
-    save_arrays(path, scorer.arrays | jobs, card.model_dump(mode="json"))
+    save_arrays(path, scorer.arrays | jobs, metadata.model_dump(mode="json"))
 
 
-def load_policy(path: Path) -> tuple[Scorer, Card]:
+def load_policy(path: Path) -> tuple[Scorer, PolicyMetadata]:
     """Read and check a policy file."""
     arrays, header = load_arrays(path)
     check_format_version(path, header, FORMAT_VERSION)
-    card = Card.parse(header, path)
-    if card.format_version == 1:
-        card = _from_version_1(card)
+    metadata = PolicyMetadata.parse(header, path)
+    if metadata.format_version == 1:
+        metadata = _from_version_1(metadata)
     found = {name: array.shape for name, array in arrays.items() if array.dtype == np.float32}
-    if found != card.shapes or not all(np.isfinite(array).all() for array in arrays.values()):
+    if found != metadata.shapes or not all(np.isfinite(array).all() for array in arrays.values()):
         raise UserError(f"{path} is damaged: its weights do not match its description")
-    return Scorer({name: arrays[name] for name in card.shapes}, card.output_scale), card
+    return Scorer({name: arrays[name] for name in metadata.shapes}, metadata.output_scale), metadata
 
 
 def load_trained_jobs(path: Path) -> Array:
@@ -86,17 +88,17 @@ def load_trained_jobs(path: Path) -> Array:
     return load_arrays(path)[0].get(_TRAINED_JOBS, np.zeros(0, np.uint64))
 
 
-def _from_version_1(card: Card) -> Card:
+def _from_version_1(metadata: PolicyMetadata) -> PolicyMetadata:
     """What a scheduler is told about run times was then a part of its method."""
-    method = dict(card.method)
+    method = dict(metadata.method)
     told = {name: method.pop(name) for name in ("estimates", "estimate_error") if name in method}
     told = {} if told.get("estimates") == "none" else told
-    options = options_from_version_1(card.env, card.env_options | told)
-    return card.replace(
+    options = options_from_version_1(metadata.env, metadata.env_options | told)
+    return metadata.replace(
         format_version=FORMAT_VERSION,
         env_options=options,
         method=method,
-        unlisted_splits=splits_seen_in_version_1(card.env, options),
+        unlisted_splits=splits_seen_in_version_1(metadata.env, options),
     )
 
 

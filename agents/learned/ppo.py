@@ -10,7 +10,7 @@ from sb3_contrib.common.maskable.buffers import MaskableDictRolloutBuffer
 from stable_baselines3.common.logger import Logger
 from torch import Tensor
 
-from rackgym.agents.learned.learner import Learner, Lesson, Report, mean_results
+from rackgym.agents.learned.learner import Learner, Report, TrainingSpec, mean_results
 from rackgym.agents.learned.network import ScorerPolicy, Tensors, entropy
 from rackgym.agents.learned.options import GradientOptions
 from rackgym.agents.learned.scorer import Scorer
@@ -25,10 +25,10 @@ _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 class PPO(Learner):
     """Subclasses extend it through `bonus` and `adjust_advantages`."""
 
-    def __init__(self, lesson: Lesson, options: GradientOptions, start: Scorer) -> None:
-        self.lesson, self.options = lesson, options
+    def __init__(self, training: TrainingSpec, options: GradientOptions, start: Scorer) -> None:
+        self.training, self.options = training, options
         torch.set_num_threads(options.threads)
-        self.env = _TrainingEnv(lesson, options)
+        self.env = _TrainingEnv(training, options)
         self.model = _Model(self, start)
         self.policy: ScorerPolicy = self.model.policy  # type: ignore[assignment]
         self.policy.bonus = self.bonus
@@ -49,7 +49,7 @@ class PPO(Learner):
     def learn(self, report: Report) -> None:
         self.report = report
         # A resumed run must not replay its first episodes.
-        seed = np.random.SeedSequence((self.lesson.seed, self.steps)).generate_state(1)[0]
+        seed = np.random.SeedSequence((self.training.seed, self.steps)).generate_state(1)[0]
         self.model.set_random_seed(int(seed) >> 1)
         self.model.num_timesteps = self.steps
         self.model.learn(self.options.steps - self.steps, reset_num_timesteps=False)
@@ -79,8 +79,10 @@ class PPO(Learner):
 class _TrainingEnv(VecEnv):
     """Rescales rewards, and keeps the results of the episodes that end."""
 
-    def __init__(self, lesson: Lesson, options: GradientOptions) -> None:
-        super().__init__(Batch(lesson.setup, options.num_envs), lesson.teacher, lesson.labeller)
+    def __init__(self, training: TrainingSpec, options: GradientOptions) -> None:
+        super().__init__(
+            Batch(training.setup, options.num_envs), training.teacher, training.labeller
+        )
         self.options = options
         self.results: list[dict[str, float]] = []
 
@@ -141,7 +143,7 @@ class _Model(MaskablePPO):
             rollout_buffer_class=_Rollout,
             rollout_buffer_kwargs={"env": agent.env},
             policy_kwargs={"start": start, "critic_sees_masked": options.critic_sees_masked},
-            seed=agent.lesson.seed,
+            seed=agent.training.seed,
             device=_device(options.device),
         )
         self.set_logger(Logger(None, []))

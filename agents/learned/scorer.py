@@ -18,8 +18,8 @@ import numpy as np
 
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.dense import dense
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.dense import dense
 
 TEACHER_FEATURE = "is_teacher_choice"
 """With a teacher, this is appended to each candidate's features."""

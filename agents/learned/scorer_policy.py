@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from rackgym.agents.learned.policy_file import Card
+from rackgym.agents.learned.policy_file import PolicyMetadata
 from rackgym.agents.learned.scorer import TEACHER_FEATURE, Chooser, Scorer
 from rackgym.agents.policy import Policy
 from rackgym.envs.task import Observation, Task
@@ -51,18 +51,20 @@ def feature_names(task: Task, has_teacher: bool) -> list[str]:
     return [*task.candidate_features, *([TEACHER_FEATURE] if has_teacher else [])]
 
 
-def scorer_for(task: Task, name: str, scorer: Scorer, card: Card) -> Scorer:
+def scorer_for(task: Task, name: str, scorer: Scorer, metadata: PolicyMetadata) -> Scorer:
     """A stored scorer that reads its own features among the task's, which must have them all."""
     options = task.options.model_dump(mode="json")
     for option in task.method_options:
-        if (wanted := card.method.get(option, options[option])) != options[option]:
+        if (wanted := metadata.method.get(option, options[option])) != options[option]:
             raise UserError(
                 f"{name} was trained with {option}={wanted!r}, but the env has "
                 f"{options[option]!r}; make the env with {option}={wanted!r}"
             )
-    candidates = _sources(name, card.candidate_features, feature_names(task, bool(card.teacher)))
+    candidates = _sources(
+        name, metadata.candidate_features, feature_names(task, bool(metadata.teacher))
+    )
     return scorer.on_columns(
-        candidates, _sources(name, card.context_features, task.context_features)
+        candidates, _sources(name, metadata.context_features, task.context_features)
     )
 
 

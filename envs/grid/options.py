@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.names import refuse_misspelt_name
 from rackgym.sim.core.options import Options, parse_pairs
 from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.ieee13 import ieee13
@@ -21,6 +20,7 @@ from rackgym.sim.grid.scenario import (
     read_scenario,
 )
 from rackgym.sim.grid.workload import GridWorkload
+from rackgym.sim.io.names import refuse_misspelt_name
 
 
 class GridOptions(Options):

@@ -12,7 +12,7 @@ from rackgym.envs.pipeline.pictures import draw_gantt
 from rackgym.envs.pipeline.task import PipelineTask
 from rackgym.envs.report import Outputs
 from rackgym.envs.task import Task
-from rackgym.sim.core.files import write_atomically
+from rackgym.sim.io.stored import write_atomically
 from rackgym.sim.pipeline.documents import describe_timeline, trace
 from rackgym.sim.pipeline.ops import KIND_NAMES, PART_OF
 from rackgym.sim.pipeline.torch_csv import torch_csv

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from rackgym.envs.report import Outputs
-from rackgym.sim.core.names import refuse_misspelt_name
 from rackgym.sim.core.options import Options, Pairs
+from rackgym.sim.io.names import refuse_misspelt_name
 from rackgym.sim.provision.embedded import (
     Pricing,
     WorkflowName,

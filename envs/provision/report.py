@@ -16,8 +16,8 @@ from rackgym.envs.provision.task import ProvisionTask
 from rackgym.envs.provision.view import describe_move
 from rackgym.envs.task import Task
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import write_atomically
 from rackgym.sim.core.metrics import Metric
+from rackgym.sim.io.stored import write_atomically
 from rackgym.sim.provision.dynamics import take_moves
 from rackgym.sim.provision.layout import spell_budget
 from rackgym.sim.provision.model import busy_s

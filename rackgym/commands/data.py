@@ -14,7 +14,8 @@ from rackgym.sim.cluster.synthetic import KINDS, kinds_of
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.core.durations import DAY_S
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.options import Options, read_toml
+from rackgym.sim.core.options import Options
+from rackgym.sim.io.inputs import read_toml
 from rackgym.terminal import stdout
 
 USAGE = """usage: rackgym data list [--folder DIR]

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from pydantic import Field
 
-from rackgym.agents.contender import Contender
+from rackgym.agents.policy_spec import PolicySpec
 from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
 from rackgym.envs.registry import REGISTRY, task_type
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation import tables
 from rackgym.evaluation.compare import MAX_EPISODES, compare_policies
 from rackgym.evaluation.lineup import default_lineup, latest_run, named_lineup, usable
 from rackgym.evaluation.results import Evaluation
+from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import new_folder
 from rackgym.sim.core.options import Options, as_flags
 from rackgym.terminal import stdout
 from rackgym.workers import Workers
@@ -56,7 +56,7 @@ def run(flags: Sequence[str]) -> None:
     # Check all input before any work is done or any folder is made.
     plans = []
     for env_id in named or REGISTRY:
-        setup = Setup.load(env_id, pick(given, env_types[env_id]) if named else {})
+        setup = EnvSetup.load(env_id, pick(given, env_types[env_id]) if named else {})
         plans.append((setup, _lineup(setup, options.policy, len(named) == 1)))
 
     console, evaluations = stdout(), []
@@ -91,7 +91,7 @@ def conclude(folder: Path, evaluations: Sequence[Evaluation], command: str) -> N
         tables.show_sentences(evaluation, console)
 
 
-def _lineup(setup: Setup, policies: Sequence[str], with_latest: bool) -> list[Contender]:
+def _lineup(setup: EnvSetup, policies: Sequence[str], with_latest: bool) -> list[PolicySpec]:
     if policies:
         return named_lineup(setup, policies)
     return default_lineup(setup) + usable(setup, latest_run(setup.env_id) if with_latest else [])

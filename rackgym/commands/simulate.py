@@ -12,12 +12,13 @@ from rackgym.agents.policy import Policy
 from rackgym.commands.flags import parse, peek, pick
 from rackgym.envs.registry import task_type
 from rackgym.envs.report import Report, output_options_type
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.evaluation.lineup import fitting_baselines
-from rackgym.sim.core.files import new_folder, write_atomically, write_json
+from rackgym.folders import new_folder
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Episode
+from rackgym.sim.io.stored import write_atomically, write_json
 from rackgym.terminal import log, stdout
 
 FORMAT_VERSION = 1
@@ -53,13 +54,13 @@ def run(flags: Sequence[str]) -> None:
     given = parse("simulate", flags, groups)
     options = SimulateOptions.parse(pick(given, SimulateOptions))
     outputs, env_options = output_type.parse(pick(given, output_type)), pick(given, env_type)
-    setup = Setup.load(env_id, env_options)
-    contender = resolve(env_id, options.policy or fitting_baselines(setup)[0])
+    setup = EnvSetup.load(env_id, env_options)
+    spec = resolve(env_id, options.policy or fitting_baselines(setup)[0])
 
     def begin(**changes: Any) -> Policy:
-        task = contender.task(setup.varied(changes), record=True)
+        task = spec.task(setup.varied(changes), record=True)
         task.reset(0, Episode("evaluate", options.seed, options.episode))
-        return contender.build(task)
+        return spec.build(task)
 
     def rerun(**changes: Any) -> Task:
         again = begin(**changes)
@@ -90,7 +91,7 @@ def run(flags: Sequence[str]) -> None:
     console = stdout()
     for line in report.export(folder, rerun):
         console.print(line, soft_wrap=True)
-    summary = Table("metric", contender.name, "", box=None)
+    summary = Table("metric", spec.name, "", box=None)
     for metric, value in values.items():
         summary.add_row(metric.name, f"{value:,.6g}", metric.meaning)
     console.print(summary)

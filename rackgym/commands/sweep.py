@@ -15,11 +15,11 @@ from rackgym.commands.train import RunOptions, folder_to_resume, plan, read_flag
 from rackgym.envs.registry import task_type
 from rackgym.evaluation import tables
 from rackgym.evaluation.compare import MAX_EPISODES
+from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import new_folder
 from rackgym.sim.core.options import as_flags
 from rackgym.terminal import stdout
-from rackgym.training.config import Setups
+from rackgym.training.config import RunSetups
 from rackgym.training.sweep import Sweep, file_name
 from rackgym.workers import Workers
 
@@ -90,7 +90,7 @@ def _plan(given: Mapping[str, Any], options: SweepOptions, command: str) -> Swee
         name = ",".join(f"{option}={value}" for option, value in point.items()) or given["agent"]
         seeds = range(options.seed, options.seed + options.seeds)
         configs = [plan({**given, **point, "seed": s}, SweepOptions, command) for s in seeds]
-        files = Setups.load(configs[0]).real.files
+        files = RunSetups.load(configs[0]).real.files
         variants[name] = [config.replace(files=files) for config in configs]
         if ".py:" in (configs[0].agent_options["teacher"] or ""):
             raise UserError("a sweep's teacher must be a baseline or a learned policy")

@@ -11,7 +11,8 @@ from rackgym.agents.recipe import recipe_for
 from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
 from rackgym.envs.registry import task_type
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.options import Options, read_toml
+from rackgym.sim.core.options import Options
+from rackgym.sim.io.inputs import read_toml
 from rackgym.training.config import RunConfig, plan_run, read_config
 
 

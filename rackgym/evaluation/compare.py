@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from rackgym.agents.contender import Contender
-from rackgym.envs.setup import Setup
+from rackgym.agents.policy_spec import PolicySpec
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.episodes import MOST_SLOTS, Played, Player, episodes_of
 from rackgym.evaluation.fairness import count_trained_on, explain_rows
 from rackgym.evaluation.lineup import default_lineup, named_lineup
@@ -35,7 +35,7 @@ def evaluate(
     """
     if (episodes is not None and not 1 <= episodes <= MAX_EPISODES) or seed < 0:
         raise UserError(f"episodes must be from 1 to {MAX_EPISODES:,}, and seed not negative")
-    setup = Setup.load(env.removeprefix("rackgym:"), options)
+    setup = EnvSetup.load(env.removeprefix("rackgym:"), options)
     if isinstance(policies, str):
         policies = [policies]
     lineup = default_lineup(setup) if policies is None else named_lineup(setup, policies)
@@ -44,8 +44,8 @@ def evaluate(
 
 
 def compare_policies(
-    setup: Setup,
-    lineup: Sequence[Contender],
+    setup: EnvSetup,
+    lineup: Sequence[PolicySpec],
     workers: Workers,
     count: int | None = None,
     seed: int = 0,
@@ -67,10 +67,10 @@ def compare_policies(
     for line in described * (split == "evaluate"):
         log.info(line)
 
-    lineup = [contender.tuned(setup) for contender in lineup]
-    groups: dict[str, list[Contender]] = defaultdict(list)
-    for contender in lineup:
-        groups[contender.group or contender.name].append(contender)
+    lineup = [spec.tuned(setup) for spec in lineup]
+    groups: dict[str, list[PolicySpec]] = defaultdict(list)
+    for spec in lineup:
+        groups[spec.group or spec.name].append(spec)
     everyone = [*lineup, *(each.untrained for each in lineup if each.untrained)]
     played = _play_all(setup, everyone, episodes, workers)
     rows = [_row(name, members, played, setup, split) for name, members in groups.items()]
@@ -79,35 +79,35 @@ def compare_policies(
 
 
 def _play_all(
-    setup: Setup, contenders: Sequence[Contender], episodes: Sequence[Episode], workers: Workers
+    setup: EnvSetup, specs: Sequence[PolicySpec], episodes: Sequence[Episode], workers: Workers
 ) -> dict[int, Played]:
-    """Each contender's episodes, by its `id`."""
+    """Each policy's episodes, by its `id`."""
     num_chunks = min(max(-(-len(episodes) // MOST_SLOTS), workers.count), len(episodes))
     size = -(-len(episodes) // num_chunks)
     # Neighbours with equal options share a simulator, and with it the episodes' starts.
-    in_order = sorted(contenders, key=lambda each: repr(each.options_in(setup).changed()))
+    in_order = sorted(specs, key=lambda each: repr(each.options_in(setup).changed()))
     jobs = [
-        (contender, episodes[first : first + size])
+        (spec, episodes[first : first + size])
         for first in range(0, len(episodes), size)
-        for contender in in_order
+        for spec in in_order
     ]
     parts: dict[int, Played] = {}
     with progress(setup.env_id, len(jobs)) as show:
         for index, part in workers.run(Player.play, Player(setup, size), jobs):
             parts[index] = part
             show(len(parts))
-    played = {id(contender): Played([], 0.0) for contender in contenders}
-    for index, (contender, _) in enumerate(jobs):
-        results, cpu_s = played[id(contender)]
-        played[id(contender)] = Played(results + parts[index].results, cpu_s + parts[index].cpu_s)
+    played = {id(spec): Played([], 0.0) for spec in specs}
+    for index, (spec, _) in enumerate(jobs):
+        results, cpu_s = played[id(spec)]
+        played[id(spec)] = Played(results + parts[index].results, cpu_s + parts[index].cpu_s)
     return played
 
 
 def _row(
     name: str,
-    members: Sequence[Contender],
+    members: Sequence[PolicySpec],
     played: Mapping[int, Played],
-    setup: Setup,
+    setup: EnvSetup,
     split: Split,
 ) -> Row:
     in_force = members[0].options_in(setup).changed()

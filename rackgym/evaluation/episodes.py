@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rackgym.agents.contender import Contender
 from rackgym.agents.policy import Policy
-from rackgym.envs.setup import Setup
+from rackgym.agents.policy_spec import PolicySpec
+from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.stopwatch import running_cpu_s
 from rackgym.sim.core.streams import Episode, Split
+from rackgym.stopwatch import running_cpu_s
 
 MOST_SLOTS = 50
 """Episodes that are played side by side; more would cost memory and gain little."""
@@ -41,7 +41,7 @@ def _play_timed(policy: Policy, episodes: Sequence[Episode]) -> Played:
 
 
 def episodes_of(
-    setup: Setup, split: Split, seed: int, count: int
+    setup: EnvSetup, split: Split, seed: int, count: int
 ) -> tuple[list[Episode], Array | None]:
     """`count` episodes, or on a log at most one for each window; and the windows' samples."""
     windows = setup.workload.samples(split) if setup.workload else None
@@ -52,14 +52,14 @@ def episodes_of(
 class Player:
     """Plays many policies on one env. Those with equal options share their episodes' starts."""
 
-    def __init__(self, setup: Setup, num_episodes: int) -> None:
+    def __init__(self, setup: EnvSetup, num_episodes: int) -> None:
         self.setup, self.num_slots = setup, min(num_episodes, MOST_SLOTS)
         self._task: Task | None = None
 
-    def play(self, contender: Contender, episodes: Sequence[Episode]) -> Played:
-        """Play under the user's options and the contender's own."""
-        wanted = contender.options_in(self.setup)
+    def play(self, spec: PolicySpec, episodes: Sequence[Episode]) -> Played:
+        """Play under the user's options and the policy's own."""
+        wanted = spec.options_in(self.setup)
         if self._task is None or self._task.options.portable() != wanted.portable():
-            self._task = contender.task(self.setup, self.num_slots)
+            self._task = spec.task(self.setup, self.num_slots)
             self._task.simulator.remembers_starts = True
-        return _play_timed(contender.build(self._task), episodes)
+        return _play_timed(spec.build(self._task), episodes)

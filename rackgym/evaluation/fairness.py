@@ -7,41 +7,41 @@ from typing import Any
 
 import numpy as np
 
-from rackgym.agents.contender import Contender
-from rackgym.envs.setup import Setup
+from rackgym.agents.policy_spec import PolicySpec
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.results import Row
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Split
 
 
-def count_trained_on(runs: Sequence[Contender], setup: Setup) -> int:
+def count_trained_on(runs: Sequence[PolicySpec], setup: EnvSetup) -> int:
     """How many of the log's evaluated jobs any of the runs met in training."""
-    if not (setup.files and any(run.card for run in runs)):
+    if not (setup.files and any(run.metadata for run in runs)):
         return 0
     trained = np.concatenate([trained_jobs(run, setup) for run in runs])
     return int(np.isin(setup.job_keys(["evaluate"]), trained).sum())
 
 
-def trained_jobs(run: Contender, setup: Setup) -> Array:
+def trained_jobs(run: PolicySpec, setup: EnvSetup) -> Array:
     """The keys of the jobs that it trained on.
 
     A policy file of version 1 names only its log. If that has moved, `setup`'s log of the same
     name stands in for it.
     """
-    if run.card and run.card.unlisted_splits and "trace" in run.card.env_options:
-        options, now = run.card.env_options, getattr(setup.options, "trace", None)
+    if run.metadata and run.metadata.unlisted_splits and "trace" in run.metadata.env_options:
+        options, now = run.metadata.env_options, getattr(setup.options, "trace", None)
         for trace in (Path(options["trace"]), now):
             if trace and trace.name == Path(options["trace"]).name:
                 with suppress(UserError):
-                    earlier = Setup.load(run.card.env, options | {"trace": trace})
-                    return earlier.job_keys(run.card.unlisted_splits)
+                    earlier = EnvSetup.load(run.metadata.env, options | {"trace": trace})
+                    return earlier.job_keys(run.metadata.unlisted_splits)
     return run.trained_jobs
 
 
-def explain_rows(rows: Sequence[Row], setup: Setup, split: Split) -> None:
+def explain_rows(rows: Sequence[Row], setup: EnvSetup, split: Split) -> None:
     """Add each row's flags and notes."""
-    methods = [row.contenders[0].options_in(setup) for row in rows]
+    methods = [row.specs[0].options_in(setup) for row in rows]
     shown = [
         option
         for option in setup.task_type.method_options
@@ -49,7 +49,7 @@ def explain_rows(rows: Sequence[Row], setup: Setup, split: Split) -> None:
     ]
     is_tuned_here = np.isin(setup.job_keys([split]), setup.job_keys(["train"])).any()
     for row, method in zip(rows, methods, strict=True):
-        first = row.contenders[0]
+        first = row.specs[0]
         in_force = {option: getattr(method, option) for option in shown}
         in_force |= {option: row.add_ons[option] for option in row.add_ons.keys() - first.add_on}
         if in_force:
@@ -57,23 +57,21 @@ def explain_rows(rows: Sequence[Row], setup: Setup, split: Split) -> None:
         if first.tuned_settings is not None:
             where = "these very jobs" if is_tuned_here else "training episodes"
             row.notes.append(f"tuned on {where} to {_spelled(first.tuned_settings)}")
-        if len(row.contenders) > 1:
-            row.notes.append(
-                f"{len(row.contenders)} runs; intervals cover training seeds and episodes"
-            )
+        if len(row.specs) > 1:
+            row.notes.append(f"{len(row.specs)} runs; intervals cover training seeds and episodes")
         if row.jobs_trained_on:
             row.flags.append("trained on these jobs")
-        if first.card:
+        if first.metadata:
             _explain_training(row, setup)
 
 
-def _explain_training(row: Row, setup: Setup) -> None:
-    cards = [member.card for member in row.contenders if member.card]
-    card, given = cards[0], setup.options.changed()
-    if not any(each.steps for each in cards):
-        row.flags.append("teacher, unchanged" if card.teacher else "untrained")
-    trained, method_options = card.env_options | card.method, setup.task_type.method_options
-    own = (*method_options, *row.contenders[0].add_on)
+def _explain_training(row: Row, setup: EnvSetup) -> None:
+    runs = [member.metadata for member in row.specs if member.metadata]
+    metadata, given = runs[0], setup.options.changed()
+    if not any(each.steps for each in runs):
+        row.flags.append("teacher, unchanged" if metadata.teacher else "untrained")
+    trained, method_options = metadata.env_options | metadata.method, setup.task_type.method_options
+    own = (*method_options, *row.specs[0].add_on)
     differences = {
         option: _short(trained.get(option, "default"))
         for option in type(setup.options).model_fields
@@ -82,9 +80,9 @@ def _explain_training(row: Row, setup: Setup) -> None:
     if differences:
         row.notes.append(f"trained with {_spelled(differences)}")
     row.flags += [
-        f"{option}={card.method[option]}, as trained"
+        f"{option}={metadata.method[option]}, as trained"
         for option, value in setup.stated_options().items()
-        if option in method_options and card.method.get(option, value) != value
+        if option in method_options and metadata.method.get(option, value) != value
     ]
 
 

@@ -4,16 +4,16 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rackgym.agents.contender import Contender
 from rackgym.agents.learned.policy_file import VALIDATION_FILE
+from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.pictures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, literal, new_figure
 from rackgym.envs.registry import task_type
 from rackgym.envs.report import Report
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.evaluation.statistics import Estimate, summarise
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.files import read_json
 from rackgym.sim.core.streams import Episode
+from rackgym.sim.io.stored import read_json
 
 _KIND_COLOURS = {"baseline": GREY, "learned": BLUE, "user": ORANGE}
 _VERDICT_COLOURS = {"better": GREEN, "worse": RED}
@@ -30,11 +30,11 @@ def comparison_figures(evaluation: Evaluation) -> dict[str, Figure]:
     return {name: figure for name, figure in figures.items() if figure}
 
 
-def episode_figures(evaluation: Evaluation, contender: Contender) -> dict[str, Figure]:
+def episode_figures(evaluation: Evaluation, spec: PolicySpec) -> dict[str, Figure]:
     """The domain's own pictures of a policy's first episode."""
-    task = contender.task(evaluation.setup, record=True)
+    task = spec.task(evaluation.setup, record=True)
     task.reset(0, Episode("evaluate", evaluation.seed, 0))
-    contender.build(task).play(task.all_slots)
+    spec.build(task).play(task.all_slots)
     return Report(task).figures()
 
 
@@ -121,7 +121,7 @@ def _learning_curves(evaluation: Evaluation) -> Figure | None:
 
 def _validations(row: Row, metric: str) -> list[Array]:
     """For each of the row's run folders, [steps, values]."""
-    paths = [each.source / VALIDATION_FILE for each in row.contenders if each.source]
+    paths = [each.source / VALIDATION_FILE for each in row.specs if each.source]
     histories = [read_json(path)["validations"] for path in paths if path.is_file()]
     return [
         np.array([(each["steps"], each.get(metric)) for each in history], float).T

@@ -7,42 +7,43 @@ from pathlib import Path
 from typing import Any
 
 from rackgym.agents.baselines import baselines_of
-from rackgym.agents.contender import Contender, pretrained_files, resolve, resolve_group
+from rackgym.agents.contender import pretrained_files, resolve, resolve_group
 from rackgym.agents.learned.policy_file import CONFIG_FILE, POLICY_FILE, load_policy
+from rackgym.agents.policy_spec import PolicySpec
 from rackgym.agents.recipe import recipe_for
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import read_json
+from rackgym.sim.io.stored import read_json
 from rackgym.terminal import log
 
 _ALIKE_IN_A_ROW = {"agent", "teacher", "env_options", "method"}
 _NO_PART_OF_A_METHOD = ("threads", "device")
 
 
-def fitting_baselines(setup: Setup) -> list[Contender]:
+def fitting_baselines(setup: EnvSetup) -> list[PolicySpec]:
     """The env's baselines that can run under its options."""
     task = setup.task()
     fitting = [name for name, each in baselines_of(setup.env_id).items() if not each.unfit(task)]
     return [resolve(setup.env_id, name) for name in fitting]
 
 
-def default_lineup(setup: Setup) -> list[Contender]:
+def default_lineup(setup: EnvSetup) -> list[PolicySpec]:
     """Every fitting baseline and pretrained policy, and the rows that the env's recipe adds."""
     names = [*pretrained_files(setup.env_id), *recipe_for(setup.env_id).also_compare]
     return [*fitting_baselines(setup), *usable(setup, names)]
 
 
-def usable(setup: Setup, policies: Sequence[Any]) -> list[Contender]:
+def usable(setup: EnvSetup, policies: Sequence[Any]) -> list[PolicySpec]:
     """Those of the policies that can run. The user did not name them, so the rest get a notice."""
-    contenders = []
+    specs = []
     for policy in policies:
         try:
-            contender = resolve(setup.env_id, policy)
-            contender.bind(setup)
-            contenders.append(contender)
+            spec = resolve(setup.env_id, policy)
+            spec.bind(setup)
+            specs.append(spec)
         except UserError as error:
             log.info("Leaving out %s: %s", policy, error)
-    return contenders
+    return specs
 
 
 def latest_run(env_id: str, runs: Path = Path("runs")) -> list[Path]:
@@ -57,7 +58,7 @@ def latest_run(env_id: str, runs: Path = Path("runs")) -> list[Path]:
     return []
 
 
-def named_lineup(setup: Setup, policies: Sequence[Any] | Mapping[str, Any]) -> list[Contender]:
+def named_lineup(setup: EnvSetup, policies: Sequence[Any] | Mapping[str, Any]) -> list[PolicySpec]:
     """The given policies, checked. A mapping gives their names; repeated names are numbered."""
     env_id = setup.env_id
     if isinstance(policies, Mapping):
@@ -65,26 +66,24 @@ def named_lineup(setup: Setup, policies: Sequence[Any] | Mapping[str, Any]) -> l
     else:
         named = [each for policy in policies for each in resolve_group(env_id, policy)]
     seen: Counter[str] = Counter()
-    contenders, rows = [], defaultdict(list)
-    for contender in named:
-        contender.bind(setup)
-        seen[name := contender.name] += 1
-        contenders.append(
-            replace(contender, name=f"{name} #{seen[name]}") if seen[name] > 1 else contender
-        )
-        rows[contender.group or contenders[-1].name].append(contenders[-1])
+    specs, rows = [], defaultdict(list)
+    for spec in named:
+        spec.bind(setup)
+        seen[name := spec.name] += 1
+        specs.append(replace(spec, name=f"{name} #{seen[name]}") if seen[name] > 1 else spec)
+        rows[spec.group or specs[-1].name].append(specs[-1])
     for label, runs in rows.items():
         _refuse_unlike_runs(label, runs)
-    return contenders
+    return specs
 
 
-def _refuse_unlike_runs(label: str, runs: Sequence[Contender]) -> None:
+def _refuse_unlike_runs(label: str, runs: Sequence[PolicySpec]) -> None:
     """A row's interval covers training seeds, so its runs may differ in nothing else."""
     if len(runs) == 1:
         return
     recipes, seeds = (
         [_how_trained(run) for run in runs],
-        {run.card and run.card.seed for run in runs},
+        {run.metadata and run.metadata.seed for run in runs},
     )
     for run, recipe in zip(runs, recipes, strict=True):
         if differing := sorted(n for n in recipe.keys() & recipes[0] if recipe[n] != recipes[0][n]):
@@ -96,10 +95,10 @@ def _refuse_unlike_runs(label: str, runs: Sequence[Contender]) -> None:
         raise UserError(f"the row {label} must be runs with different seeds")
 
 
-def _how_trained(run: Contender) -> dict[str, Any]:
-    if run.card is None:
+def _how_trained(run: PolicySpec) -> dict[str, Any]:
+    if run.metadata is None:
         return {}
-    recipe = run.card.model_dump(include=_ALIKE_IN_A_ROW) | {"network": run.card.shapes}
+    recipe = run.metadata.model_dump(include=_ALIKE_IN_A_ROW) | {"network": run.metadata.shapes}
     if run.source and (run.source / CONFIG_FILE).is_file():
         recipe |= read_json(run.source / CONFIG_FILE).get("agent_options", {})
     return {name: value for name, value in recipe.items() if name not in _NO_PART_OF_A_METHOD}

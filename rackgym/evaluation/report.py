@@ -15,7 +15,7 @@ from rackgym.envs.pictures import figure_bytes
 from rackgym.evaluation import tables
 from rackgym.evaluation.figures import comparison_figures, episode_figures
 from rackgym.evaluation.results import Evaluation
-from rackgym.sim.core.files import write_atomically, write_json
+from rackgym.sim.io.stored import write_atomically, write_json
 
 FORMAT_VERSION = 1
 _LATEX_SPECIALS = {
@@ -67,7 +67,7 @@ def _section(evaluation: Evaluation, figure_folder: Path) -> dict[str, Any]:
     rows = [row for row in evaluation.rows if not row.add_ons] or evaluation.rows
     best_of_each = {row.kind == "baseline": row for row in reversed(rows)}
     for row in best_of_each.values():
-        for name, figure in episode_figures(evaluation, row.contenders[0]).items():
+        for name, figure in episode_figures(evaluation, row.specs[0]).items():
             pictures.append((f"{row.label}, first episode: {name}", figure))
     return {
         "evaluation": evaluation,

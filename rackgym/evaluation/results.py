@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rackgym.agents.contender import Contender
 from rackgym.agents.learned.scorer_policy import AGREEMENT
-from rackgym.envs.setup import Setup
+from rackgym.agents.policy_spec import PolicySpec
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.episodes import Played
 from rackgym.evaluation.sentences import sentence
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate, compare, summarise
@@ -22,7 +22,7 @@ class Row:
     """A policy, or several runs that differ only in their training seed."""
 
     name: str
-    contenders: Sequence[Contender]
+    specs: Sequence[PolicySpec]
     played: Sequence[Played]
     untrained: Sequence[Played]
     add_ons: Mapping[str, Any]
@@ -35,7 +35,7 @@ class Row:
     @property
     def kind(self) -> str:
         """baseline, learned or user."""
-        return self.contenders[0].kind
+        return self.specs[0].kind
 
     @property
     def label(self) -> str:
@@ -57,7 +57,7 @@ class Row:
 class Evaluation:
     """What `rackgym.evaluate` returns. Print it for the table."""
 
-    setup: Setup
+    setup: EnvSetup
     options: Mapping[str, Any]
     seed: int
     workload: Sequence[str]
@@ -171,10 +171,10 @@ class Evaluation:
     def records(self) -> Iterator[tuple[str, str, int, str, float]]:
         """(env, policy, episode, metric, value), as in episodes.csv."""
         for row in self.rows:
-            for contender, played in zip(row.contenders, row.played, strict=True):
+            for spec, played in zip(row.specs, row.played, strict=True):
                 for episode, results in enumerate(played.results):
                     for metric, value in results.items():
-                        yield self.env, contender.name, episode, metric, value
+                        yield self.env, spec.name, episode, metric, value
 
     def summary(self) -> dict[str, Any]:
         """Everything but the single episodes, as in summary.json."""
@@ -205,7 +205,7 @@ class Evaluation:
         return {
             "sentence": self.sentence(row.name),
             "kind": row.kind,
-            "runs": len(row.contenders),
+            "runs": len(row.specs),
             "flags": row.flags,
             "notes": row.notes,
             "decision_ms": row.decision_ms,

@@ -81,6 +81,8 @@ def compare(
     # Summing in another order must not make a policy "better" than its twin.
     differences[np.abs(differences) <= _ROUNDING * np.abs(others).mean(axis=0)] = 0
     difference = _estimate(differences, samples)
+    if samples is not None:
+        difference = _with_room_for_jams(difference)
     ratio, change = _relative(difference, values, others, metric)
     verdict: Verdict = "unclear"
     if not (difference.low or difference.high) or (change and np.abs(change).max() <= SAME_WITHIN):
@@ -88,6 +90,18 @@ def compare(
     elif difference.low > 0 or difference.high < 0:
         verdict = "better" if metric.sign * difference.mean > 0 else "worse"
     return Comparison(against, difference, ratio, verdict, change)
+
+
+def _with_room_for_jams(difference: Estimate) -> Estimate:
+    """The end away from zero twice as far out, which changes no `better` or `worse`.
+
+    Policies differ most in rare, long jams, and a stretch of a log that has none understates both
+    the difference and its spread.
+    """
+    mean, low, high = difference
+    return (
+        Estimate(mean, low, 2 * high - mean) if mean > 0 else Estimate(mean, 2 * low - mean, high)
+    )
 
 
 def _differences(values: Array, others: Array) -> Array:

@@ -68,8 +68,8 @@ def learning(evaluation: Evaluation) -> Grid:
     rows = []
     for row in evaluation.rows:
         if gain := evaluation.against_untrained(row):
-            card, agreement = row.contenders[0].card, evaluation.agreement(row)
-            teacher = card.teacher if card and card.teacher else _DASH
+            metadata, agreement = row.specs[0].metadata, evaluation.agreement(row)
+            teacher = metadata.teacher if metadata and metadata.teacher else _DASH
             agreed = interval(agreement) if agreement else _DASH
             cells = _comparison_cells(gain, evaluation.ranking)[1:]
             rows.append([Cell(row.label), *cells, Cell(teacher), Cell(agreed)])
@@ -121,7 +121,7 @@ def show_sentences(evaluation: Evaluation, console: Console) -> None:
 
 
 def _interest(row: Row) -> tuple[bool, bool]:
-    return row.kind != "baseline", row.kind == "user" or row.contenders[0].source is not None
+    return row.kind != "baseline", row.kind == "user" or row.specs[0].source is not None
 
 
 def show(evaluation: Evaluation, console: Console) -> None:
@@ -163,8 +163,8 @@ def interval(estimate: Estimate, metric: Metric | None = None, sign: str = "") -
     if not margin > 1e-9 * abs(mean):
         return "+" * (bool(sign) and mean > 0) + _significant(mean, 4)
     decimals = max(0, 1 - math.floor(math.log10(margin)))
-    if metric and metric.geometric:
-        return f"{mean:,.{decimals}f} [{low:,.{decimals}f}, {high:,.{decimals}f}]"
+    if (metric and metric.geometric) or not math.isclose(high - mean, margin, rel_tol=0.01):
+        return "{} [{}, {}]".format(*(f"{each:{sign},.{decimals}f}" for each in estimate))
     return f"{mean:{sign},.{decimals}f} ± {margin:,.{decimals}f}"
 
 

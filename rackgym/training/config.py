@@ -12,10 +12,10 @@ from rackgym.agents.learned.policy_file import CONFIG_FILE
 from rackgym.agents.recipe import recipe_for
 from rackgym.envs.migrations import options_from_version_1, splits_seen_in_version_1
 from rackgym.envs.registry import task_type
-from rackgym.envs.setup import Setup
-from rackgym.sim.core.files import check_format_version, read_json
+from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Split
+from rackgym.sim.io.stored import check_format_version, read_json
 
 FORMAT_VERSION = 2
 _LIBRARIES = ("rackgym", "numpy", "numba", "gymnasium", "torch", "stable-baselines3", "sb3-contrib")
@@ -46,16 +46,16 @@ class RunConfig(Options):
         return self.replace(format_version=FORMAT_VERSION, env_options=options, seen_splits=splits)
 
 
-class Setups(NamedTuple):
+class RunSetups(NamedTuple):
     """The env that a run is for, and the one that its training episodes come from."""
 
-    real: Setup
-    training: Setup
+    real: EnvSetup
+    training: EnvSetup
 
     @classmethod
-    def load(cls, config: RunConfig) -> "Setups":
+    def load(cls, config: RunConfig) -> "RunSetups":
         """Read the run's files, which must be as it knew them."""
-        real = Setup.load(config.env, config.env_options)
+        real = EnvSetup.load(config.env, config.env_options)
         real.refuse_changed_files(config.files, "this run began")
         changes = AGENT_OPTIONS[config.agent].parse(config.agent_options).training_env_options
         return cls(real, real.varied(changes))

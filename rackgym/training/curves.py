@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.compare import compare_policies
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.evaluation.results import Evaluation
@@ -30,7 +30,7 @@ def add_values(writer: SummaryWriter, values: Mapping[str, float], steps: int) -
             writer.add_scalar(tag, value, steps)
 
 
-def play_baselines(setup: Setup, split: Split, seed: int, count: int) -> Evaluation:
+def play_baselines(setup: EnvSetup, split: Split, seed: int, count: int) -> Evaluation:
     """Every fitting baseline, each with its own method, on a split's first episodes."""
     setup = setup.without_method()
     return compare_policies(setup, fitting_baselines(setup), Workers(), count, seed, split)

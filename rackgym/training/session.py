@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from rackgym.agents.contender import resolve_teacher
-from rackgym.agents.learned.learner import Learner, Lesson, untrained_scorer
+from rackgym.agents.learned.learner import Learner, TrainingSpec, untrained_scorer
 from rackgym.agents.learned.options import AGENT_OPTIONS
 from rackgym.agents.learned.policy_file import (
     CONFIG_FILE,
     POLICY_FILE,
     VALIDATION_FILE,
-    Card,
+    PolicyMetadata,
     load_arrays,
     load_policy,
     save_arrays,
@@ -27,11 +27,12 @@ from rackgym.agents.learned.scorer_policy import feature_names
 from rackgym.evaluation.fairness import trained_jobs
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import averages
+from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import check_format_version, new_folder, write_json
 from rackgym.sim.core.options import format_pairs
+from rackgym.sim.io.stored import check_format_version, write_json
 from rackgym.terminal import log, progress
-from rackgym.training.config import FORMAT_VERSION, RunConfig, Setups
+from rackgym.training.config import FORMAT_VERSION, RunConfig, RunSetups
 from rackgym.training.curves import add_baselines, add_values, open_curves, play_baselines, under
 from rackgym.training.validation import Validator
 
@@ -40,7 +41,7 @@ _CHECKPOINT_INTERVAL_S = 10.0
 _LEARNERS = {"ppo": "ppo:PPO", "drr": "drr:DRR", "es": "es:EvolutionStrategies"}
 
 
-def train(config: RunConfig, out: Path | None, setups: Setups | None = None) -> Path:
+def train(config: RunConfig, out: Path | None, setups: RunSetups | None = None) -> Path:
     """Train from scratch in a new folder, and return it. With `setups`, no file is read."""
     session = Session(config, setups)
     folder = new_folder(out, Path("runs"), f"{config.env}-{config.agent}")
@@ -70,11 +71,11 @@ class Session:
     def __init__(
         self,
         config: RunConfig,
-        setups: Setups | None = None,
-        stored: tuple[Scorer, Card] | None = None,
+        setups: RunSetups | None = None,
+        stored: tuple[Scorer, PolicyMetadata] | None = None,
     ) -> None:
         """A resumed run takes its start and its teacher's settings from the `stored` policy."""
-        self.setups = real, training = setups or Setups.load(config)
+        self.setups = real, training = setups or RunSetups.load(config)
         self.config = config = config.replace(files=real.files)
         self.options = options = AGENT_OPTIONS[config.agent].parse(config.agent_options)
         for line in real.task().describe():
@@ -94,13 +95,15 @@ class Session:
             seen.append(trained_jobs(imitated, real))
         self.trained_jobs = np.unique(np.concatenate(seen))
         self.validator = Validator(real, self.teacher, config.seed, options.validation_episodes)
-        lesson = Lesson(training, self.teacher, config.seed, labeller)
-        self.card = self._new_card(settings)
+        spec = TrainingSpec(training, self.teacher, config.seed, labeller)
+        self.metadata = self._new_metadata(settings)
         self.start = (
-            stored[0].without_learning() if stored else untrained_scorer(lesson, options, self.card)
+            stored[0].without_learning()
+            if stored
+            else untrained_scorer(spec, options, self.metadata)
         )
         learner_type = pkgutil.resolve_name(f"rackgym.agents.learned.{_LEARNERS[config.agent]}")
-        self.learner: Learner = learner_type(lesson, options, self.start)
+        self.learner: Learner = learner_type(spec, options, self.start)
         self.history: list[dict[str, float]] = []
         """Each validation's `steps` and mean metrics."""
 
@@ -114,7 +117,9 @@ class Session:
         """Train to the end. A kill at any moment leaves files that load and resume."""
         learner, total = self.learner, self.options.steps
         log.info(
-            "Training %s in %s. Watch it: tensorboard --logdir %s", self.card.agent, *[folder] * 2
+            "Training %s in %s. Watch it: tensorboard --logdir %s",
+            self.metadata.agent,
+            *[folder] * 2,
         )
         if obstacle := self.validator.obstacle():
             log.info("%s", obstacle)
@@ -135,7 +140,7 @@ class Session:
 
         with open_curves(folder, learner.steps) as curves:
             if not self.history:
-                save_policy(folder / POLICY_FILE, self.start, self.card, self.trained_jobs)
+                save_policy(folder / POLICY_FILE, self.start, self.metadata, self.trained_jobs)
                 add_values(curves, self._validate(folder, self.start), 0)
                 add_baselines(folder, self.baselines, total, "validation")
             with progress("Training", total, learner.steps) as show:
@@ -156,8 +161,8 @@ class Session:
         means = averages(validator.validate(scorer, steps), validator.task.metrics)
         self.history.append({"steps": steps} | means)
         if is_kept := validator.kept_steps == steps > 0:
-            card = self.card.replace(steps=steps)
-            save_policy(folder / POLICY_FILE, scorer, card, self.trained_jobs)
+            metadata = self.metadata.replace(steps=steps)
+            save_policy(folder / POLICY_FILE, scorer, metadata, self.trained_jobs)
         stored = {"format_version": FORMAT_VERSION, "validations": self.history}
         write_json(folder / VALIDATION_FILE, stored)
         name = validator.ranking.name
@@ -169,12 +174,12 @@ class Session:
         header["validations"] = self.history
         save_arrays(folder / CHECKPOINT_FILE, self.learner.state(), header)
 
-    def _new_card(self, teacher_settings: Mapping[str, Any]) -> Card:
+    def _new_metadata(self, teacher_settings: Mapping[str, Any]) -> PolicyMetadata:
         config, options, task = self.config, self.options, self.validator.task
         changed, portable = task.options.changed(), task.options.portable()
         method = {name: portable[name] for name in task.method_options}
         method |= {name: changed[name] for name in task.add_on_options if name in changed}
-        return Card(
+        return PolicyMetadata(
             env=config.env,
             agent=config.agent,
             teacher=options.teacher,

@@ -11,14 +11,14 @@ from typing import Any
 from rackgym.agents.contender import resolve
 from rackgym.envs.migrations import options_from_version_1
 from rackgym.envs.registry import task_type
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.compare import compare_policies
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.evaluation.results import Evaluation
-from rackgym.sim.core.files import check_format_version, read_json, write_atomically, write_json
 from rackgym.sim.core.options import Options, format_pairs
+from rackgym.sim.io.stored import check_format_version, read_json, write_atomically, write_json
 from rackgym.terminal import log, progress
-from rackgym.training.config import RunConfig, Setups
+from rackgym.training.config import RunConfig, RunSetups
 from rackgym.workers import Workers
 
 FORMAT_VERSION = 2
@@ -70,7 +70,7 @@ class Sweep(Options):
         missing = [(path, config) for _, path, config in runs if not path.exists()]
         log.info("Training %d of %d runs in %s.", len(missing), len(runs), folder)
         setups = {_envs_of(config): config for _, config in missing}
-        loaded = {key: Setups.load(config) for key, config in setups.items()}
+        loaded = {key: RunSetups.load(config) for key, config in setups.items()}
         finished = workers.run(_train, loaded, [(config,) for _, config in missing])
         with progress("Runs", len(runs), len(runs) - len(missing)) as show:
             for index, files in finished:
@@ -89,7 +89,7 @@ class Sweep(Options):
         varied = sorted({n for a in envs for n in a if any(a[n] != b.get(n) for b in envs)})
         shared = {name: self.env_options[name] for name in own if name in self.env_options}
         for options in {repr(each): each for each in envs}.values():
-            setup = Setup.load(self.env, options | shared)
+            setup = EnvSetup.load(self.env, options | shared)
             lineup = fitting_baselines(setup)
             for (name, path, config), env in zip(runs, envs, strict=True):
                 if env == options:
@@ -104,7 +104,7 @@ def _envs_of(config: RunConfig) -> str:
     return repr((config.env_options, options["train_with"], options.get("maxcount")))
 
 
-def _train(setups: Mapping[str, Setups], config: RunConfig) -> dict[str, bytes]:
+def _train(setups: Mapping[str, RunSetups], config: RunConfig) -> dict[str, bytes]:
     """Runs on a worker, and returns the run folder's files."""
     from rackgym.training.session import train
 

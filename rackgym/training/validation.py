@@ -7,7 +7,7 @@ import numpy as np
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.agents.policy import Policy
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.evaluation.episodes import MOST_SLOTS, episodes_of, play
 from rackgym.evaluation.results import Evaluation
@@ -20,7 +20,7 @@ class Validator:
     """Plays each candidate on the same validation episodes. The first is the start."""
 
     def __init__(
-        self, setup: Setup, teacher: Callable[[Task], Policy] | None, seed: int, count: int
+        self, setup: EnvSetup, teacher: Callable[[Task], Policy] | None, seed: int, count: int
     ) -> None:
         self.episodes, self._windows = episodes_of(setup, "validate", seed, count)
         self.task = setup.task(min(len(self.episodes), MOST_SLOTS))

@@ -147,7 +147,7 @@ class Run:
     def __init__(self, catalog: Catalog, request: StreamRequest) -> None:
         self.request = request
         feeder = _named("topology", request.topology, catalog.feeders)
-        contender = _named("controlMode", request.mode, catalog.policies)
+        spec = _named("controlMode", request.mode, catalog.policies)
         self.buses = catalog.buses(request.topology)
         if request.scenario is None:
             scenario = _one_model(request, self.buses)
@@ -158,11 +158,11 @@ class Run:
         duration_s = request.durationS or scenario.duration_s
         if duration_s > (most := _max_duration_s(feeder)):
             raise UserError(f"durationS must be at most {most:,} on {request.topology}")
-        options = GridOptions.parse(contender.env_options({"duration_s": duration_s}))
+        options = GridOptions.parse(spec.env_options({"duration_s": duration_s}))
         workload = grid_workload(options, scenario, feeder)
         self.task = GridTask(options, record=True, workload=workload)
         self.task.reset(0, Episode("evaluate", 0, request.episode))
-        self._choose = None if contender.name == "none" else contender.build(self.task).choose
+        self._choose = None if spec.name == "none" else spec.build(self.task).choose
 
     def ticks(self) -> Iterator[Document | None]:
         """For each simulated second, its row; None between samples."""

@@ -22,7 +22,7 @@ from rackgym.envs.registry import REGISTRY, task_type
 from rackgym.envs.setup import make_task
 from rackgym.evaluation import report
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import check_format_version, read_json
+from rackgym.sim.io.stored import check_format_version, read_json
 from rackgym.training import config
 from rackgym.training.sweep import SWEEP_FILE, Sweep
 from rackgym.web.messages import Document, as_json, reply

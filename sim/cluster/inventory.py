@@ -9,7 +9,7 @@ import numpy as np
 from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE, NODE, WHOLE
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.tables import read_table
+from rackgym.sim.io.tables import read_table
 
 MAX_NODES = 100_000
 MAX_MODELS = 63

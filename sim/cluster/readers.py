@@ -14,10 +14,10 @@ from rackgym.sim.cluster.state import WHOLE
 from rackgym.sim.cluster.trace import MAX_JOBS, Trace
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.files import read_text
 from rackgym.sim.core.logs import stray_times
-from rackgym.sim.core.sacct import is_sacct, parse_sacct
-from rackgym.sim.core.tables import (
+from rackgym.sim.io.inputs import read_text
+from rackgym.sim.io.sacct import is_sacct, parse_sacct
+from rackgym.sim.io.tables import (
     Header,
     Table,
     column_name,

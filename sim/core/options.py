@@ -1,6 +1,5 @@
 """Options are declared once; flags, keywords, TOML keys and stored configs all come from them."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -8,11 +7,8 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.files import read_text
 
 Value = TypeVar("Value")
-
-MAX_TOML_BYTES = 16 * 2**20
 
 
 class Options(BaseModel):
@@ -103,11 +99,3 @@ def parse_pairs(value: Any) -> Any:
 
 Pairs = Annotated[dict[str, Value], BeforeValidator(parse_pairs)]
 """An option that is a table in TOML, a dict in Python and `a=1,b=2` on the command line."""
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """The contents of a user's TOML file."""
-    try:
-        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path}: {error}") from None

@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import MINUTE_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import note_input, read_text
-from rackgym.sim.core.sacct import is_sacct, parse_sacct, refuse_spreadsheet_forms
-from rackgym.sim.core.tables import Table, possible_headers, read_table
 from rackgym.sim.facility import power
 from rackgym.sim.facility.snapshot import is_snapshot, list_spans, list_values, load_snapshot
 from rackgym.sim.facility.swf import is_swf, parse_swf
 from rackgym.sim.facility.system import FRONTIER, MARCONI100, System
 from rackgym.sim.facility.trace import Log, cleaned, job_table, new_samples, ragged
+from rackgym.sim.io.inputs import note_input, read_text
+from rackgym.sim.io.sacct import is_sacct, parse_sacct, refuse_spreadsheet_forms
+from rackgym.sim.io.tables import Table, possible_headers, read_table
 
 MAX_SAMPLES = 200_000_000
 _PM100_TRACES = ("node_power_consumption", "cpu_power_consumption", "mem_power_consumption")

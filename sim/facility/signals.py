@@ -12,8 +12,8 @@ import pandas as pd
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import read_text
-from rackgym.sim.core.tables import Table, parse_table, possible_headers
+from rackgym.sim.io.inputs import read_text
+from rackgym.sim.io.tables import Table, parse_table, possible_headers
 
 FLAT_USD_PER_KWH = 0.094
 FLAT_T_PER_MWH = 852.3 / 2204.6

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import check_format_version, write_atomically
 from rackgym.sim.facility.system import System
 from rackgym.sim.facility.trace import DEFAULTS, Log, job_table, new_samples, ragged
+from rackgym.sim.io.stored import check_format_version, write_atomically
 
 FORMAT_VERSION = 1
 _HEADER_KEY = b"rackgym facility snapshot"

@@ -9,8 +9,9 @@ from pydantic import Field, model_validator
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.names import refuse_misspelt_name
-from rackgym.sim.core.options import Options, read_toml
+from rackgym.sim.core.options import Options
+from rackgym.sim.io.inputs import read_toml
+from rackgym.sim.io.names import refuse_misspelt_name
 
 MAX_NODES = 1_000_000
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
-from rackgym.sim.core.dense import LANES, dense
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.dense import LANES, dense
 from rackgym.sim.grid.feeder import (
     CONSTANT_CURRENT,
     CONSTANT_IMPEDANCE,

@@ -14,7 +14,8 @@ from pydantic import Field, model_validator
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.kernel import subkernel
-from rackgym.sim.core.options import Options, read_toml
+from rackgym.sim.core.options import Options
+from rackgym.sim.io.inputs import read_toml
 
 LADDER = (8, 16, 32, 64, 128, 256, 512)
 NUM_RUNGS = len(LADDER)

@@ -11,7 +11,6 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, missing_extra
-from rackgym.sim.core.files import note_input
 from rackgym.sim.grid.feeder import (
     CONSTANT_CURRENT,
     CONSTANT_IMPEDANCE,
@@ -28,6 +27,7 @@ from rackgym.sim.grid.feeder import (
     bus_of,
 )
 from rackgym.sim.grid.power_flow import PowerFlow
+from rackgym.sim.io.inputs import note_input
 
 _LINEAR = ("line", "capacitor", "reactor")
 _WITHOUT_CURRENT = ("regcontrol", "energymeter", "monitor", "sensor", "fuse", "relay", "recloser")

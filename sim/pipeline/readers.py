@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.files import read_text
-from rackgym.sim.core.tables import parse_table, possible_headers
+from rackgym.sim.io.inputs import read_text
+from rackgym.sim.io.tables import parse_table, possible_headers
 from rackgym.sim.pipeline.ops import PART_NAMES
 from rackgym.sim.pipeline.workload import MAX_WEIGHT
 

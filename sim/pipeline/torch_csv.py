@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import read_text
-from rackgym.sim.core.tables import SEPARATORS
+from rackgym.sim.io.inputs import read_text
+from rackgym.sim.io.tables import SEPARATORS
 from rackgym.sim.pipeline.ops import (
     ENCODER,
     GENERATOR,

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from rackgym.sim.core.options import read_toml
+from rackgym.sim.io.inputs import read_toml
 from rackgym.sim.provision.workflow import Catalog, Gpu, Part, Profile, Stage, Start, Workflow
 
 WorkflowName: TypeAlias = Literal[

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import read_text
-from rackgym.sim.core.options import Options, read_toml
-from rackgym.sim.core.tables import Table, parse_table, possible_headers
+from rackgym.sim.core.options import Options
+from rackgym.sim.io.inputs import read_text, read_toml
+from rackgym.sim.io.tables import Table, parse_table, possible_headers
 from rackgym.sim.provision.embedded import WorkflowName, embedded_workflows
 from rackgym.sim.provision.workflow import MAX_GPUS, Catalog, Gpu, Profile, Profiles, Workflow
 

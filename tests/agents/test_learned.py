@@ -137,9 +137,9 @@ def test_state_restores_weights_and_optimiser(agent, options):
 def test_pretrained_policies_are_small_trained_and_work_in_gymnasium(env_id):
     assert pretrained_files(env_id)
     for name, path in pretrained_files(env_id).items():
-        card, options = load_policy(path)[1], quick_options(env_id)
-        assert (path.stat().st_size < 200_000, card.steps > 0) == (True, True)
-        assert card.agent == name.partition("+")[0]
+        metadata, options = load_policy(path)[1], quick_options(env_id)
+        assert (path.stat().st_size < 200_000, metadata.steps > 0) == (True, True)
+        assert metadata.agent == name.partition("+")[0]
         env = gym.make(env_id, split="evaluate", **resolve(env_id, name).env_options(options))
         policy, (observation, info) = rackgym.make_policy(name, env), env.reset(seed=0)
         while not info:
@@ -164,9 +164,9 @@ def test_damaged_policy_files_are_refused(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(UserError, match="damaged"):
             load_policy(path)
-    scorer, card = load_policy(source)
+    scorer, metadata = load_policy(source)
     for change, message in (({"format_version": 3}, "upgrade"), ({"hidden_size": 1024}, "damaged")):
-        save_arrays(path, scorer.arrays, card.model_dump() | change)
+        save_arrays(path, scorer.arrays, metadata.model_dump() | change)
         with pytest.raises(UserError, match=message):
             load_policy(path)
     with pytest.raises(UserError, match="made for cluster-fill-v0, not cluster-v0"):
@@ -175,15 +175,15 @@ def test_damaged_policy_files_are_refused(tmp_path):
 
 @pytest.mark.parametrize("env_id", ["pipeline-v0", "cluster-fill-v0"])
 def test_stored_policy_finds_its_columns_by_name(env_id):
-    contender = resolve(env_id, next(iter(pretrained_files(env_id))))
-    task = gym.make(env_id, **quick_options(env_id), **contender.method).unwrapped.task
+    spec = resolve(env_id, next(iter(pretrained_files(env_id))))
+    task = gym.make(env_id, **quick_options(env_id), **spec.method).unwrapped.task
     task.reset(0, rackgym.Episode("train", 0, 0))
-    plain = contender.build(task)
+    plain = spec.build(task)
     features = task.candidate_features, task.context_features
     task.candidate_features, task.context_features = (
         {"new": ""} | dict(reversed(each.items())) for each in features
     )
-    shuffled = contender.build(task)
+    shuffled = spec.build(task)
     task.candidate_features, task.context_features = features
     while not task.simulator.finished()[0]:
         seen = task.observe(task.all_slots)
@@ -194,7 +194,7 @@ def test_stored_policy_finds_its_columns_by_name(env_id):
     missing, *kept = features[1]
     task.context_features = dict.fromkeys(kept, "")
     with pytest.raises(UserError, match=f"lacks: {missing}$"):
-        contender.build(task)
+        spec.build(task)
 
 
 LAST_LEGAL = """
@@ -212,9 +212,9 @@ def test_drr_learns_from_labels_and_then_runs_without_their_source(teacher, tmp_
     options |= {"use_advantage_adjustment": 0, "validation_episodes": 1}
     trained = session("grid-v0", "drr", **options)
     trained.learner.learn(lambda values: None)
-    save_policy(path := tmp_path / "new.safetensors", trained.learner.scorer(), trained.card)
+    save_policy(path := tmp_path / "new.safetensors", trained.learner.scorer(), trained.metadata)
     source.unlink()
-    env = gym.make("grid-v0", **quick_options("grid-v0"), **trained.card.method)
+    env = gym.make("grid-v0", **quick_options("grid-v0"), **trained.metadata.method)
     policy = rackgym.make_policy(path, env)
     assert policy(env.reset(seed=0)[0]).tolist() == [6] * 5
-    assert ("is_teacher_choice" in trained.card.candidate_features) == (teacher != "none")
+    assert ("is_teacher_choice" in trained.metadata.candidate_features) == (teacher != "none")

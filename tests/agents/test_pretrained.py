@@ -16,7 +16,7 @@ TIE_EPISODES = 12
 def teacher_of(env_id, name):
     """With the policy's add-on, whose gain is not the policy's."""
     _, plus, add_on = name.partition("+")
-    return resolve(env_id, name).card.teacher + plus + add_on
+    return resolve(env_id, name).metadata.teacher + plus + add_on
 
 
 @cache

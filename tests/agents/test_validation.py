@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rackgym.agents.learned.policy_file import load_policy
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.training.validation import Validator
 from tests.logs.rig import QUICK_ES, sparse_log
 
@@ -12,7 +12,7 @@ FILL = "cluster-fill-v0"
 
 
 def test_a_checkpoint_needs_the_interval_over_the_start_and_the_mean_over_the_kept(monkeypatch):
-    validator = Validator(Setup.load(FILL, {}), None, 0, 4)
+    validator = Validator(EnvSetup.load(FILL, {}), None, 0, 4)
     monkeypatch.setattr(
         validator, "_play", lambda gains: [{"allocation_pct": 80 + g} for g in gains]
     )
@@ -38,5 +38,9 @@ def test_cluster_training_starts_from_reserve_and_says_when_a_log_is_too_short(
     flags = ["--trace", sparse_log("log.csv", 100), "--num-node", 1, *QUICK_ES, "--out", "run"]
     errors = rackgym_command("train", *flags)[2]
     assert "only the untrained policy can be kept; use a longer log or --timing mix" in errors
-    card = load_policy(tmp_path / "run" / "policy.safetensors")[1]
-    assert (card.teacher, card.steps, "spoils" in card.teacher_settings) == ("reserve", 0, True)
+    metadata = load_policy(tmp_path / "run" / "policy.safetensors")[1]
+    assert (metadata.teacher, metadata.steps, "spoils" in metadata.teacher_settings) == (
+        "reserve",
+        0,
+        True,
+    )

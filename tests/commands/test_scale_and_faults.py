@@ -54,14 +54,14 @@ def test_sweep_resumes_without_redoing_finished_runs(rackgym_command, tmp_path, 
     flags = [*FILL, "--trace", "jobs.csv", *training, "--seeds", "2", "--grid", "sigma=0.1,0.2"]
     assert rackgym_command("sweep", *flags, "--episodes", "3", "--out", "sweep")[0] == 0
     lost, *kept = sorted((tmp_path / "sweep").glob("*/policy.safetensors"))
-    weights_and_card, written = load_arrays(lost), [path.stat().st_mtime_ns for path in kept]
+    weights_and_metadata, written = load_arrays(lost), [path.stat().st_mtime_ns for path in kept]
     shutil.rmtree(lost.parent)
 
     status, _, errors = rackgym_command(
         "sweep", "--resume", "sweep", "--dask-address", dask_address
     )
     assert (status, "Training 1 of 4 runs" in errors) == (0, True)
-    np.testing.assert_equal(load_arrays(lost), weights_and_card)
+    np.testing.assert_equal(load_arrays(lost), weights_and_metadata)
     assert [path.stat().st_mtime_ns for path in kept] == written
     summary = json.loads(max((tmp_path / "sweep").glob("results-*/summary.json")).read_text())
     rows = summary["envs"]["cluster-fill-v0"]["policies"]

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rackgym import UserError
+from rackgym.folders import new_folder
 from rackgym.sim.core import heap, kernel
-from rackgym.sim.core.files import new_folder, read_text, write_atomically
 from rackgym.sim.core.streams import SPLITS, Episode, normal, uniform
+from rackgym.sim.io.inputs import read_text
+from rackgym.sim.io.stored import write_atomically
 from tests.support import ROOT
 
 

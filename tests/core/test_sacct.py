@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.sacct import is_sacct, parse_sacct
+from rackgym.sim.io.sacct import is_sacct, parse_sacct
 
 LOG = """\
 JobIDRaw|JobName|User|Submit|Start|End|Elapsed|Timelimit|NNodes|State|ConsumedEnergyRaw

@@ -141,10 +141,10 @@ def one_server(policy, name="Llama-3.1-8B", batch=128, **values):
         **{"datacenter_bus": 634, "base_kw_per_phase": 5, "source_pu": 1.05, "duration_s": 60},
         **values,
     )
-    contender = resolve("grid-v0", policy)
-    task = GridTask(GridOptions.parse(contender.method), record=True, scenario=scenario)
+    spec = resolve("grid-v0", policy)
+    task = GridTask(GridOptions.parse(spec.method), record=True, scenario=scenario)
     task.reset(0, Episode("evaluate", 0, 0))
-    return list(readings(task, None if policy == "none" else contender.build(task).choose))
+    return list(readings(task, None if policy == "none" else spec.build(task).choose))
 
 
 def test_one_server_under_openg2g_s_library_gains_does_as_there():

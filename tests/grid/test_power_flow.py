@@ -8,11 +8,11 @@ import pytest
 
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import recording_inputs
 from rackgym.sim.grid.feeder import bus_of
 from rackgym.sim.grid.ieee13 import ieee13
 from rackgym.sim.grid.power_flow import Attachment, PowerFlow
 from rackgym.sim.grid.readers import read_feeder
+from rackgym.sim.io.inputs import recording_inputs
 from tests.support import played, reference, shared_file
 
 SMALL_FEEDER = """

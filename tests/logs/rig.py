@@ -7,7 +7,7 @@ import pandas as pd
 
 from rackgym.agents.contender import resolve
 from rackgym.envs.report import Report
-from rackgym.envs.setup import Setup
+from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.streams import Episode
 from tests.cluster import plain
 from tests.support import shared_file
@@ -62,7 +62,7 @@ def plain_waits(path, num_nodes, choose=plain.best_fit):
 
 def windows_of(env_id, policy, split="evaluate", count=None, **options):
     """Each episode's metrics and job table; by default of all the split's windows."""
-    setup = Setup.load(env_id, options)
+    setup = EnvSetup.load(env_id, options)
     bound = resolve(env_id, policy).bind(setup, record=True)
     for number in range(count or len(setup.workload.samples(split))):
         bound.task.reset(0, Episode(split, 0, number))

@@ -133,7 +133,7 @@ def test_a_run_gets_no_estimates_that_the_others_lack(train):
     with pytest.raises(UserError, match="time_to_empty"):
         rackgym.evaluate(ENV, [run, "best-fit"], **small)
     result = rackgym.evaluate(ENV, [run], episodes=1, estimates="noisy", **small)
-    assert result.row(run).contenders[0].options_in(result.setup).estimate_error is None
+    assert result.row(run).specs[0].options_in(result.setup).estimate_error is None
     assert "trained with estimate_error=0.0" in result.row(run).notes
 
 

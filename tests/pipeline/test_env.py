@@ -13,7 +13,7 @@ import rackgym
 from rackgym.agents.baselines.pipeline.schedules import reorderings
 from rackgym.agents.contender import resolve
 from rackgym.envs.pipeline.view import Op
-from rackgym.envs.setup import Setup, make_task
+from rackgym.envs.setup import EnvSetup, make_task
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
@@ -172,7 +172,7 @@ def test_each_named_schedule_is_in_some_table_and_meets_the_same_work():
         options = parts | {"vpp_size": 2, "variances": NOISE}
         names = [
             each.name
-            for each in fitting_baselines(Setup.load(ENV, options))
+            for each in fitting_baselines(EnvSetup.load(ENV, options))
             if each.name != "greedy"
         ]
         tasks = [played(ENV, name, **options) for name in names]

@@ -1,6 +1,7 @@
-"""Vector times matrix, for kernels. Numba leaves loops this short scalar, so the core is in LLVM.
+"""Vector times matrix, for the scorer and the power flow.
 
-Each output is summed in a fixed order, so it is the same on any processor and in any batch.
+Numba leaves loops this short scalar, so the core is in LLVM. Each output is summed in a fixed
+order, so it is the same on any processor and in any batch.
 """
 
 from typing import Any

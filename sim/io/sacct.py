@@ -10,7 +10,7 @@ import pandas as pd
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import DAY_S, HOUR_S, MINUTE_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.tables import Table, parse_table, possible_headers
+from rackgym.sim.io.tables import Table, parse_table, possible_headers
 
 _SIZES = ("nnodes", "allocnodes", "alloctres")
 _TIMES = ("submit", "start", "end", "elapsed", "elapsedraw", "timelimit", "timelimitraw")

@@ -15,7 +15,7 @@ import pandas as pd
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.files import read_text
+from rackgym.sim.io.inputs import read_text
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 100
