@@ -10,7 +10,7 @@ from rackgym.sim.core.options import Pairs
 from rackgym.sim.pipeline.ops import MAX_CHUNKS, MAX_MICROBATCHES, Shape
 from rackgym.sim.pipeline.readers import read_weights
 from rackgym.sim.pipeline.schedule import Schedule
-from rackgym.sim.pipeline.torch_csv import read_schedule
+from rackgym.sim.pipeline.torch_csv import read_schedule_with_notes
 from rackgym.sim.pipeline.workload import (
     MAX_DURATION,
     TIMED_KINDS,
@@ -94,7 +94,9 @@ class PipelineOptions(Shape):
 
     def workload(self) -> PipelineWorkload:
         """Read and check what the options name."""
-        measured, columns = read_weights(self.weights) if self.weights else (None, [])
+        has_part = True, self.include_encoder, self.include_generator
+        measured, notes = read_weights(self.weights, has_part) if self.weights else (None, [])
+        imported, more = self._imported(self.schedule_file) if self.schedule_file else (None, [])
         specs = {
             kind: DurationSpec(
                 mean=mean, variance=self.variances.get(kind, 0), min_value=self.min_duration
@@ -110,15 +112,15 @@ class PipelineOptions(Shape):
             self.include_generator,
             tuple(spreads.values()),
             measured,
-            columns,
+            notes + more,
             self.reorder,
             self.memory_cap,
-            self._imported(self.schedule_file) if self.schedule_file else None,
+            imported,
         )
 
-    def _imported(self, path: Path) -> Schedule:
-        schedule = read_schedule(path)
+    def _imported(self, path: Path) -> tuple[Schedule, list[str]]:
+        schedule, notes = read_schedule_with_notes(path)
         sizes = schedule.num_ranks, schedule.num_microbatches
         if sizes != (self.pp_size, self.num_microbatches):
             raise UserError(f"{path} is for --pp-size {sizes[0]} --num-microbatches {sizes[1]}")
-        return schedule
+        return schedule, notes

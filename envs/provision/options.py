@@ -15,7 +15,7 @@ from rackgym.sim.provision.embedded import (
     embedded_workflows,
 )
 from rackgym.sim.provision.objectives import Objective
-from rackgym.sim.provision.readers import read_profiles, read_workflow
+from rackgym.sim.provision.readers import ProfileFolder, idle_notes, read_workflow
 from rackgym.sim.provision.workload import ProvisionWorkload
 
 Budget = Pairs[Annotated[int, Field(ge=0)]]
@@ -41,15 +41,18 @@ class ProvisionOptions(Options):
         """Read and check what the options name."""
         workflows, catalog = embedded_workflows(), embedded_catalog(self.pricing)
         named_gpus: set[str] = set()
+        notes: list[str] = []
         if isinstance(path := self.workflow, Path):
             refuse_misspelt_name("workflow", path, workflows)
-            workflow, catalog, named_gpus = read_workflow(path, catalog)
+            workflow, catalog, named_gpus, notes = read_workflow(path, catalog)
             workflows = {path.stem: workflow}
         elif path:
             workflows = {path: workflows[path]}
         if self.profiles:
-            catalog = catalog.with_profiles(read_profiles(self.profiles, catalog))
-        return ProvisionWorkload(workflows, catalog, self.budget, self.objective, named_gpus)
+            folder = ProfileFolder(self.profiles, catalog)
+            catalog = catalog.with_profiles(folder.profiles)
+            notes += folder.notes + idle_notes(self.profiles, folder.profiles, workflows.values())
+        return ProvisionWorkload(workflows, catalog, self.budget, self.objective, named_gpus, notes)
 
 
 class OutputOptions(Outputs):

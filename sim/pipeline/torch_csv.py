@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.io.inputs import read_text
+from rackgym.sim.io.notes import counted
 from rackgym.sim.io.tables import SEPARATORS
 from rackgym.sim.pipeline.ops import (
     ENCODER,
@@ -28,8 +30,11 @@ from rackgym.sim.pipeline.schedule import Order, Schedule
 
 MAX_CSV_BYTES = 8 * 2**20
 _LETTERS = "FBFBFBIW"
-_OP = re.compile(r"(\d{1,9})([FBIW])(\d{1,9})")
-_NOT_COMPUTE = re.compile(r"\d+(UNSHARD|RESHARD|REDUCE_GRAD|(SEND|RECV)_[FB])\d*")
+_OP = re.compile(r"([0-9]{1,9})([FBIW])([0-9]{1,9})")
+_NOT_COMPUTE = re.compile(r"[0-9]+(UNSHARD|RESHARD|REDUCE_GRAD|(SEND|RECV)_[FB])[0-9]*")
+_OVERLAP = re.compile(r"\(([^()]*)\)OVERLAP_F_B")
+# Nothing separates cells inside brackets. A scan for ")" ends at the next "(", so time is linear.
+_CELL = re.compile(rf"(?=[^{SEPARATORS}\s\"'])(?:\([^()]*+\))?+[^{SEPARATORS}\s\"']*+")
 _COMPLETE = ([F, B], [F, INPUT_GRAD, WEIGHT_GRAD])
 
 
@@ -58,32 +63,77 @@ def torch_csv(schedule: Schedule, *, llm_only: bool = False) -> str:
 
 def read_schedule(path: Path) -> Schedule:
     """A complete schedule that does not deadlock, with every stage taken as one of the LLM's."""
-    orders: list[Order] = []
+    return read_schedule_with_notes(path)[0]
+
+
+def read_schedule_with_notes(path: Path) -> tuple[Schedule, list[str]]:
+    """The same, and sentences about what is not timed as the file says."""
+    rows = _Rows()
     for number, line in enumerate(read_text(path, MAX_CSV_BYTES).split("\n"), start=1):
-        cells = re.findall(rf"[^{SEPARATORS}\s\"']+", line)
-        is_title = not orders and not any(_OP.fullmatch(cell.upper()) for cell in cells)
-        if cells and not is_title and not cells[0].startswith("#"):
-            orders.append(_order(f"{path}, line {number}", cells))
-        if len(orders) > MAX_RANKS or sum(map(len, orders)) > MAX_LLM_OPS:
-            raise UserError(f"{path} is over the limit of {MAX_RANKS} ranks or {MAX_LLM_OPS:,} ops")
-    if not orders:
+        if line and (cells := _CELL.findall(line)) and not cells[0].startswith("#"):
+            rows.add(path, number, cells)
+    if not rows.orders:
         raise UserError(f"{path} has no cells such as 0F0 (stage, F, B, I or W, microbatch)")
-    num_stages = _check_complete(path, orders)
-    schedule = Schedule.from_orders(path.name, orders, is_chunked=num_stages > len(orders))
+    num_stages = _check_complete(path, rows.orders)
+    is_chunked = num_stages > len(rows.orders)
+    schedule = Schedule.from_orders(path.name, rows.orders, is_chunked=is_chunked)
     _ = schedule.sequence
-    return schedule
+    return schedule, [f"{path.name}: {note}." for note in rows.notes()]
 
 
-def _order(place: str, cells: list[str]) -> Order:
-    order = []
-    for cell in cells:
-        if op := _OP.fullmatch(cell.upper()):
-            order.append((KIND_NAMES.index(op[2]), int(op[3]), int(op[1])))
-        elif not _NOT_COMPUTE.fullmatch(cell.upper()):
-            raise UserError(f"{place}: {cell[:40]!r} is not an op such as 0F0, 0B0, 0I0 or 0W0")
-    if not order:
-        raise UserError(f"{place}: this rank computes nothing")
-    return order
+class _Rows:
+    """Each rank's ops so far, and what was passed over."""
+
+    def __init__(self) -> None:
+        self.orders: list[Order] = []
+        self._num_ops = 0
+        self._title_lines: list[int] = []
+        self._overlaps: list[str] = []
+        self._not_compute: list[str] = []
+
+    def add(self, path: Path, line: int, cells: list[str]) -> None:
+        if not (self.orders or any(_is_action(cell.upper()) for cell in cells)):
+            self._title_lines.append(line)
+            return
+        place, order = f"{path}, line {line}", Order()
+        for action in (action for cell in cells for action in self._actions(cell)):
+            if op := _OP.fullmatch(action.upper()):
+                order.append((KIND_NAMES.index(op[2]), int(op[3]), int(op[1])))
+            elif _NOT_COMPUTE.fullmatch(action.upper()):
+                self._not_compute.append(action)
+            else:
+                raise UserError(
+                    f"{place}: {action[:40]!r} is not an op such as 0F0, 0B0, 0I0, 0W0 "
+                    "or (0F1;1B0)OVERLAP_F_B"
+                )
+            if len(self.orders) == MAX_RANKS or self._num_ops + len(order) > MAX_LLM_OPS:
+                raise UserError(
+                    f"{path} is over the limit of {MAX_RANKS} ranks or {MAX_LLM_OPS:,} ops"
+                )
+        if not order:
+            raise UserError(f"{place}: this rank computes nothing")
+        self.orders.append(order)
+        self._num_ops += len(order)
+
+    def notes(self) -> Iterator[str]:
+        if self._title_lines:
+            yield f"skipped {counted('line', self._title_lines)} above the first rank"
+        if self._not_compute:
+            yield f"no time passes in {counted('communication cell', self._not_compute)}"
+        if self._overlaps:
+            yield f"the ops run in turn in {counted('OVERLAP_F_B cell', self._overlaps)}"
+
+    def _actions(self, cell: str) -> list[str]:
+        """PyTorch's runtime also does an overlap's actions in turn, unless it is given a hook."""
+        overlap = _OVERLAP.fullmatch(cell.upper())
+        actions = list(filter(None, map(str.strip, overlap[1].split(";")))) if overlap else []
+        if actions:
+            self._overlaps.append("+".join(actions))
+        return actions or [cell]
+
+
+def _is_action(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in (_OP, _NOT_COMPUTE, _OVERLAP))
 
 
 def _check_complete(path: Path, orders: list[Order]) -> int:

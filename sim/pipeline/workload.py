@@ -144,7 +144,8 @@ class PipelineWorkload(Workload[Work]):
     """By part, the sigma of the microbatches' log-normal weights."""
     measured: Array | None = None
     """[row, part] weights to draw from instead."""
-    measured_columns: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    """What the readers of the user's files dropped or assumed."""
     reorders: bool = True
     cap: float | None = None
     """Default: the peak of `cap_setter` on each episode's microbatches, in the given order."""
@@ -205,8 +206,7 @@ class PipelineWorkload(Workload[Work]):
             varied = [f"{part} sigma {spread:g}" for part, spread, has in spreads if has and spread]
             weights = f"log-normal ({', '.join(varied)})" if varied else "all 1"
         else:
-            columns = ", ".join(self.measured_columns)
-            weights = f"drawn from {len(self.measured):,} measured rows ({columns})"
+            weights = f"drawn from {len(self.measured):,} measured rows"
         cap = self.cap or f"the peak of {self.cap_setter.name} in the given order"
         return [
             f"{shape.num_microbatches} microbatches through {shape.pp_size} ranks x "
@@ -215,6 +215,7 @@ class PipelineWorkload(Workload[Work]):
             f"Mean times are {times}; weights are {weights}.",
             f"The memory cap is {cap}. Microbatches may {'' if self.reorders else 'not '}"
             "be reordered.",
+            *self.notes,
         ]
 
     @cached_property

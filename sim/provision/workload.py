@@ -1,7 +1,7 @@
 """Where episodes come from: a workflow, a budget and an objective, each given or drawn."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rackgym.sim.core.errors import UserError
@@ -42,10 +42,11 @@ class ProvisionWorkload(Workload[Problem]):
         budget: Mapping[str, int] | None = None,
         objective: Objective | None = None,
         named_gpus: Collection[str] = (),
+        notes: Sequence[str] = (),
     ) -> None:
         """Drawn budgets use the types that every model has a profile for, and `named_gpus`."""
         self.workflows, self.catalog, self.objective = workflows, catalog, objective
-        self.names = list(workflows)
+        self.names, self.notes = list(workflows), notes
         self.budget = _checked_budget(budget, catalog) if budget else None
         self.gpus = list(self.budget) if self.budget else self._usable_gpus(named_gpus)
         """The types that a budget can have."""
@@ -91,6 +92,7 @@ class ProvisionWorkload(Workload[Problem]):
         return [
             f"Workflow: {workflow}. Budget: {budget}. Objective: {objective}.",
             f"Dollars per GPU-hour: {', '.join(prices)}.",
+            *self.notes,
         ]
 
     def _usable_gpus(self, named: Collection[str]) -> list[str]:

@@ -15,7 +15,7 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.pipeline.named import SCHEDULERS
 from rackgym.sim.pipeline.ops import Shape
 from rackgym.sim.pipeline.study import Setup, compare
-from rackgym.sim.pipeline.torch_csv import read_schedule, torch_csv
+from rackgym.sim.pipeline.torch_csv import read_schedule, read_schedule_with_notes, torch_csv
 from tests.support import played
 
 CLEAN = "0F0,0F1,0B0,0B1\n1F0,1I0,1F1,1W0,1B1\n"
@@ -72,6 +72,34 @@ def test_orders_equal_pytorchs_own(ours, theirs, tmp_path):
         np.testing.assert_array_equal(read(tmp_path, text).ops, named(ours, p, m).ops)
 
 
+def test_dual_pipe_v_is_timed_with_its_overlaps_in_turn():
+    path = Path(__file__).with_name("dual_pipe_v.csv")
+    sizes = {"pp_size": 4, "vpp_size": 2, "num_microbatches": 8}
+    task = played("pipeline-v0", "csv", include_encoder=False, schedule_file=path, **sizes)
+    assert task.results(0)["makespan"] == pytest.approx(25.5)
+    assert "in turn in 25 OVERLAP_F_B cells (0F7+7B3, " in task.workload.describe()[-1]
+
+
+def test_every_kind_of_cell_is_read_as_pytorch_reads_it(tmp_path):
+    from torch.distributed.pipelining.schedules import _Action, _ComputationType
+
+    cells = [
+        *("0UNSHARD", " 00F0 ", "0SEND_F0", "", "1RECV_F0", "( 1F0 ;; 0F1; )OVERLAP_F_B"),
+        *("(1F1;1I0;1SEND_B0;1W0)OVERLAP_F_B", "0RECV_B0", "(0B0)OVERLAP_F_B", "1B1", "0B1"),
+        *("0REDUCE_GRAD", "0RESHARD"),
+    ]
+    actions = list(filter(None, map(_Action.from_str, cells)))
+    flat = [each for action in actions for each in action.sub_actions or [action]]
+    assert {each.computation_type for each in actions + flat} == set(_ComputationType)
+    expected = ",".join(str(each) for each in flat if each.is_compute_op) + "\n"
+    for separator in ",;\t":
+        (tmp_path / "mine.csv").write_text("Mine\n" + separator.join(cells))
+        schedule, notes = read_schedule_with_notes(tmp_path / "mine.csv")
+        assert torch_csv(schedule) == expected
+    assert "skipped 1 line (1)" in notes[0]
+    assert "7 communication cells (0UNSHARD, 0SEND_F0, " in notes[1]
+
+
 @pytest.mark.parametrize("name", ["GPipe", "VPP1F1BSchedule", "ZB-H1", "ZB-V"])
 def test_round_trip_keeps_the_timing(name, tmp_path):
     imported = read(tmp_path, torch_csv(named(name, 4, 8)))
@@ -116,6 +144,11 @@ def test_gzipped_file_and_its_sizes(tmp_path):
         (CLEAN.replace("1B1", "0F2"), "stage 0 is on ranks 0 and 1"),
         ("0F0,0B0,0F999999999", "stage 0 has no op for microbatch 1"),
         ("0B0,0F0", "deadlocks: B0 on rank 0 waits for F0 on rank 0"),
+        ("0F0,(0F1;0B0", r"'\(0F1' is not an op"),
+        ("0F0,(0F1;0B0)F", r"'\(0F1;0B0\)F' is not an op"),
+        ("0F0,(0F1;0X0)OVERLAP_F_B", "'0X0' is not an op"),
+        ("0F0,()OVERLAP_F_B", r"'\(\)OVERLAP_F_B' is not an op"),
+        pytest.param("0F0," + "(," * 200_000, r"'\(' is not an op", id="open brackets"),
         ("0F0\n" * 300, "over the limit of 256 ranks"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.provision.embedded import embedded_catalog
-from rackgym.sim.provision.readers import read_profiles
+from rackgym.sim.provision.readers import ProfileFolder
 from tests.provision.rig import ENV, begun
 from tests.support import played, shared_file
 
@@ -93,7 +93,7 @@ def test_mistakes_in_a_workflow_are_named(workflow, text, budget, message):
 
 def test_published_folder_gives_the_embedded_profiles():
     catalog = embedded_catalog()
-    profiles = read_profiles(shared_file("provision", "data"), catalog)
+    profiles = ProfileFolder(shared_file("provision", "data"), catalog).profiles
     for name, entries in catalog.profiles.items():
         for gpu, expected in entries.items():
             for column, values in expected.model_dump(exclude_none=True).items():
@@ -118,7 +118,10 @@ def test_packed_table(tmp_path):
     (folder_with(tmp_path, power="") / "Power_flux_A100.CSV.gz").write_bytes(
         gzip.compress(POWER.encode())
     )
-    assert read_profiles(tmp_path, embedded_catalog())["flux"]["A100"].power_w == [200, 390]
+    assert ProfileFolder(tmp_path, embedded_catalog()).profiles["flux"]["A100"].power_w == [
+        200,
+        390,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -130,14 +133,40 @@ def test_packed_table(tmp_path):
         ({"latency": LATENCY + "2,0.4"}, "line 4: world_size '2' is there twice"),
         ({"latency": LATENCY + "4,"}, "line 4: avg_steps_time '' is no number"),
         ({"latency": "world_size,speed\n1,2"}, "no column avg_steps_time"),
+        ({"power": POWER.replace("watts", "wats")}, "'power_wats'; did you mean 'power_watts'"),
+        ({"latency": LATENCY.replace("world", "wrold")}, "line 1: unknown column 'wrold_size'"),
+        ({"latency": "tp,avg_step_time,time\n1,1,25"}, "did you mean 'avg_steps_time'"),
+        ({"latency": "tp,time,frist_scene_time\n1,1,2"}, "did you mean 'first_scene_time'"),
+        ({"latency": "tp,time,vae_tmie\n1,1,2"}, "did you mean 'vae_time'"),
     ],
 )
 def test_mistakes_in_a_folder_are_named(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
-        read_profiles(folder_with(tmp_path, **files), embedded_catalog())
+        ProfileFolder(folder_with(tmp_path, **files), embedded_catalog())
 
 
 def test_a_decoders_power_needs_its_latency(tmp_path):
     (folder_with(tmp_path) / "power_flux_vae_a100.csv").write_text(POWER)
     with pytest.raises(UserError, match="no column vae_time"):
-        read_profiles(tmp_path, embedded_catalog())
+        ProfileFolder(tmp_path, embedded_catalog())
+
+
+def test_what_a_folder_leaves_unused_is_described(tmp_path):
+    folder_with(tmp_path, "tp,avg_steps_time,time,host\n1,0.5,12,a\n")
+    (tmp_path / "latancy_hf_a100.csv").write_text(LATENCY)
+    (tmp_path / "latency_others_a100.csv").write_text(LATENCY)
+    (tmp_path / "latency_fulx_a100.csv").write_text(LATENCY)
+    (tmp_path / "power_fulx_a100.csv").write_text(POWER)
+    lines = begun(workflow="podcast", budget="A100=16", profiles=tmp_path).workload.describe()
+    assert [line.removeprefix(f"{tmp_path.name}: ") for line in lines[2:]] == [
+        "no use is made of 1 table (latancy_hf_a100.csv).",
+        "no use is made of 2 columns (time, host).",
+        "there is no latency for 1 power row (flux on 2 A100).",
+        "idle power is assumed for 1 profile (others on A100).",
+        "no stage runs 1 profile (fulx).",
+    ]
+
+
+def test_a_profile_that_no_stage_runs_is_described(workflow):
+    path = workflow('base = "podcast"\n' + H100_ENTRY)
+    assert "toy.toml: no stage runs 1 profile (asr)." in begun(workflow=path).workload.describe()
