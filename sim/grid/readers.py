@@ -65,6 +65,12 @@ def read_feeder(path: Path) -> Feeder:
         raise UserError(f"{path}: {' '.join(str(error).split())}") from None
 
 
+def describe_feeder(path: Path) -> list[str]:
+    """Sentences about the circuit of a `.dss` file."""
+    feeder = read_feeder(path)
+    return [f"{feeder.name}: {len(feeder.buses):,} buses with {len(feeder.nodes):,} nodes."]
+
+
 def _note_script(path: Path, seen: set[Path]) -> None:
     """Declare a script and the files that it names, so that they reach remote workers."""
     seen.add(path)
