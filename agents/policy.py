@@ -1,5 +1,6 @@
 """What every policy is: something that drives the episodes of one task."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import Options
+from rackgym.sim.core.rollout import CHOOSE_ONLY, TO_THE_END
 
 
 class Policy:
@@ -45,6 +47,20 @@ class Policy:
     def results(self, slot: int) -> dict[str, float]:
         """Every metric of a finished episode."""
         return self.task.results(slot)
+
+
+class CompiledPolicy(Policy, ABC):
+    """Both routes by one kernel, which calls `roll_out` of sim/core/rollout.py."""
+
+    @abstractmethod
+    def roll_out(self, slots: Array, horizon: int) -> Array:
+        """Run the kernel, and return each slot's last choice."""
+
+    def choose(self, slots: Array, observation: Observation) -> Array:
+        return self.roll_out(slots, CHOOSE_ONLY)
+
+    def play(self, slots: Array) -> None:
+        self.roll_out(slots, TO_THE_END)
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,9 @@ class PolicySpec:
             setup.refuse_changed_files(self.metadata.files, f"{self.name} was trained")
         return replace(setup, options=self.options_in(setup)).task(num_slots, record=record)
 
-    def bind(self, setup: EnvSetup, num_slots: int = 1, *, record: bool = False) -> Policy:
+    def bind(self, setup: EnvSetup, *, record: bool = False) -> Policy:
         """The policy on a task of its own, or the error that says why it cannot run there."""
-        return self.build(self.task(setup, num_slots, record=record))
+        return self.build(self.task(setup, record=record))
 
     def tuned(self, setup: EnvSetup) -> "PolicySpec":
         """The same, with its settings found and fixed, so that no worker searches again."""

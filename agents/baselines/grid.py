@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from rackgym.agents.policy import Baseline, Benchmark, Policy
+from rackgym.agents.policy import Baseline, Benchmark, CompiledPolicy
 from rackgym.envs.grid.task import GridTask
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
-from rackgym.sim.core.rollout import CHOOSE_ONLY, TO_THE_END, roll_out
+from rackgym.sim.core.rollout import roll_out
 from rackgym.sim.grid.datacenter import phase_share
 from rackgym.sim.grid.dynamics import KEEP, decide, measure_sensitivities
 from rackgym.sim.grid.profiles import (
@@ -205,7 +205,7 @@ def _price_phases(
     return a, b, c
 
 
-class Controller(Policy):
+class Controller(CompiledPolicy):
     """One of the three. It takes one step for each decision, whatever the control period."""
 
     task: GridTask
@@ -231,12 +231,9 @@ class Controller(Policy):
     def choose(self, slots: Array, observation: Observation) -> Array:
         if not self.has_candidate_route:
             raise UserError("no candidate keeps a batch size that is not on the ladder")
-        return self._run(slots, CHOOSE_ONLY)
+        return super().choose(slots, observation)
 
-    def play(self, slots: Array) -> None:
-        self._run(slots, TO_THE_END)
-
-    def _run(self, slots: Array, horizon: int) -> Array:
+    def roll_out(self, slots: Array, horizon: int) -> Array:
         simulator = self.task.simulator
         rungs = np.zeros((len(slots), len(simulator.shared.models)), np.int64)
         _run(simulator.shared, simulator.state, self._gains, self.memory, slots, horizon, rungs)

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rackgym.agents.policy import Policy
+from rackgym.agents.policy import CompiledPolicy
 from rackgym.envs.cluster.task import ClusterTask
-from rackgym.envs.task import Observation
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
 from rackgym.sim.cluster.dynamics import decide, offer
 from rackgym.sim.cluster.fragmentation import fgd_score, placement_gain
@@ -20,7 +19,7 @@ from rackgym.sim.cluster.nodes import can_take, is_sharing, tightest_device
 from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.core.rollout import CHOOSE_ONLY, TO_THE_END, roll_out
+from rackgym.sim.core.rollout import roll_out
 from rackgym.sim.core.streams import uniform
 
 FGD, BEST_FIT, DOT_PROD, GPU_PACKING, GPU_CLUSTERING, ELASTICFLOW, RP, HOPS, RANDOM = range(9)
@@ -151,7 +150,7 @@ def take_choice(state: State, slot: int, rule: Any, choice: Array) -> None:
     decide(cluster, choice[0] if choice[0] < len(cluster.nodes) else NONE, NONE)
 
 
-class Placer(Policy):
+class Placer(CompiledPolicy):
     """A compiled rule: by default one of those above, none of which ever holds a job."""
 
     task: ClusterTask
@@ -160,13 +159,7 @@ class Placer(Policy):
         super().__init__(task)
         self.rule, self._run = rule, run
 
-    def choose(self, slots: Array, observation: Observation) -> Array:
-        return self._roll_out(slots, CHOOSE_ONLY)
-
-    def play(self, slots: Array) -> None:
-        self._roll_out(slots, TO_THE_END)
-
-    def _roll_out(self, slots: Array, horizon: int) -> Array:
+    def roll_out(self, slots: Array, horizon: int) -> Array:
         choices = np.zeros((len(slots), 1), np.int64)
         self._run(self.task.simulator.state, self.rule, slots, horizon, choices)
         return choices[:, 0]

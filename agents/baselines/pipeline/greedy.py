@@ -13,14 +13,13 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from rackgym.agents.baselines.tuning import knock_out
-from rackgym.agents.policy import Baseline, Policy
+from rackgym.agents.policy import Baseline, CompiledPolicy
 from rackgym.envs.pipeline.features import spare_memory
 from rackgym.envs.pipeline.task import PipelineTask
-from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import NONE, Array, Record, record_type
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
-from rackgym.sim.core.rollout import CHOOSE_ONLY, TO_THE_END, roll_out
+from rackgym.sim.core.rollout import roll_out
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.pipeline.dynamics import chosen, decide
 from rackgym.sim.pipeline.ops import ENCODER, KIND_NAMES, VF
@@ -73,7 +72,7 @@ class GreedySettings(Options):
         return ranking
 
 
-class Greedy(Policy):
+class Greedy(CompiledPolicy):
     """Takes the legal op of highest merit, and the oldest microbatch's on ties."""
 
     task: PipelineTask
@@ -86,13 +85,7 @@ class Greedy(Policy):
             _TUNED[key] = _tuned(task, _grid(task, settings))
         self.rule = _TUNED[key]
 
-    def choose(self, slots: Array, observation: Observation) -> Array:
-        return self._run(slots, CHOOSE_ONLY)
-
-    def play(self, slots: Array) -> None:
-        self._run(slots, TO_THE_END)
-
-    def _run(self, slots: Array, horizon: int) -> Array:
+    def roll_out(self, slots: Array, horizon: int) -> Array:
         lanes = np.zeros((len(slots), 1), np.int64)
         _run(self.task.simulator.state, self.rule, slots, horizon, lanes)
         return lanes[:, 0]
