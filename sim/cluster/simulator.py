@@ -1,6 +1,5 @@
 """The batched cluster simulator: it loads episodes into slots, and runs them to their start."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,14 +30,6 @@ from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.simulator import Simulator, SlotRows
 from rackgym.sim.core.streams import Episode
 
-_LIVE_LENGTHS = {
-    "jobs": "num_drawn",
-    "queue": "num_waiting",
-    "parts": "parts_used",
-    "departures": "num_running",
-    "series": "num_samples",
-}
-
 
 @dataclass(frozen=True)
 class Rules:
@@ -58,6 +49,13 @@ class ClusterSimulator(Simulator):
 
     state: State
     shared_fields = State._fields[State._fields.index("shapes") :]
+    live_lengths = {
+        "jobs": "num_drawn",
+        "queue": "num_waiting",
+        "parts": "parts_used",
+        "departures": "num_running",
+        "series": "num_samples",
+    }
 
     def __init__(self, workload: ClusterWorkload, rules: Rules, num_slots: int) -> None:
         super().__init__(num_slots)
@@ -76,18 +74,11 @@ class ClusterSimulator(Simulator):
         )
         self.state.heads["finished"] = True
 
-    def finished(self) -> Array:
-        return self.state.heads["finished"]
-
     def start(self, slot: int, episode: Episode) -> None:
         draw = self.workload.draw(episode)
         self._load(int(slot), draw)
         self.state.heads[slot]["key"] = episode.key("choices")
         _let_best_fit_place(self.state, int(slot), draw.takeover_job, np.zeros(0, PLACEMENT))
-
-    def live(self, slot: int) -> Mapping[str, slice]:
-        head = self.state.heads[slot]
-        return {name: slice(head[length]) for name, length in _LIVE_LENGTHS.items()}
 
     def write_slot(self, slot: int, source: SlotRows) -> None:
         super().write_slot(slot, source)

@@ -28,9 +28,14 @@ class Simulator(ABC):
     """
 
     state: Any
-    """A named tuple of arrays. A simulator without one lists its `arrays` itself."""
+    """A named tuple of arrays, of which `heads` has a record for each slot.
+
+    A simulator without one provides `arrays` and `finished` itself.
+    """
     shared_fields: ClassVar[tuple[str, ...]] = ()
     """The fields of `state` that all slots share. They never change."""
+    live_lengths: ClassVar[Mapping[str, str]] = {}
+    """For fields of `state` whose rows are only partly in use: the head's field that counts it."""
     hides_future = True
     """False if an operator can know the whole state, so that a fork needs no `redraw`."""
 
@@ -50,9 +55,10 @@ class Simulator(ABC):
     def start(self, slot: int, episode: Episode) -> None:
         """Draw `episode` into `slot` and run it to its first decision."""
 
-    @abstractmethod
     def finished(self) -> Array:
         """For each slot, whether its episode has ended."""
+        finished: Array = self.state.heads["finished"]
+        return finished
 
     def redraw(self, slot: int, episode: Episode) -> None:
         """Replace all that an operator could not know with draws from `episode`, given the rest.
@@ -63,7 +69,8 @@ class Simulator(ABC):
 
     def live(self, slot: int) -> Mapping[str, slice]:
         """For fields of `state` whose rows are only partly in use: the part that a copy needs."""
-        return {}
+        lengths = self.live_lengths.items()
+        return {name: slice(self.state.heads[length][slot]) for name, length in lengths}
 
     def make_room(self, **lengths: int) -> None:
         """Let the rows of these fields of `state` hold so many entries."""

@@ -1,7 +1,7 @@
 """The batched facility simulator: it loads episodes into slots."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,19 +15,18 @@ from rackgym.sim.facility.signals import Signal
 from rackgym.sim.facility.state import HEAD, JOB, NEVER, READING, STEP, State, facility_at
 from rackgym.sim.facility.workload import Draw, FacilityWorkload, Past
 
-_LIVE_LENGTHS = {
-    "jobs": "num_jobs",
-    "queue": "num_waiting",
-    "running": "num_running",
-    "events": "num_running",
-}
-
 
 class FacilitySimulator(Simulator):
     """Machines that each stand at a decision: start one of the queued jobs, or wait."""
 
     state: State
     shared_fields = ("steps", "samples_w")
+    live_lengths = {
+        "jobs": "num_jobs",
+        "queue": "num_waiting",
+        "running": "num_running",
+        "events": "num_running",
+    }
 
     def __init__(
         self,
@@ -56,9 +55,6 @@ class FacilitySimulator(Simulator):
         )
         self.state.heads["finished"] = True
 
-    def finished(self) -> Array:
-        return self.state.heads["finished"]
-
     def start(self, slot: int, episode: Episode) -> None:
         self.load(slot, self.workload.draw(episode))
 
@@ -82,10 +78,6 @@ class FacilitySimulator(Simulator):
         if draw.num_carried:
             carry_over(state, int(slot))
         decide(state, int(slot), NONE, now_s)
-
-    def live(self, slot: int) -> Mapping[str, slice]:
-        head = self.state.heads[slot]
-        return {name: slice(head[length]) for name, length in _LIVE_LENGTHS.items()}
 
     def write_slot(self, slot: int, source: SlotRows) -> None:
         super().write_slot(slot, source)

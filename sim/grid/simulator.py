@@ -66,9 +66,6 @@ class GridSimulator(Simulator):
         """The workload's."""
         return self.workload.scenario
 
-    def finished(self) -> Array:
-        return self.state.heads["finished"]
-
     def start(self, slot: int, episode: Episode) -> None:
         self._set_up(slot, episode, self._screened_events(slot, episode))
         if tick(self.shared, self.state, slot, 0):

@@ -1,7 +1,6 @@
 """A batch of training steps, each scheduled decision by decision or by a whole schedule."""
 
 import os
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -26,6 +25,7 @@ class PipelineSimulator(Simulator):
 
     state: State
     shared_fields = ("links",)
+    live_lengths = {"log": "num_started"}
 
     def __init__(self, workload: PipelineWorkload, num_slots: int) -> None:
         super().__init__(num_slots)
@@ -44,9 +44,6 @@ class PipelineSimulator(Simulator):
         self._cap_setter_ops = _cap_setter_ops(workload)
         self._scratch = np.zeros((3, len(self.stage_ranks)))
         self.hides_future = workload.has_noise
-
-    def finished(self) -> Array:
-        return self.state.heads["finished"]
 
     def start(self, slot: int, episode: Episode) -> None:
         state, work = self.state, self.workload.draw(episode)
@@ -75,9 +72,6 @@ class PipelineSimulator(Simulator):
         events.sort(order="item")
         events["time"][: len(busy)] = np.maximum(starts + pipe.times[running], head["now"])
         events.sort(order=["time", "item"])  # A sorted array is a heap.
-
-    def live(self, slot: int) -> Mapping[str, slice]:
-        return {"log": slice(self.state.heads[slot]["num_started"])}
 
     def _lower_bound(self, slot: int) -> float:
         times, num_ranks = self.state.times[slot], self.workload.shape.pp_size

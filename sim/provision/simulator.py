@@ -43,9 +43,6 @@ class ProvisionSimulator(Simulator):
         self.state.heads["finished"] = True
         self._sandbox: ProvisionSimulator | None = None
 
-    def finished(self) -> Array:
-        return self.state.heads["finished"]
-
     def reset(self, slot: int, episode: Episode) -> None:
         """A start costs no more to compute than to copy, so none is remembered."""
         self.start(slot, episode)
