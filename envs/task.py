@@ -49,9 +49,10 @@ class Task(ABC):
     trade_off: ClassVar[tuple[str, str] | None] = None
     """Two metrics that the report plots against each other, x first."""
 
-    # A subclass sets these before it calls `super().__init__`.
     workload: Any = None
     """What `make_workload` gave. A second task of this env should be handed the same one."""
+
+    # A subclass sets these on its class or in `set_up`.
     simulator: Simulator
     choice_shape: tuple[int, ...]
     """(K,) for one choice a step, or (M, K) for M choices at once."""
@@ -61,10 +62,15 @@ class Task(ABC):
     domain_metrics: Sequence[Metric]
     """The first one ranks policies."""
 
-    def __init__(self, options: Options, num_slots: int = 1, *, record: bool = False) -> None:
+    def __init__(
+        self, options: Options, num_slots: int = 1, *, record: bool = False, workload: Any = None
+    ) -> None:
         """With `record`, keep whatever history the report needs."""
         self.options = options
         self.record = record
+        if self.workload is None:
+            self.workload = workload or self.make_workload(options)
+        self.set_up(num_slots)
         self.all_slots: Array = np.arange(num_slots)
         self.episodes = [Episode("train", 0, 0)] * num_slots
         self.steps = np.zeros(num_slots, np.int64)
@@ -76,13 +82,16 @@ class Task(ABC):
 
     # What a domain provides.
 
-    @classmethod
-    def make_workload(cls, options: Any) -> Workload[Any] | None:
-        """Read every file that the options name. The constructor then gets it as `workload`.
+    @staticmethod
+    def make_workload(options: Any, /) -> Workload[Any] | None:
+        """Read every file that the options name. The task then has it as `workload`.
 
         An env that reads nothing and is cheap to set up may leave this out.
         """
         return None
+
+    def set_up(self, num_slots: int) -> None:  # noqa: B027
+        """Make the `simulator` from `options` and `workload`, and set `choice_shape`."""
 
     @abstractmethod
     def fill_observation(

@@ -66,10 +66,9 @@ class RoutingTask(Task):
     context_features = {"progress": "Share of the requests routed"}
     domain_metrics = (Metric("mean_latency_s", "From arrival to completion", "lower"),)
 
-    def __init__(self, options, num_slots=1, *, record=False):
-        self.simulator = Servers(options, num_slots)
-        self.choice_shape = (options.num_servers,)
-        super().__init__(options, num_slots, record=record)
+    def set_up(self, num_slots):
+        self.simulator = Servers(self.options, num_slots)
+        self.choice_shape = (self.options.num_servers,)
 
     def fill_observation(self, slots, candidates, context, mask):
         candidates, context = self.by_name(candidates, context)

@@ -10,7 +10,6 @@ from rackgym.envs.cluster.view import ClusterView, checked_action
 from rackgym.envs.cluster.workloads import inflated_workload, timed_workload
 from rackgym.envs.task import Task
 from rackgym.sim.cluster.dynamics import fragmented_gpus, offer
-from rackgym.sim.cluster.inflation import InflatedWorkload
 from rackgym.sim.cluster.simulator import ClusterSimulator, Rules, counted_jobs, take_decisions
 from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, cluster_at
 from rackgym.sim.cluster.workload import ClusterWorkload, TimedWorkload
@@ -60,9 +59,6 @@ class ClusterTask(Task):
     def elapsed(self) -> Array:
         return self.simulator.state.heads["next_job"]
 
-    def describe(self) -> list[str]:
-        return self.workload.describe()
-
     def view(self, slot: int) -> ClusterView:
         return ClusterView(self.cluster(slot), self.workload.models)
 
@@ -88,25 +84,15 @@ class QueueTask(ClusterTask):
     options: QueueOptions
     workload: TimedWorkload
     options_type = QueueOptions
+    make_workload = staticmethod(timed_workload)
     method_options = ("device_rule", "max_holds")
     add_on_options = ("use_rescheduling", "util_threshold", "re_time", "re_num")
     add_ons = {"reschedule": {"use_rescheduling": True}}
     ends_by_truncation = True
     trade_off = ("fragmented_pct", "mean_wait_s")
 
-    @classmethod
-    def make_workload(cls, options: QueueOptions) -> TimedWorkload:
-        return timed_workload(options)
-
-    def __init__(
-        self,
-        options: QueueOptions,
-        num_slots: int = 1,
-        *,
-        record: bool = False,
-        workload: TimedWorkload,
-    ) -> None:
-        self.workload = workload
+    def set_up(self, num_slots: int) -> None:
+        options = self.options
         rules = Rules(
             rejects=options.when_full == "reject",
             device_rule=options.device_rule,
@@ -128,7 +114,6 @@ class QueueTask(ClusterTask):
         # Only the return weighs fragmentation against waiting, so then it must rank.
         ranking = (RETURN,) if options.fragmentation_weight else ()
         self.domain_metrics = ranking + outcomes + _USE_METRICS
-        super().__init__(options, num_slots, record=record)
 
     def returns(self) -> Array:
         heads, options = self.simulator.state.heads, self.options
@@ -165,7 +150,9 @@ class QueueTask(ClusterTask):
 class FillTask(ClusterTask):
     """cluster-fill-v0: place jobs that never leave; those that fit nowhere are lost."""
 
+    options: FillOptions
     options_type = FillOptions
+    make_workload = staticmethod(inflated_workload)
     method_options = ("device_rule",)
     candidate_features = features.NODE_FEATURES
     context_features = features.CONTEXT_FEATURES | features.FILL_CONTEXT_FEATURES
@@ -174,23 +161,10 @@ class FillTask(ClusterTask):
         Metric("fragmented_pct", "Fragmented share of the GPUs at the end", "lower"),
     )
 
-    @classmethod
-    def make_workload(cls, options: FillOptions) -> InflatedWorkload:
-        return inflated_workload(options)
-
-    def __init__(
-        self,
-        options: FillOptions,
-        num_slots: int = 1,
-        *,
-        record: bool = False,
-        workload: InflatedWorkload,
-    ) -> None:
-        self.workload = workload
-        rules = Rules(rejects=True, device_rule=options.device_rule)
+    def set_up(self, num_slots: int) -> None:
+        rules = Rules(rejects=True, device_rule=self.options.device_rule)
         self.simulator = ClusterSimulator(self.workload, rules, num_slots)
         self.choice_shape = (self.workload.num_nodes,)
-        super().__init__(options, num_slots, record=record)
 
     def returns(self) -> Array:
         """The fall in F so far, in GPUs. At the end all free GPU counts as fragments."""

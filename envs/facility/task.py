@@ -7,7 +7,7 @@ import numpy as np
 from rackgym.envs.facility import features, metrics
 from rackgym.envs.facility.options import FacilityOptions, OutputOptions
 from rackgym.envs.facility.view import FacilityView, checked_position, startable
-from rackgym.envs.facility.workloads import make_workload
+from rackgym.envs.facility.workloads import facility_workload
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.durations import HOUR_S, format_duration
@@ -31,6 +31,7 @@ class FacilityTask(Task):
     workload: FacilityWorkload
     simulator: FacilitySimulator
     options_type = FacilityOptions
+    make_workload = staticmethod(facility_workload)
     report_module = "rackgym.envs.facility.report"
     method_options = ("reserve_overdue",)
     trade_off = ("max_wait_s", "mean_bsld")
@@ -38,19 +39,8 @@ class FacilityTask(Task):
     context_features = features.CONTEXT_FEATURES
     domain_metrics = metrics.METRICS
 
-    @classmethod
-    def make_workload(cls, options: FacilityOptions) -> FacilityWorkload:
-        return make_workload(options)
-
-    def __init__(
-        self,
-        options: FacilityOptions,
-        num_slots: int = 1,
-        *,
-        record: bool = False,
-        workload: FacilityWorkload,
-    ) -> None:
-        self.workload = workload
+    def set_up(self, num_slots: int) -> None:
+        options, workload = self.options, self.workload
         self.system, _, self.signals, self.plant = workload.site
         self.simulator = FacilitySimulator(
             workload,
@@ -64,7 +54,6 @@ class FacilityTask(Task):
         self._per_usd = options.cost_weight / (peak_kw * signals.FLAT_USD_PER_KWH)
         self._per_t = options.carbon_weight / (peak_kw / 1000 * signals.FLAT_T_PER_MWH)
         self._last_timeline: tuple[object, Timeline] | None = None
-        super().__init__(options, num_slots, record=record)
 
     def facility(self, slot: int) -> Facility:
         """One slot of the simulator's state."""

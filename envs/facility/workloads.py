@@ -13,7 +13,7 @@ from rackgym.sim.facility.system import FRONTIER, System, load_system
 from rackgym.sim.facility.workload import FacilityWorkload, Selection, Site
 
 
-def make_workload(options: FacilityOptions) -> FacilityWorkload:
+def facility_workload(options: FacilityOptions) -> FacilityWorkload:
     """Reads every file that the options name."""
     system = load_system(options.system) if options.system else None
     selection = Selection(

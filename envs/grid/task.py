@@ -29,6 +29,7 @@ class GridTask(Task):
     simulator: GridSimulator
     report_module = "rackgym.envs.grid.report"
     options_type = GridOptions
+    make_workload = staticmethod(grid_workload)
     method_options = ("control_period_s",)
     ends_by_truncation = True
     trade_off = ("violation_pu_s", "tokens_per_s")
@@ -66,10 +67,6 @@ class GridTask(Task):
         """What the initial replicas serve at batch 512."""
         self._forecast = features.new_forecast(len(scenario.models))
         super().__init__(options, num_slots, record=record)
-
-    @classmethod
-    def make_workload(cls, options: GridOptions) -> GridWorkload:
-        return grid_workload(options)
 
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array

@@ -26,6 +26,7 @@ class PipelineTask(Task):
     options: PipelineOptions
     report_module = "rackgym.envs.pipeline.report"
     options_type = PipelineOptions
+    make_workload = staticmethod(PipelineOptions.workload)
     workload: PipelineWorkload
     simulator: PipelineSimulator
     candidate_features = features.CANDIDATE_FEATURES
@@ -38,21 +39,9 @@ class PipelineTask(Task):
     )
     trade_off = ("peak_memory", "makespan")
 
-    def __init__(
-        self,
-        options: PipelineOptions,
-        num_slots: int = 1,
-        *,
-        record: bool = False,
-        workload: PipelineWorkload,
-    ) -> None:
-        self.workload, self.simulator = workload, PipelineSimulator(workload, num_slots)
+    def set_up(self, num_slots: int) -> None:
+        self.simulator = PipelineSimulator(self.workload, num_slots)
         self.choice_shape = self.simulator.state.offers.shape[1:]
-        super().__init__(options, num_slots, record=record)
-
-    @classmethod
-    def make_workload(cls, options: PipelineOptions) -> PipelineWorkload:
-        return options.workload()
 
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array

@@ -25,6 +25,7 @@ class ProvisionTask(Task):
     options: ProvisionOptions
     report_module = "rackgym.envs.provision.report"
     options_type = ProvisionOptions
+    make_workload = staticmethod(ProvisionOptions.workload)
     trade_off = ("cost_usd", "ttff_s")
     workload: ProvisionWorkload
     simulator: ProvisionSimulator
@@ -39,24 +40,12 @@ class ProvisionTask(Task):
         Metric("gpus", "GPUs in use"),
     )
 
-    def __init__(
-        self,
-        options: ProvisionOptions,
-        num_slots: int = 1,
-        *,
-        record: bool = False,
-        workload: ProvisionWorkload,
-    ) -> None:
-        self.workload = workload
-        self.simulator = ProvisionSimulator(workload, num_slots, options.max_moves)
+    def set_up(self, num_slots: int) -> None:
+        workload = self.workload
+        self.simulator = ProvisionSimulator(workload, num_slots, self.options.max_moves)
         self.choice_shape = (move_number(workload.max_cells, 0),)
         self._scratch = features.new_scratch(self.choice_shape[0], workload.max_pools)
         self._can_gridlock = workload.max_gpus <= workload.max_stages
-        super().__init__(options, num_slots, record=record)
-
-    @classmethod
-    def make_workload(cls, options: ProvisionOptions) -> ProvisionWorkload:
-        return options.workload()
 
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
