@@ -86,6 +86,7 @@ class Memory(NamedTuple):
     voltage_prices: Array  # [monitored node, under or over]
     sensitivities: Array  # [monitored node, phase]
     next_probe_s: Array
+    last_decision_s: Array
 
 
 class _Controller(NamedTuple):
@@ -111,9 +112,10 @@ def _run(
 def _choose(state: State, slot: int, controller: _Controller, rungs: Array) -> None:
     shared, gains, memory = controller.shared, controller.gains[0], controller.memory
     site, targets = site_at(state, slot), memory.targets[slot]
-    is_unused = targets[0]["log2_batch"] == 0  # It may take over in mid-episode.
-    if site.head["time_s"] == 0 or is_unused:
+    now_s = site.head["time_s"]
+    if now_s == 0 or now_s < memory.last_decision_s[slot]:  # It may take over in mid-episode.
         _forget(shared, site, memory, slot)
+    memory.last_decision_s[slot] = now_s
     if gains["kind"] == RULE:
         _follow_rule(shared, site, gains, targets)
     elif gains["kind"] == OFO:
@@ -222,6 +224,7 @@ class Controller(CompiledPolicy):
             np.zeros((*state.sensitivities.shape[:2], 2)),
             np.zeros_like(state.sensitivities),
             np.zeros(len(state.heads)),
+            np.full(len(state.heads), np.inf),
         )
 
     @property

@@ -6,7 +6,7 @@ from rackgym.agents.policy import Baseline, Policy
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.kernel import kernel
-from rackgym.sim.core.streams import uniform
+from rackgym.sim.core.streams import Episode, uniform
 
 
 class UniformPolicy(Policy):
@@ -15,16 +15,21 @@ class UniformPolicy(Policy):
     def __init__(self, task: Task, settings: object = None) -> None:
         super().__init__(task)
         self._keys = np.zeros(len(task.all_slots), np.uint64)
+        self._keyed: list[Episode | None] = [None] * len(task.all_slots)
 
     def choose(self, slots: Array, observation: Observation) -> Array:
-        steps = self.task.steps[slots]
-        for slot in slots[steps == 0]:
-            self._keys[slot] = self.task.episodes[slot].key("random policy")
+        if self._keyed != self.task.episodes:  # A fork changes the episode at any step.
+            self._renew_keys()
         mask = observation["action_mask"]
         masks = mask.reshape(len(slots), -1, mask.shape[-1])
         actions = np.zeros(masks.shape[:2], np.int64)
-        _draw_legal(masks, self._keys[slots], steps, actions)
+        _draw_legal(masks, self._keys[slots], self.task.steps[slots], actions)
         return actions.reshape(mask.shape[:-1])
+
+    def _renew_keys(self) -> None:
+        for slot, episode in enumerate(self.task.episodes):
+            if episode is not self._keyed[slot]:
+                self._keyed[slot], self._keys[slot] = episode, episode.key("random policy")
 
 
 @kernel
