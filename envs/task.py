@@ -184,6 +184,11 @@ class Task(ABC):
         if other._rewarded[target]:  # A return may be scaled by what was hidden.
             other._rewarded[target] = other.returns()[target]
 
+    def is_fork(self, slot: int) -> bool:
+        """Whether the slot's past came from another episode than its future does."""
+        episode = self.episodes[slot]
+        return episode.seed >= _FIRST_FORK_SEED and episode.number == 0
+
     @property
     def _counters(self) -> tuple[Any, ...]:
         return self.episodes, self.steps, self.action_mask, self._illegal_actions, self._rewarded

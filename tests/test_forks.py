@@ -11,6 +11,7 @@ from scipy import stats
 
 import rackgym
 from rackgym import Episode, UserError
+from rackgym.agents.contender import resolve
 from rackgym.conformance import legal_action, trajectory
 from rackgym.envs.grid.task import GridOptions, GridTask, Scenario
 from rackgym.envs.registry import REGISTRY
@@ -166,6 +167,38 @@ def test_copied_slot_has_the_same_tables(env_id, policy, options):
     task.copy_slot(0, 1, into=batch)
     for name, table in Report(task).tables().items():
         assert table.equals(Report(batch, 1).tables()[name])
+
+
+@pytest.mark.parametrize(
+    ("env_id", "policy", "options"),
+    [
+        ("pipeline-v0", "random", {}),
+        ("grid-v0", "ofo", {"duration_s": 300}),
+        ("grid-v0", "rule", {"duration_s": 300, "load_scale": 1.3, "scenario": "fixed-hour"}),
+    ],
+)
+def test_rollout_from_a_fork_depends_on_its_seed_and_not_on_earlier_ones(env_id, policy, options):
+    task = make_task(env_id, options, 2)
+    task.reset(0, Episode("train", 0, 0))
+    for step in range(5):
+        task.step(task.all_slots[:1], legal_action(task.observe(task.all_slots[:1]), step))
+    bound, results = resolve(env_id, policy).build(task), []
+    for seed in (1, 2, 1):
+        task.fork_slot(0, 1, seed)
+        bound.play(task.all_slots[1:])
+        results.append(task.results(1))
+    assert results[0] == results[2] != results[1]
+
+
+def test_fork_of_generated_jobs_gives_no_tables_of_other_jobs():
+    env = gym.make("facility-v0", num_jobs=20).unwrapped
+    observation, _ = env.reset(seed=0)
+    fork = env.fork(1)
+    trajectory(fork, observation=observation)
+    with pytest.raises(UserError, match="no log"):
+        Report(fork.task).tables()
+    trajectory(fork)
+    assert len(Report(fork.task).tables()["jobs"]) == 20
 
 
 def test_fork_needs_a_reset_and_gives_no_seed_away():

@@ -151,6 +151,8 @@ class FacilityTask(Task):
 
     def log(self, slot: int, outputs: OutputOptions) -> Log:
         """The episode's log, with its names hashed if the `outputs` ask for that."""
+        if self.is_fork(slot) and self.options.trace is None and self.workload.hides_future:
+            raise UserError("a fork of generated jobs has metrics, but no log; use a snapshot")
         log = self.workload.log(self.episodes[slot])
         return log.anonymized(outputs.key) if outputs.key else log
 
