@@ -52,7 +52,7 @@ def solvers(path):
     loads_kw = 1350 * np.random.default_rng(0).normal(1, 0.01, (20_000, 3))
     feeder = ieee13()
     network = PowerFlow(feeder, [Attachment("671", 0.95)]).network
-    voltages = np.zeros((len(loads_kw), len(feeder.nodes)))
+    voltages = np.zeros((len(loads_kw), len(feeder.meters)))
     dss = opendssdirect.NewContext()
     dss.Text.Command(f'redirect "{path}"')
     dss.Text.Commands(["set controlmode=off", "vsource.source.pu=1"])

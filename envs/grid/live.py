@@ -21,7 +21,7 @@ class Reading:
     batch_sizes: dict[str, int]
     """By model: those in force during this tick."""
     voltages_pu: dict[str, float]
-    """By node, such as `671.2`, monitored or not."""
+    """By node, such as `671.2` or, line to line, `701.2.3`; monitored or not."""
     min_voltage_pu: float
     """Over the monitored nodes, as is the next."""
     max_voltage_pu: float
@@ -65,7 +65,7 @@ def _reading(task: GridTask, time_s: int) -> Reading:
         float(tick["power_kw"].sum()),
         float(tick["tokens_per_s"]),
         dict(zip(names, services["batch"].tolist(), strict=True)),
-        dict(zip(simulator.feeder.nodes, voltages.tolist(), strict=True)),
+        dict(zip(simulator.feeder.meter_names, voltages.tolist(), strict=True)),
         float(monitored.min()),
         float(monitored.max()),
     )

@@ -76,14 +76,15 @@ def _chosen_scenario(options: GridOptions, feeder: Feeder, given: Scenario | Non
     if given is None and options.scenario in BUILT_IN:
         scenario = _moved_to(feeder, scenario, options.datacenter_bus)
     changes = options.model_dump(include={"datacenter_bus", "source_pu"}, exclude_none=True)
+    if scenario.unmonitored:  # That list was not written for the datacenter's new place.
+        changes["unmonitored"] = [b for b in scenario.unmonitored if b != options.datacenter_bus]
     taps = scenario.taps | options.taps
     return scenario.replace(**changes, taps=taps).scaled(options.load_scale)
 
 
 def _moved_to(feeder: Feeder, scenario: Scenario, bus: str | None) -> Scenario:
     """The built-in scenarios name parts of IEEE 13. On another feeder, all goes to one bus."""
-    buses = {scenario.datacenter_bus, *(each.bus for each in (*scenario.pv, *scenario.loads))}
-    if buses <= set(feeder.buses):
+    if scenario.customer_buses <= set(feeder.buses):
         has_taps = scenario.taps.keys() <= feeder.transformers.keys()
         return scenario if has_taps else scenario.replace(taps={})
     if bus is None:

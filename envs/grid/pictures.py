@@ -1,6 +1,6 @@
 """Pictures of the feeder and the datacenter."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ from matplotlib.figure import Figure
 
 from rackgym.envs.grid.view import GridView
 from rackgym.envs.pictures import BLUE, GREEN, GREY, ORANGE, RED, literal, new_figure
-from rackgym.sim.grid.feeder import PHASES, bus_of
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.grid.feeder import bus_of, phases_of
 from rackgym.sim.grid.profiles import LADDER
 
-_PHASE_COLOURS = (BLUE, ORANGE, GREEN)
+_PHASE_COLOURS = {"A": BLUE, "B": ORANGE, "C": GREEN}
+_PHASE_LABELS = ("A", "B", "C", "AB", "BC", "CA")
 _MOST_LABELS = 16
 _BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
 
@@ -22,10 +24,9 @@ def draw_present(view: GridView) -> Figure:
     figure, (voltage_panel, batch_panel) = new_figure(2, 5, height_ratios=(2, 1), sharex=False)
     buses = {bus: place for place, bus in enumerate(dict.fromkeys(map(bus_of, view.nodes)))}
     places = np.array([buses[bus_of(node)] for node in view.nodes])
-    for phase, label, colour in zip(PHASES, "ABC", _PHASE_COLOURS, strict=True):
-        on_phase = np.char.endswith(view.nodes, phase)
-        voltages = view.voltages_pu[on_phase]
-        voltage_panel.plot(places[on_phase], voltages, "o", color=colour, label=f"phase {label}")
+    for label, on_phase, colour in _phases(view):
+        voltages, marker = view.voltages_pu[on_phase], "o" if len(label) == 1 else "^"
+        voltage_panel.plot(places[on_phase], voltages, marker, color=colour, label=f"phase {label}")
     every = -(-len(buses) // _MOST_LABELS)
     voltage_panel.set_xticks(range(0, len(buses), every), map(literal, list(buses)[::every]))
     voltage_panel.set_title(f"{view.power_kw.sum():,.0f} kW at {view.time_s:,} s", loc="left")
@@ -41,11 +42,12 @@ def draw_timeline(tables: Mapping[str, pd.DataFrame], view: GridView) -> Figure:
     figure, panels = new_figure(4, 8, height_ratios=(3, 2, 2, 2))
     voltage_panel, power_panel, batch_panel, latency_panel = panels
     minutes = tables["series"]["time_s"] / 60
-    for phase, label, colour in zip(PHASES, "ABC", _PHASE_COLOURS, strict=True):
-        voltages = tables["voltages"][[node for node in view.nodes if node.endswith(phase)]]
+    for label, on_phase, colour in _phases(view):
+        voltages = tables["voltages"][np.array(view.nodes)[on_phase]]
         lowest, highest = voltages.min(axis=1), voltages.max(axis=1)
         voltage_panel.fill_between(minutes, lowest, highest, color=colour, alpha=0.12, lw=0)
-        voltage_panel.plot(minutes, lowest, color=colour, lw=0.8, label=f"phase {label}, lowest")
+        style = {"color": colour, "lw": 0.8, "ls": "-" if len(label) == 1 else "-."}
+        voltage_panel.plot(minutes, lowest, label=f"phase {label}, lowest", **style)
     _finish_voltages(voltage_panel, view)
     power_panel.plot(minutes, tables["series"]["power_kw"], color=GREY, lw=0.8)
     power_panel.set(ylabel="datacenter, kW")
@@ -62,6 +64,14 @@ def draw_timeline(tables: Mapping[str, pd.DataFrame], view: GridView) -> Figure:
     latency_panel.axhline(1, color=RED, ls="--", lw=1)
     latency_panel.set(xlabel="minutes", ylabel="latency / deadline", ylim=(0, None))
     return figure
+
+
+def _phases(view: GridView) -> Iterator[tuple[str, Array, str]]:
+    """Each phase or pair of phases that is monitored: its label, its nodes and its colour."""
+    labels = np.array([phases_of(node) for node in view.nodes])
+    for label in _PHASE_LABELS:
+        if label in labels:
+            yield label, labels == label, _PHASE_COLOURS[label[0]]
 
 
 def _finish_voltages(panel: Any, view: GridView) -> None:

@@ -35,7 +35,7 @@ def tables(task: GridTask, slot: int, outputs: Outputs) -> dict[str, pd.DataFram
         **{f"power_{name}_kw": ticks["power_kw"][:, phase] for phase, name in enumerate("abc")},
         "tokens_per_s": ticks["tokens_per_s"],
     }
-    by_node = dict(zip(simulator.feeder.nodes, voltages.T, strict=True))
+    by_node = dict(zip(simulator.feeder.meter_names, voltages.T, strict=True))
     models = {
         "time_s": np.repeat(times_s, len(names)),
         "model": np.tile(names, len(times_s)),

@@ -40,7 +40,7 @@ class GridView:
         shared, state = simulator.shared, simulator.state
         self.time_s = int(state.heads[slot]["time_s"])
         self.band_pu = simulator.scenario.band_pu
-        self.nodes = [simulator.feeder.nodes[node] for node in shared.monitored]
+        self.nodes = [simulator.feeder.meters[node].name for node in shared.monitored]
         self.voltages_pu: Array = state.voltages[slot, shared.monitored]
         self.sensitivities_pu_per_kw: Array = state.sensitivities[slot].copy()
         """[node, phase]: how voltage followed the datacenter's power at the episode's start."""

@@ -122,7 +122,7 @@ class Catalog:
             {
                 "name": name,
                 "buses": [
-                    {"name": bus, "has_three_phases": _has_three_phases(feeder, bus)}
+                    {"name": bus, "has_three_phases": bus in feeder.three_phase_buses}
                     for bus in self.buses(name)
                 ],
                 "scenarios": [n for n, each in self.scenarios.items() if _belongs_on(each, feeder)],
@@ -235,13 +235,9 @@ def _named(kind: str, name: str, known: Mapping[str, Value]) -> Value:
 
 
 def _max_duration_s(feeder: Feeder) -> int:
-    return min(MAX_DURATION_S, MAX_NODE_SECONDS // len(feeder.nodes))
-
-
-def _has_three_phases(feeder: Feeder, bus: str) -> bool:
-    return all(f"{bus}.{phase}" in feeder.nodes for phase in "123")
+    return min(MAX_DURATION_S, MAX_NODE_SECONDS // len(feeder.meters))
 
 
 def _belongs_on(scenario: Scenario, feeder: Feeder) -> bool:
-    buses = {scenario.datacenter_bus, *(each.bus for each in (*scenario.pv, *scenario.loads))}
-    return buses <= set(feeder.buses) and scenario.taps.keys() <= feeder.transformers.keys()
+    has_buses = scenario.customer_buses <= set(feeder.buses)
+    return has_buses and scenario.taps.keys() <= feeder.transformers.keys()

@@ -1,7 +1,8 @@
 """A feeder as plain data, in volts, siemens and volt-amperes. A node is one phase of a bus."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from rackgym.sim.core.errors import UserError, unknown
 
 GROUND = -1
 PHASES = "123"
+PHASE_PAIRS = (("1", "2"), ("2", "3"), ("3", "1"))
 TAP_STEP = 0.00625
 MAX_NODES = 2000
 MAX_LOAD_BRANCHES = 1000
@@ -56,6 +58,21 @@ class LoadBranch(NamedTuple):
     var_exponent: float = 2.0
 
 
+class Meter(NamedTuple):
+    """A voltage that customers are supplied with, and by which a bus is judged."""
+
+    name: str
+    """`671.2` for phase B to neutral, or `701.2.3` for B to C."""
+    from_node: int
+    to_node: int
+    rated_v: float
+
+    @property
+    def is_line_to_line(self) -> bool:
+        """Whether its bus has no neutral to serve."""
+        return self.name.count(".") == 2
+
+
 @dataclass(frozen=True)
 class Feeder:
     """The network and its own loads."""
@@ -63,7 +80,7 @@ class Feeder:
     name: str
     nodes: Sequence[str]
     """Lower-case names, such as `671.2` for phase B of bus 671."""
-    base_v: Array
+    meters: Sequence[Meter]
     stamps: Sequence[Stamp]
     transformers: Mapping[str, Transformer]
     loads: Sequence[LoadBranch]
@@ -73,12 +90,33 @@ class Feeder:
     taps: Mapping[str, float]
     """Each transformer's tap, where a scenario sets none."""
     regulated_buses: Sequence[str]
-    """The source's bus and those of the regulators, which no customer is connected to."""
+    """The source's bus and those of the regulators, unless they have a load."""
+    notes: Sequence[str] = ()
+    """Sentences about what its reader dropped or assumed."""
+    wrong_bases: Mapping[str, str] = field(default_factory=dict)
+    """The buses that cannot be judged, each with the reason."""
+
+    @property
+    def meter_names(self) -> list[str]:
+        """The names of the voltages that a power flow gives."""
+        return [meter.name for meter in self.meters]
 
     @property
     def buses(self) -> list[str]:
-        """Every bus, in the order of the nodes."""
-        return list(dict.fromkeys(map(bus_of, self.nodes)))
+        """Every bus that is supplied, in the order of the meters."""
+        return list(dict.fromkeys(map(bus_of, self.meter_names)))
+
+    @property
+    def three_phase_buses(self) -> set[str]:
+        """Those where a datacenter can connect."""
+        counts = Counter(map(bus_of, self.meter_names))
+        return {bus for bus, count in counts.items() if count == len(PHASES)}
+
+    @property
+    def loaded_buses(self) -> set[str]:
+        """Those with a load of the feeder's own."""
+        ends = {node for load in self.loads for node in (load.from_node, load.to_node)}
+        return {bus_of(self.nodes[node]) for node in ends - {GROUND}}
 
     def admittance(self, taps: Mapping[str, float]) -> Array:
         """The network's Y matrix, without the loads."""
@@ -92,32 +130,42 @@ class Feeder:
             np.add.at(with_ground, np.ix_(nodes, nodes), admittance)
         return with_ground[:GROUND, :GROUND]
 
-    def three_phases(self, bus: str) -> list[int]:
-        """The nodes of phases A, B and C of a bus."""
+    def three_phases(self, bus: str) -> list[Meter]:
+        """Where a three-phase load connects: A, B and C to neutral, or AB, BC and CA."""
         self._require_bus(bus)
-        names = [f"{bus}.{phase}" for phase in PHASES]
-        if not set(names) <= set(self.nodes):
+        self._require_bases([bus])
+        if bus not in self.three_phase_buses:
             raise UserError(f"bus {bus} of {self.name} lacks a phase, and three are needed")
-        return [self.nodes.index(name) for name in names]
+        return sorted(meter for meter in self.meters if bus_of(meter.name) == bus)
 
-    def monitored(self, unmonitored: Sequence[str] | None) -> Array:
-        """The phase nodes of all buses but the given ones; by default, but the regulated ones."""
+    def monitored(self, unmonitored: Sequence[str] | None, customers: Collection[str]) -> Array:
+        """The meters of all buses but the given ones; by default, but the regulated ones.
+
+        That default spares the buses of `customers`, whom a scenario adds to the feeder's own.
+        """
         for bus in unmonitored or ():
             self._require_bus(bus)
-        skipped = set(self.regulated_buses if unmonitored is None else unmonitored)
-        is_kept = [
-            bus_of(node) not in skipped and node.rpartition(".")[2] in set(PHASES)
-            for node in self.nodes
-        ]
-        if not any(is_kept):
+        by_default = set(self.regulated_buses) - set(customers)
+        kept = set(self.buses) - (by_default if unmonitored is None else set(unmonitored))
+        if not kept:
             raise UserError(f"no node of {self.name} is left to monitor")
-        return np.flatnonzero(is_kept)
+        self._require_bases(kept)
+        return np.flatnonzero([bus_of(name) in kept for name in self.meter_names])
 
     def _require_bus(self, bus: str) -> None:
         if bus not in self.buses:
-            raise UserError(f"{self.name} has no bus {bus!r}")
+            raise UserError(f"{self.name} has no bus {bus!r} with a supply")
+
+    def _require_bases(self, buses: Collection[str]) -> None:
+        for bus in (bus for bus in self.wrong_bases if bus in buses):
+            raise UserError(f"{self.name}: {self.wrong_bases[bus]}")
 
 
-def bus_of(node: str) -> str:
-    """`671` for `671.2`."""
-    return node.rpartition(".")[0]
+def bus_of(name: str) -> str:
+    """`671` for the node or meter `671.2`."""
+    return name.partition(".")[0]
+
+
+def phases_of(name: str) -> str:
+    """`B` for the meter `671.2`, and `BC` for `701.2.3`."""
+    return name.partition(".")[2].translate(str.maketrans(PHASES, "ABC", "."))

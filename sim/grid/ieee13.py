@@ -18,6 +18,7 @@ from rackgym.sim.grid.feeder import (
     PHASES,
     Feeder,
     LoadBranch,
+    Meter,
     Stamp,
     Transformer,
 )
@@ -125,7 +126,10 @@ def ieee13(*, standard: bool = False) -> Feeder:
     return Feeder(
         name="ieee13-standard" if standard else "ieee13",
         nodes=list(nodes),
-        base_v=np.array([_SECONDARY_V if "634" in node else _PRIMARY_V for node in nodes]),
+        meters=[
+            Meter(name, node, GROUND, _SECONDARY_V if "634" in name else _PRIMARY_V)
+            for name, node in nodes.items()
+        ],
         stamps=stamps,
         transformers=regulators,
         loads=loads,

@@ -22,6 +22,7 @@ from rackgym.sim.grid.feeder import (
     GROUND,
     Feeder,
     LoadBranch,
+    Meter,
 )
 
 TOLERANCE_PU = 1e-6
@@ -46,7 +47,7 @@ class Network(NamedTuple):
     branches: Array  # The attached ones first, with the power of 1 kW.
     nominal_u: Array  # Across each branch, when every j is 0.
     u_per_current: Array
-    nominal_v: Array  # At each node.
+    nominal_v: Array  # At each meter.
     v_per_current: Array
     currents: Array  # This and the rest are scratch space.
     next_u: Array
@@ -85,9 +86,9 @@ class PowerFlow:
         self._num_attached = len(attached)
 
     def voltages_pu(self, attached_kw: Sequence[float] | Array = (), setting: int = 0) -> Array:
-        """Each node's magnitude, with `attached_kw` on phases A, B and C of each attachment."""
+        """Each meter's magnitude, with `attached_kw` on the three phases of each attachment."""
         loads = np.array(attached_kw, float).reshape(self._num_attached)
-        u, voltages = self.network.nominal_u[setting].copy(), np.zeros(len(self.feeder.nodes))
+        u, voltages = self.network.nominal_u[setting].copy(), np.zeros(len(self.feeder.meters))
         if not solve(self.network, setting, loads, u, voltages):
             raise UserError(f"the power flow of {self.feeder.name} does not converge")
         return voltages
@@ -102,18 +103,18 @@ class PowerFlow:
             volts = np.linalg.solve(admittance, injected).T
         except np.linalg.LinAlgError:
             raise UserError(f"part of {feeder.name} has no path to the ground") from None
-        return [*_as_real(volts @ across), *_as_real(volts / feeder.base_v)]
+        return [*_as_real(volts @ across), *_as_real(volts @ _incidence(feeder, feeder.meters))]
 
 
 def _branches_of(feeder: Feeder, attachment: Attachment) -> list[LoadBranch]:
     per_kw = 1000 * complex(1, math.tan(math.acos(min(attachment.power_factor, 0.999999))))
     return [
-        LoadBranch(node, GROUND, feeder.base_v[node], per_kw, min_pu=attachment.min_pu)
-        for node in feeder.three_phases(attachment.bus)
+        LoadBranch(each.from_node, each.to_node, each.rated_v, per_kw, min_pu=attachment.min_pu)
+        for each in feeder.three_phases(attachment.bus)
     ]
 
 
-def _incidence(feeder: Feeder, branches: Sequence[LoadBranch]) -> Array:
+def _incidence(feeder: Feeder, branches: Sequence[LoadBranch | Meter]) -> Array:
     """[node, branch]: turns node voltages into branch voltages, in per unit of their ratings."""
     with_ground = np.zeros((len(feeder.nodes) + 1, len(branches)))
     for column, branch in enumerate(branches):
@@ -125,13 +126,14 @@ def _incidence(feeder: Feeder, branches: Sequence[LoadBranch]) -> Array:
 def _as_real(rows: Array) -> tuple[Array, Array]:
     """The offset and matrix with which `dense` gives `rows[0] + currents @ rows[1:]`."""
     padded = np.ascontiguousarray(np.pad(rows, ((0, 0), (0, -rows.shape[1] % (LANES // 2)))))
-    matrix = np.stack([padded[1:], 1j * padded[1:]], axis=1).reshape(-1, padded.shape[1])
+    matrix = np.repeat(padded[1:], 2, axis=0)
+    matrix[1::2] *= 1j
     return padded[0].view(float), matrix.view(float)
 
 
 @kernel
 def solve(network: Network, setting: int, attached_kw: Array, u: Array, voltages: Array) -> bool:
-    """Iterate from `u`, and write each node's magnitude. False if it does not converge."""
+    """Iterate from `u`, and write each meter's magnitude. False if it does not converge."""
     currents, next_u, phasors = network.currents, network.next_u, network.phasors
     for _ in range(MAX_ITERATIONS):
         _draw_currents(network.branches, attached_kw, u, currents)
@@ -142,8 +144,8 @@ def solve(network: Network, setting: int, attached_kw: Array, u: Array, voltages
             u[part] = next_u[part]
         if settled:
             dense(currents, network.v_per_current[setting], network.nominal_v[setting], phasors)
-            for node in range(len(voltages)):
-                voltages[node] = math.sqrt(phasors[2 * node] ** 2 + phasors[2 * node + 1] ** 2)
+            for meter in range(len(voltages)):
+                voltages[meter] = math.sqrt(phasors[2 * meter] ** 2 + phasors[2 * meter + 1] ** 2)
             return True
     for part in range(len(u)):
         u[part] = network.nominal_u[setting, part]

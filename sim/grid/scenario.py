@@ -149,7 +149,7 @@ class Scenario(Options):
     tap_changes: tuple[TapChange, ...] = Field((), max_length=MAX_TAP_CHANGES)
     band_pu: Span = (0.95, 1.05)
     unmonitored: tuple[Name, ...] | None = None
-    """Buses whose voltage does not count. Default: those of the source and the regulators."""
+    """Buses whose voltage does not count. Default: regulated ones that have no customer."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -161,6 +161,11 @@ class Scenario(Options):
             if any(isinstance(n.shape, int) and n.shape >= count for n in getattr(self, kind)):
                 raise ValueError(f"the built-in shapes of {kind} are 0 to {count - 1}")
         return self
+
+    @property
+    def customer_buses(self) -> set[str]:
+        """Those of the datacenter, the PV plants and the loads."""
+        return {self.datacenter_bus, *(each.bus for each in (*self.pv, *self.loads))}
 
     def tap_schedule(self) -> tuple[list[float], list[Mapping[str, int]]]:
         """When the taps change, and the taps at first and after each change."""

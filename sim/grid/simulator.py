@@ -174,10 +174,10 @@ class GridSimulator(Simulator):
             points=np.array(points, records.POINT),
             shapes=neighbour_shapes(scenario, self.duration_s),
             tap_times_s=np.array(tap_times_s, float),
-            monitored=feeder.monitored(scenario.unmonitored),
+            monitored=self.workload.monitored,
             network=network,
             probe_u=np.zeros_like(network.next_u),
-            probe_v=np.zeros((2, len(feeder.nodes))),
+            probe_v=np.zeros((2, len(feeder.meters))),
         )
 
     def _new_state(self, logged_ticks: int) -> State:
@@ -185,7 +185,7 @@ class GridSimulator(Simulator):
         models, neighbours, nodes = (
             len(shared.models),
             shared.shapes.shape[1],
-            len(self.feeder.nodes),
+            len(self.feeder.meters),
         )
         if 8 * slots * logged_ticks * (nodes + 2 * models) > MAX_LOG_BYTES:
             raise UserError(f"recording {logged_ticks:,} s of {nodes:,} nodes needs over 1 GiB")

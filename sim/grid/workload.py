@@ -13,6 +13,7 @@ from rackgym.sim.core.workload import Workload
 from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.scenario import Neighbour, Ramp, Scenario, Span, Training
 from rackgym.sim.grid.shapes import load_shape, pv_shape
+from rackgym.sim.io.notes import counted
 
 SCREEN_PU_S = 1.0
 MAX_DRAWS = 100
@@ -95,6 +96,11 @@ class GridWorkload(Workload[Iterator[Events]]):
         events = scenario.training, *(model.ramp or scenario.ramp for model in scenario.models)
         return not scenario.noise and all(map(_is_fixed, filter(None, events)))
 
+    @property
+    def monitored(self) -> Array:
+        """The feeder's meters that count."""
+        return self.feeder.monitored(self.scenario.unmonitored, self.scenario.customer_buses)
+
     def describe(self) -> list[str]:
         scenario, feeder = self.scenario, self.feeder
         gpus = sum(each.replicas * each.measurements.gpus_per_replica for each in scenario.models)
@@ -103,12 +109,11 @@ class GridWorkload(Workload[Iterator[Events]]):
             for name, tap in {**feeder.taps, **scenario.taps}.items()
             if round(tap) or name in scenario.taps
         ]
-        monitored = feeder.monitored(scenario.unmonitored)
         lines = [
             f"{self.title}: {self.duration_s:,} s of {len(scenario.models)} "
             f"model{'s' * (len(scenario.models) > 1)} on {gpus:,} GPUs, at bus "
             f"{scenario.datacenter_bus} of {feeder.name}.",
-            f"{len(monitored):,} of {len(feeder.nodes):,} nodes should stay from "
+            f"{len(self.monitored):,} of {len(feeder.meters):,} nodes should stay from "
             f"{scenario.band_pu[0]:g} to {scenario.band_pu[1]:g} pu. The source is at "
             f"{scenario.source_pu or feeder.source_pu:g} pu; taps: {', '.join(taps) or 'all 0'}.",
         ]
@@ -116,7 +121,13 @@ class GridWorkload(Workload[Iterator[Events]]):
             lines.append(
                 f"Episodes that sag by {SCREEN_PU_S:g} pu·s even at batch 8 are drawn again."
             )
-        return lines
+        if feeder.three_phases(scenario.datacenter_bus)[0].is_line_to_line:
+            lines.append("The datacenter is connected in delta.")
+        customers = scenario.customer_buses | feeder.loaded_buses
+        if unheard := [bus for bus in scenario.unmonitored or () if bus in customers]:
+            buses = counted("bus", unheard, "buses")
+            lines.append(f"The scenario leaves the customers of {buses} unmonitored.")
+        return [*lines, *feeder.notes]
 
 
 def draw_events(scenario: Scenario, generator: np.random.Generator) -> Events:

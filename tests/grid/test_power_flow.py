@@ -1,6 +1,7 @@
 """The power flow against OpenDSS and the published solution, and reading .dss files."""
 
 import sys
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.grid.feeder import bus_of
+from rackgym.sim.grid.feeder import GROUND, Meter, bus_of
 from rackgym.sim.grid.ieee13 import ieee13
 from rackgym.sim.grid.power_flow import Attachment, PowerFlow
 from rackgym.sim.grid.readers import read_feeder
@@ -54,14 +55,22 @@ def shared_feeder(name):
 
 def solved(feeder, bus, kw, taps, source_pu):
     flow = PowerFlow(feeder, [Attachment(bus, 0.95)], [taps], source_pu)
-    return dict(zip(feeder.nodes, flow.voltages_pu(kw), strict=True))
+    return dict(zip(feeder.meter_names, flow.voltages_pu(kw), strict=True))
 
 
 @pytest.mark.parametrize("number", range(16))
 def test_files_give_the_reference_voltages(number):
     case = reference("grid")["power_flow"][number]
     inputs = case["dc_bus"], case["dc_kw"], case["taps"], case["source_pu"]
-    assert solved(shared_feeder(case["feeder"]), *inputs) == pytest.approx(case["v_pu"], abs=1e-5)
+    feeder = shared_feeder(case["feeder"])
+    # The reference is to the ground even at bus 610 of IEEE 123, which is a delta.
+    meters = [
+        Meter(feeder.nodes[m.from_node], m.from_node, GROUND, m.rated_v / 3**0.5)
+        if bus_of(m.name) == "610"
+        else m
+        for m in feeder.meters
+    ]
+    assert solved(replace(feeder, meters=meters), *inputs) == pytest.approx(case["v_pu"], abs=1e-5)
 
 
 @pytest.mark.parametrize("number", range(12))
@@ -88,7 +97,7 @@ def assert_agrees_with_opendss(feeder, path, bus, most_kw, regulators):
     run, generator, seen = dss.Text.Command, np.random.default_rng(0), []
     run(f'redirect "{path}"')
     run("set controlmode=off tolerance=1e-10 maxiterations=500")
-    kv = feeder.base_v[feeder.three_phases(bus)[0]] / 1000
+    kv = feeder.three_phases(bus)[0].rated_v / 1000
     for phase in (1, 2, 3):
         run(f"new load.dc{phase} bus1={bus}.{phase} phases=1 kv={kv} kw=1 status=fixed")
     for _ in range(20):
@@ -140,6 +149,8 @@ def test_every_load_model_agrees_with_opendss_in_every_voltage_range(small_feede
         ("load.power.model=3", "load.power has model 3"),
         ("set year=8 %growth=9", "uses a setting that is not modelled"),
         ("new line.bad nonsense=3", "nonsense"),
+        ("line.third.length=-2", "line.third has a negative resistance or length"),
+        ("vsource.source.pu=12.47", "is at 12.47 pu"),
         ("redirect absent.dss", "absent.dss"),
     ],
 )
