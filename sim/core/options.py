@@ -49,7 +49,8 @@ class Options(BaseModel):
 
 
 def _first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
+    # A misspelt key also makes the right one missing, and says more.
+    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     message = problem["msg"].removeprefix("Value error, ")
     name = ".".join(map(str, problem["loc"]))
     if not name:

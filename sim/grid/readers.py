@@ -3,7 +3,7 @@
 import math
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from itertools import compress, islice
 from pathlib import Path
@@ -41,7 +41,7 @@ _LOAD_MODELS = (CONSTANT_POWER, CONSTANT_IMPEDANCE, EXPONENTIAL, CONSTANT_CURREN
 _SOURCE = "vsource.source"
 _DEAD_V = 1e-3
 _OPEN_S = 1e-9
-_MOST_BASE_MISMATCH, _MOST_RATING_MISMATCH = 0.08, 0.12
+_MOST_BASE_MISMATCH, _MOST_RATING_MISMATCH = 0.10, 0.12
 _AGREEMENT_PU = 1e-4
 _COMMENT = re.compile(r"(!|//).*")
 _NEW_CIRCUIT = re.compile(r"""\bnew\s+(?:object\s*=\s*)?["']?circuit\.([^\s"']+)""", re.IGNORECASE)
@@ -123,7 +123,12 @@ def _scripts(path: Path, seen: set[Path]) -> Iterator[str]:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     yield script
     for runs_it, quoted, bare in _NAMED_FILE.findall(script):
-        named = (path.parent / (quoted or bare).replace("\\", "/")).resolve()
+        written = Path((quoted or bare).replace("\\", "/"))
+        named = (path.parent / written).resolve()
+        if runs_it and written.is_file() and not named.is_file():
+            raise UserError(
+                f"{path} runs {written}, which is in the working folder but not its own"
+            )
         if named.is_file() and named not in seen:
             note_input(named)
             if runs_it:
@@ -144,8 +149,8 @@ class _Circuit:
         engine.Text.Command("set mode=snapshot tolerance=1e-8 maxiterations=200")
         engine.Text.Command("solve")
         volts = np.array(engine.Circuit.YNodeVArray()).view(complex)
-        if not (engine.Solution.Converged() and np.isfinite(volts).all()):
-            raise UserError(f"{name}: OpenDSS's own power flow does not converge")
+        if not (np.isfinite(volts).all() and np.abs(volts).max() > _DEAD_V):
+            raise self._no_solution()
         self._all_nodes = [node.lower() for node in engine.Circuit.YNodeOrder()]
         # A node that is cut off from the source is at 0 V, as the ground is. So may a neutral be.
         is_live = np.abs(volts) > _DEAD_V
@@ -161,12 +166,18 @@ class _Circuit:
         expected = [abs(volts[m.from_node] - volts[m.to_node]) / m.rated_v for m in feeder.meters]
         errors = np.abs(PowerFlow(feeder).voltages_pu() - expected)
         if not errors.max() < _AGREEMENT_PU:
+            # Not asked sooner: a solved delta's voltages to the ground may still wander.
+            if not self.engine.Solution.Converged():
+                raise self._no_solution()
             raise UserError(
                 f"{self.name} uses a setting that is not modelled: the voltage at "
                 f"{feeder.meters[errors.argmax()].name} differs from OpenDSS's by "
                 f"{errors.max():.2g} pu"
             )
         return feeder
+
+    def _no_solution(self) -> UserError:
+        return UserError(f"{self.name}: OpenDSS's own power flow does not converge")
 
     def _modelled_elements(self) -> list[str]:
         elements = []
@@ -196,12 +207,11 @@ class _Circuit:
         current_a = np.zeros(len(self.nodes) + 1, complex)
         np.add.at(current_a, source.nodes, source.admittance[:, :3] @ source_v)
         stamps = [self._passive_stamp() for _ in self._each(*_LINEAR)]
-        stamps += [each for name in self._each("load") for each in self._neutral_stamps(name)]
         transformers = {name: self._transformer(name) for name in self._each("transformer")}
         loads = {name: self._load_branches(name) for name in self._each("load")}
         branches = [branch for each in loads.values() for branch in each]
         self._refuse_above(len(branches), MAX_LOAD_BRANCHES, "load phases")
-        wiring = Wiring(self._skeleton(source.nodes, source_v))
+        wiring = Wiring(self._skeleton(source, source_v))
         meters = self._meters(wiring)
         self._check_loads(loads, wiring, meters)
         regulated = [source]
@@ -271,7 +281,7 @@ class _Circuit:
         return self._stamp(), 1000 * source.BasekV() / math.sqrt(3) * np.exp(1j * angles)
 
     def _transformer(self, name: str) -> Transformer:
-        stamp, taps = self._stamp(), self._tap_ratios(name)
+        stamp, taps = self._passive_stamp(), self._tap_ratios(name)
         windings = np.arange(len(stamp.nodes)) // self.engine.CktElement.NumConductors()
         return Transformer(stamp, windings == 1, (taps[windings == 1][0] - 1) / TAP_STEP)
 
@@ -303,16 +313,7 @@ class _Circuit:
         rest = (rated_v, power_va, model, *limits, load.CVRwatts(), load.CVRvars())
         return [LoadBranch(nodes[phase], ends[phase], *rest) for phase in range(phases)]
 
-    def _neutral_stamps(self, name: str) -> list[Stamp]:
-        """The impedance from a wye load's neutral to the ground, if it has one."""
-        load = self.engine.Loads
-        load.Name(name)
-        if load.IsDelta() or load.Rneut() < 0:
-            return []
-        ohms = complex(load.Rneut(), load.Xneut()) or 1e-6
-        return [Stamp(self._conductors()[-1:], np.array([[1 / ohms]]))]
-
-    def _skeleton(self, source_nodes: Sequence[int], source_v: Array) -> Skeleton:
+    def _skeleton(self, source: Stamp, source_v: Array) -> Skeleton:
         ties: list[tuple[int, int]] = []
         windings = [self._stamp() for _ in self._each("reactor")]
         for name in self._each("transformer"):
@@ -325,7 +326,7 @@ class _Circuit:
                 is_closed = np.abs(admittance.diagonal(half)) > _OPEN_S
                 ties += compress(zip(nodes[:half], nodes[half:], strict=True), is_closed)
         base_v = np.array([self._base_v(bus_of(node)) for node in self.nodes])
-        return Skeleton(base_v, ties, windings, source_nodes, source_v)
+        return Skeleton(base_v, ties, windings, source, source_v)
 
     def _meters(self, wiring: Wiring) -> list[Meter]:
         served = {node for _ in self._each("line", "load") for node in self._conductors()}
@@ -357,7 +358,7 @@ class _Circuit:
         line_kv, base_kv = nominal.rated_v * to_line_v / 1000, self._base_v(bus) * 3**0.5 / 1000
 
         def mismatch(kv: float) -> float:
-            return abs(line_kv / kv - 1)
+            return max(line_kv / kv, kv / line_kv) - 1
 
         if mismatch(base_kv) > _MOST_BASE_MISMATCH:
             listed = [kv for kv in self.engine.Settings.VoltageBases() if kv > 0]

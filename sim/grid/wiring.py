@@ -1,7 +1,7 @@
 """How each bus is wired: whether its customers are supplied phase to neutral, or line to line.
 
 A file does not say. It shows in the feeder's *skeleton*: the transformers and reactors at neutral
-taps, joined by ideal lines to an ideal source, with no load and no capacitance to the ground.
+taps, joined by ideal lines to the source, with no load and no capacitance to the ground.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,6 +17,7 @@ from rackgym.sim.grid.feeder import GROUND, PHASE_PAIRS, PHASES, Meter, Stamp
 
 # Each node leaks a little, so that a delta has a solution. Admittances are in VA at base voltage.
 _LEAK_VA, _GROUNDED_VA, _SOURCE_VA = 1.0, 1e3, 1e11
+_FIRM_SOURCE_VA = 1e7
 _UNFED_PU = 0.01
 # Solid and reactance grounding keep Z0 / Z1 below this. Resistance grounding serves no neutral.
 _MOST_ZERO_SEQUENCE_RATIO = 10
@@ -32,8 +33,7 @@ class Skeleton(NamedTuple):
     ties: Sequence[tuple[int, int]]
     """The ends of each closed conductor."""
     windings: Sequence[Stamp]
-    source_nodes: Sequence[int]
-    """Its three phases, then their far ends."""
+    source: Stamp
     source_v: Array
 
 
@@ -47,8 +47,7 @@ class Wiring:
         count, self._junctions = connected_components(ties, directed=False)
         base_v = np.ones(count)
         base_v[self._junctions[:GROUND]] = skeleton.base_v
-        source_s = _SOURCE_VA / abs(skeleton.source_v[0]) ** 2
-        source = Stamp(skeleton.source_nodes, source_s * np.kron([[1, -1], [-1, 1]], np.eye(3)))
+        source = _idealised(skeleton.source, abs(skeleton.source_v[0]))
         admittance = np.diag(_LEAK_VA / base_v**2).astype(complex)
         for nodes, stamp in (source, *skeleton.windings):
             np.add.at(admittance, np.ix_(*[self._junctions[list(nodes)]] * 2), stamp)
@@ -112,3 +111,10 @@ class Wiring:
         junctions = self._junctions[[*nodes, way_back]]
         shares = np.append(np.full(len(nodes), 1 / len(nodes)), -1)
         return float(abs(shares @ self._ohms[np.ix_(junctions, junctions)] @ shares))
+
+
+def _idealised(source: Stamp, phase_v: float) -> Stamp:
+    """A firmly grounded source may have any Z0 / Z1, as when a file gives only a huge MVAsc3."""
+    if abs(source.admittance[:3, :3].sum() / 3) * phase_v**2 < _FIRM_SOURCE_VA:
+        return source
+    return Stamp(source.nodes, _SOURCE_VA / phase_v**2 * np.kron([[1, -1], [-1, 1]], np.eye(3)))

@@ -11,7 +11,7 @@ import numpy as np
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.io.inputs import read_text
 from rackgym.sim.io.notes import counted
-from rackgym.sim.io.tables import SEPARATORS
+from rackgym.sim.io.tables import HEADER_SEARCH_LINES, SEPARATORS
 from rackgym.sim.pipeline.ops import (
     ENCODER,
     GENERATOR,
@@ -92,7 +92,8 @@ class _Rows:
         self._not_compute: list[str] = []
 
     def add(self, path: Path, line: int, cells: list[str]) -> None:
-        if not (self.orders or any(_is_action(cell.upper()) for cell in cells)):
+        may_be_title = not self.orders and len(self._title_lines) < HEADER_SEARCH_LINES
+        if may_be_title and not any(_is_action(cell.upper()) for cell in cells):
             self._title_lines.append(line)
             return
         place, order = f"{path}, line {line}", Order()

@@ -150,6 +150,8 @@ class ProfileFolder:
             table.refuse(
                 is_unclear, column, "is below the idle power; write thousands without a point"
             )
+            is_tiny = table.numbers(column) < idle_w / 10
+            table.refuse(is_tiny, column, "is far below one GPU's idle power; write watts")
             watts = dict(zip(devices, _figures(table, column), strict=True))
             for width in set(latencies["devices"]) - set(devices):
                 raise UserError(f"{files[stem]} has no row for {width} GPUs")

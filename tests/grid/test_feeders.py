@@ -132,6 +132,11 @@ WIRINGS = {
             "home": (0.208, "1.0 2.0"),
         },
     ),
+    "ungrounded source": (
+        "disable load.town\nedit vsource.source r1=.02 x1=.08 r0=1e6 x0=1e6\n"
+        + "new line.b bus1=b1 bus2=dc",
+        {"dc": (12.47, LINE_TO_LINE)},
+    ),
     "strong source with a weak zero sequence": (
         "edit vsource.source mvasc3=1e6 mvasc1=2100\nnew line.b bus1=src bus2=dc switch=yes",
         {"dc": (12.47, TO_GROUND)},
@@ -276,6 +281,19 @@ print("d1" in read_feeder(pathlib.Path("main.dss")).buses, pathlib.Path.cwd().na
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "first")
     assert printed.split() == [b"True", b"second"]
+
+
+def test_a_delta_needs_no_path_to_the_ground(play, town):
+    afloat = DELTA + "edit line.b c1=0 c0=0\n"
+    expected = play(town(afloat), kw=200).view(0).voltages_pu
+    found = play(town(afloat + "transformer.x.ppm=0"), kw=200).view(0).voltages_pu
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_script_never_runs_a_file_of_the_working_folder(town, monkeypatch):
+    monkeypatch.chdir(FEEDERS)
+    with pytest.raises(UserError, match=r"runs regulated\.dss, which is in the working folder"):
+        read_feeder(town("redirect regulated.dss"))
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,8 @@ def test_every_load_model_agrees_with_opendss_in_every_voltage_range(small_feede
         ("set year=8 %growth=9", "uses a setting that is not modelled"),
         ("new line.bad nonsense=3", "nonsense"),
         ("line.third.length=-2", "line.third has a negative resistance or length"),
+        ("transformer.reg.%rs=[-2 -2]", "transformer.reg has a negative resistance"),
+        ("load.power.kv=0", "does not converge"),
         ("vsource.source.pu=12.47", "is at 12.47 pu"),
         ("redirect absent.dss", "absent.dss"),
     ],

@@ -173,6 +173,7 @@ def test_example_scenarios_need_control_and_answer_to_it(nodes):
         ("duration_s = 1e9", "duration_s"),
         ("datacenter_bus = 611", "bus 611 of ieee13 lacks a phase"),
         ("datacenter_bus = 'x'", "ieee13 has no bus 'x'"),
+        ("pv = [{ bus = 675, peak_kw_per_phse = 1 }]", "pv.0.peak_kw_per_phse"),
         ("unmonitored = [999]", "no bus '999'"),
         ("taps = { reg9 = 1 }", "unknown transformer 'reg9'"),
         ("taps = { reg1a = 1.05 }", "taps.reg1a"),

@@ -161,3 +161,15 @@ def test_feeders_scenarios_and_policies_named_at_the_start(tmp_path, monkeypatch
         monkeypatch.setattr(grid_runs, "MAX_NODE_SECONDS", 1000)
         (message,) = server.stream_of({"topology": "ieee34"})
         assert "durationS must be at most 10 on ieee34" in message["error"]
+
+
+def test_a_delta_feeder_is_offered_and_streamed_line_to_line():
+    pytest.importorskip("opendssdirect")
+    catalog = grid_runs.Catalog({"delta": ROOT / "tests/grid/feeders/three_wire.dss"}, {}, {})
+    buses = catalog.describe()["feeders"][1]["buses"]
+    assert buses[3] == {"name": "dc", "has_three_phases": True}
+    request = grid_runs.StreamRequest(
+        topology="delta", targetBus=4, substationVoltage=1.02, durationS=1
+    )
+    (row,) = grid_runs.Run(catalog, request).ticks()
+    assert row["target_bus_voltage"] == row["min_voltage"] == pytest.approx(1.008, abs=1e-3)
