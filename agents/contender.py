@@ -1,16 +1,14 @@
 """From what a user typed, such as `best-fit+reschedule` or `runs/mine`, to a policy."""
 
-import ast
 import glob
 import os
-import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rackgym.agents import policy_name
 from rackgym.agents.baselines import baselines_of
 from rackgym.agents.learned.policy_file import (
     POLICY_FILE,
@@ -28,9 +26,6 @@ from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import parse_pairs
 
 _PRETRAINED = Path(__file__).parent / "pretrained"
-_LABELLED = re.compile(r"([\w.+-]+)=(.+)")
-_WITH_SETTINGS = re.compile(r"(.+?)\((.*)\)")
-_IN_FILE = re.compile(r"(.+\.py):(\w+)")
 
 
 def pretrained_files(env_id: str) -> dict[str, Path]:
@@ -53,10 +48,10 @@ def resolve_group(env_id: str, policy: Any) -> list[PolicySpec]:
     if not isinstance(policy, str | os.PathLike):
         name = getattr(policy, "__name__", type(policy).__name__)
         return [_from_object(env_id, name, policy, {})]
-    text = os.fspath(policy).strip()
-    if Path(text).exists() or not (labelled := _LABELLED.fullmatch(text)):
+    text = policy_name.checked(os.fspath(policy))
+    label, pattern = policy_name.split_label(text)
+    if not label or _exists(text):
         return [_from_text(env_id, text)]
-    label, pattern = labelled.groups()
     if not any(character in pattern for character in "*?["):
         return [replace(_from_text(env_id, pattern), name=label)]
     runs = [_from_text(env_id, path) for path in sorted(glob.glob(pattern))]  # noqa: PTH207
@@ -85,25 +80,26 @@ def resolve_teacher(
 
 def _from_text(env_id: str, text: str) -> PolicySpec:
     known = baselines_of(env_id).keys() | pretrained_files(env_id).keys()
-    if text not in known and Path(text).exists():
+    if text not in known and _exists(text):
         return _from_policy_file(env_id, Path(text), {})
-    rest, plus, suffix = text.rpartition("+")
-    if plus and re.fullmatch(r"[\w-]+", suffix):
+    rest, suffix = policy_name.split_add_on(text)
+    if suffix:
         # Weights that were trained beside the add-on ship under the whole name.
         path = pretrained_files(env_id).get(text)
         base = _pretrained(env_id, rest, path, {}) if path else _from_text(env_id, rest)
         return _with_add_on(env_id, base, suffix)
-    name, pairs = match.groups() if (match := _WITH_SETTINGS.fullmatch(text)) else (text, "")
+    name, pairs = policy_name.split_settings(text)
     settings = parse_pairs(pairs)
     if baseline := baselines_of(env_id).get(name):
         return baseline_spec(text, baseline, settings)
     if path := pretrained_files(env_id).get(name):
         return _pretrained(env_id, name, path, settings)
-    if in_file := _IN_FILE.fullmatch(name):
-        source = load_from_file(Path(in_file[1]), in_file[2])
-        literals = {setting: _literal(value) for setting, value in settings.items()}
-        return _from_object(env_id, in_file[2] + text.removeprefix(name), source, literals)
-    if Path(name).exists():
+    file, member = policy_name.split_file(name)
+    if file:
+        source = load_from_file(Path(file), member)
+        literals = {setting: policy_name.literal(value) for setting, value in settings.items()}
+        return _from_object(env_id, member + text.removeprefix(name), source, literals)
+    if _exists(name):
         return _from_policy_file(env_id, Path(name), settings)
     if os.sep in name or name.endswith(".safetensors"):
         raise UserError(f"there is no run folder or policy file {name}")
@@ -173,7 +169,6 @@ def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> P
     )
 
 
-def _literal(text: str) -> Any:
-    with suppress(ValueError, SyntaxError):
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    return text
+def _exists(text: str) -> bool:
+    """Unlike `Path.exists`, it is simply false for a name that is too long for a file."""
+    return os.path.exists(text)  # noqa: PTH110

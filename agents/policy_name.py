@@ -1,0 +1,55 @@
+"""The parts of what a user types for a policy: `label=file.py:Name(a=1)+add-on`.
+
+Each is cut off at one sign, so no text takes more than a pass.
+"""
+
+import ast
+import re
+import warnings
+from contextlib import suppress
+from typing import Any
+
+from rackgym.sim.core.errors import UserError
+
+_MAX_CHARACTERS, _MAX_PLUS_SIGNS = 4096, 64
+
+
+def checked(text: str) -> str:
+    """Without the space around it."""
+    if len(text) > _MAX_CHARACTERS or text.count("+") > _MAX_PLUS_SIGNS or "\0" in text:
+        raise UserError(f"{text[:40]!r}... is no policy name or path")
+    return text.strip()
+
+
+def split_label(text: str) -> tuple[str, str]:
+    """`mine=runs/*` as its label, which may be empty, and the rest."""
+    label, _, rest = text.partition("=")
+    return (label, rest) if rest and re.fullmatch(r"[\w.+-]++", label) else ("", text)
+
+
+def split_add_on(text: str) -> tuple[str, str]:
+    """`best-fit+reschedule` as the rest and its last add-on, which may be empty."""
+    rest, _, add_on = text.rpartition("+")
+    return (rest, add_on) if rest and re.fullmatch(r"[\w-]++", add_on) else (text, "")
+
+
+def split_settings(text: str) -> tuple[str, str]:
+    """`sjf(backfill=easy)` as its name and its settings, which may be empty."""
+    opening = text.find("(", 1)
+    if opening < 0 or not text.endswith(")"):
+        return text, ""
+    return text[:opening], text[opening + 1 : -1]
+
+
+def split_file(name: str) -> tuple[str, str]:
+    """`mine.py:Mine` as its file, which is empty for any other name, and the name in it."""
+    file, _, member = name.rpartition(":")
+    return (file, member) if file.endswith(".py") and member.isidentifier() else ("", name)
+
+
+def literal(text: str) -> Any:
+    """A setting as the Python value that it spells, or else as text."""
+    errors = (ValueError, SyntaxError, TypeError, MemoryError, RecursionError)
+    with suppress(*errors), warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    return text
