@@ -17,13 +17,15 @@ class ClusterOptions(Options):
     """What both envs take."""
 
     trace: Path | None = None
-    """A file of jobs: openb, PAI, Philly, Helios or sacct. Default: a mix like Alibaba's."""
+    """A file of jobs: Alibaba's, Philly, Helios, Acme or sacct. Default: a mix like Alibaba's."""
     columns: Pairs[str] = {}
     """Read `trace` as any table, as in gpus=ngpu,submit=ts. The fields are gpus, cpus, memory_gib,
-    nodes, models, submit, duration (or start and end) and estimate; headings that equal them need
-    no naming."""
+    nodes, models, submit, duration (or start and end), estimate and id; headings that equal them
+    need no naming."""
+    shards_per_gpu: int | None = Field(None, ge=1, le=1000)
+    """How many of Slurm's gres/shard make a GPU, for a sacct log that has them."""
     nodes: Path | None = None
-    """An openb node list."""
+    """A node list: openb's, or that of Alibaba's 2026 trace."""
     num_node: int | None = Field(None, ge=1, le=MAX_NODES)
     """Nodes. Default: enough for the peak of a log at its recorded times, else 64 in cluster-v0
     and 32 in cluster-fill-v0. With `nodes`, a sample of that size."""

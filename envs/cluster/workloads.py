@@ -17,6 +17,7 @@ from rackgym.sim.cluster.recorded import RecordedWorkload, nodes_for_peak
 from rackgym.sim.cluster.synthetic import embedded_trace
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.cluster.workload import Estimates, TimedWorkload
+from rackgym.sim.core.errors import UserError
 
 DEFAULT_NODES, DEFAULT_FILL_NODES = 64, 32
 
@@ -41,9 +42,13 @@ def timed_workload(options: QueueOptions) -> TimedWorkload:
 
 def inflated_workload(options: FillOptions) -> InflatedWorkload:
     """That of cluster-fill-v0."""
+    trace = _trace(options)
+    inventory = read_nodes(options.nodes) if options.nodes else alibaba_like_nodes()
+    if trace.can_span and not options.nodes:  # The default nodes' models are openb's.
+        trace = trace.for_any_of(inventory.models)
     return InflatedWorkload(
-        _trace(options),
-        read_nodes(options.nodes) if options.nodes else alibaba_like_nodes(),
+        trace,
+        inventory,
         num_nodes=options.num_node or (None if options.nodes else DEFAULT_FILL_NODES),
         demand=options.demand,
         num_mixes=options.mix_variations,
@@ -52,7 +57,11 @@ def inflated_workload(options: FillOptions) -> InflatedWorkload:
 
 
 def _trace(options: ClusterOptions) -> Trace:
-    return read_trace(options.trace, options.columns) if options.trace else embedded_trace()
+    if options.trace:
+        return read_trace(options.trace, options.columns, options.shards_per_gpu)
+    if options.shards_per_gpu:
+        raise UserError("shards_per_gpu needs a trace")
+    return embedded_trace()
 
 
 def _inventory(options: QueueOptions, recorded: Trace | None) -> Inventory:

@@ -1,7 +1,7 @@
 """The options of facility-v0, and the further flags of `rackgym simulate`."""
 
 import secrets
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -45,7 +45,7 @@ class FacilityOptions(Options):
     workload: Literal["default", "random", "benchmark", "peak", "idle"] = "default"
     """Generated jobs, without a trace."""
     trace: Path | None = None
-    """A log: SWF, sacct -P output, a PM100 or Frontier job table, or a snapshot."""
+    """A log: SWF, sacct -P output, a PM100 or Frontier job table or folder, or a snapshot."""
     profile: Path | None = None
     """Frontier's table of power profiles, beside its job table."""
     procs_per_node: int | None = Field(None, ge=1)
@@ -79,6 +79,8 @@ class FacilityOptions(Options):
     """t/MWh, or a table with time and t_per_mwh. Default: a daily cycle."""
     weather: float | Path | None = _FIRST_THAT_FITS
     """Wet-bulb °C, or a table with time and wet_bulb_c. Default: a seasonal cycle."""
+    time_zone: str | None = None
+    """That of jobs which name none, such as Europe/Oslo, for series that do. Default: theirs."""
     fmu: Path | None = None
     """An FMI 2.0 co-simulation model that takes the place of the built-in cooling plant."""
     fmu_map: Path | None = None
@@ -98,12 +100,12 @@ class FacilityOptions(Options):
     carbon_weight: float = Field(50.0, ge=0)
     """Return lost if each job emits what an hour of peak power does at 0.3866 t/MWh."""
 
-    @property
-    def start_s(self) -> int | None:
-        """`start` in wall-clock seconds since 1970."""
+    def start_s(self, zone: tzinfo | None) -> int | None:
+        """`start` in wall-clock seconds since 1970: in the jobs' `zone`, or as it is written."""
         if self.start is None:
             return None
-        return int(self.start.replace(tzinfo=self.start.tzinfo or UTC).timestamp())
+        start = self.start.astimezone(zone) if zone and self.start.tzinfo else self.start
+        return int(start.replace(tzinfo=UTC).timestamp())
 
     @model_validator(mode="after")
     def _refuse_what_would_be_ignored(self) -> Self:

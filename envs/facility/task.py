@@ -97,6 +97,7 @@ class FacilityTask(Task):
             f"MW idle and {power.peak_w(system) / 1e6:.5g} MW at peak{cap}.",
             *self.workload.describe(),
             f"Price: {price}. Carbon: {carbon}. Weather: {weather}. Cooling: {plant}.",
+            *(note for signal in self.signals for note in signal.notes),
         ]
         if options.duration and not options.drain:
             lines.append(

@@ -6,13 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackgym.sim.cluster.columns import model_names
 from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE, NODE, WHOLE
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.io.tables import read_table
+from rackgym.sim.io.inputs import read_free_text
+from rackgym.sim.io.notes import count_notes
+from rackgym.sim.io.tables import parse_table, possible_headers
 
 MAX_NODES = 100_000
 MAX_MODELS = 63
+_OPENB_COLUMNS = ("cpu_milli", "memory_mib", "gpu")
+_SPOT_COLUMNS = ("cpu_num", "gpu_capacity_num")
+_NAMES = ("sn", "node_name")
 
 # The commonest node types of Alibaba's 2023 GPU cluster: count, cores, GiB, GPUs, model.
 _ALIBABA_TYPES = (
@@ -44,11 +50,13 @@ class Inventory:
     models: tuple[str, ...]
     origin: str = ""
     """How its size was chosen, if the user did not give it."""
+    notes: tuple[str, ...] = ()
+    """What its file's reader dropped or assumed."""
 
     @classmethod
-    def build(cls, cpu: Array, memory: Array, devices: Array, model_names: Array) -> "Inventory":
+    def build(cls, cpu: Array, memory: Array, devices: Array, named: Array) -> "Inventory":
         """From one entry per node, in milli-cores, MiB and devices."""
-        models, model = np.unique(np.asarray(model_names, dtype=str), return_inverse=True)
+        models, model = np.unique(np.asarray(named, dtype=str), return_inverse=True)
         nodes = np.zeros(len(cpu), NODE)
         nodes["cpu"] = nodes["cpu_free"] = cpu
         nodes["memory"] = nodes["memory_free"] = memory
@@ -70,7 +78,7 @@ class Inventory:
             return self
         by_type = np.lexsort((nodes["model"], nodes["memory"], nodes["cpu"], nodes["devices"]))
         picks = ((np.arange(count) + offset) * len(nodes) / count).astype(int)
-        return Inventory(nodes[by_type[picks]], self.models)
+        return Inventory(nodes[by_type[picks]], self.models, notes=self.notes)
 
     def describe(self) -> str:
         """Its size in words."""
@@ -92,18 +100,37 @@ def alibaba_like_nodes() -> Inventory:
     return Inventory.build(cores * 1000, memory_gib * 1024, gpus, models)
 
 
+def is_node_list(text: str) -> bool:
+    """Whether `text` has the header of one."""
+    return _has(text, _OPENB_COLUMNS) or _has(text, _SPOT_COLUMNS)
+
+
 def read_nodes(path: Path) -> Inventory:
-    """An openb node list."""
-    table = read_table(path, ("cpu_milli", "memory_mib", "gpu"), ("model",))
+    """An openb node list, or that of Alibaba's 2026 trace."""
+    text = read_free_text(path)
+    is_spot = _has(text, _SPOT_COLUMNS)
+    columns, model = (_SPOT_COLUMNS, "gpu_model") if is_spot else (_OPENB_COLUMNS, "model")
+    table = parse_table(path, text, columns, [model], _NAMES)
     if len(table) > MAX_NODES:
         raise UserError(f"{path} has {len(table):,} nodes; the limit is {MAX_NODES:,}")
-    names = table.text("model") if "model" in table else np.full(len(table), "")
-    inventory = Inventory.build(
-        table.integers("cpu_milli", low=1),
-        table.integers("memory_mib", low=0),
-        table.integers("gpu", low=0, high=MAX_GPUS_PER_NODE),
-        np.char.upper(names.astype(str)),
-    )
+    memory_gib = NodeSize().memory_gib
+    if is_spot:
+        cpu = table.integers("cpu_num", low=1, high=100_000) * 1000
+        memory = np.full(len(table), memory_gib * 1024)
+    else:
+        cpu, memory = table.integers("cpu_milli", low=1), table.integers("memory_mib", low=0)
+    gpus = table.integers(columns[-1], low=0, high=MAX_GPUS_PER_NODE)
+    names = np.char.upper(model_names(table, model).astype(str))
+    inventory = Inventory.build(cpu, memory, gpus, names)
     if len(inventory.models) > MAX_MODELS:
         raise UserError(f"{path} names more than {MAX_MODELS} GPU models")
-    return inventory
+    assumed = {
+        f"It gives no memory, so each node has {memory_gib} GiB.": is_spot,
+        "{} nodes have GPUs of no named model, which suit any job.": (gpus > 0) & (names == ""),
+    }
+    notes = (*table.notes, *count_notes(assumed))
+    return replace(inventory, notes=tuple(f"{path.name}: {note}" for note in notes))
+
+
+def _has(text: str, columns: tuple[str, ...]) -> bool:
+    return any(set(columns) <= set(header.names) for header in possible_headers(text))

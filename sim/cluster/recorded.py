@@ -26,6 +26,8 @@ from rackgym.sim.core.logs import is_split, peak_use
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.sim.core.windows import Windows, span_s
 
+_LARGEST_NODE = NodeSize(MAX_GPUS_PER_NODE, cores=1024, memory_gib=8192)
+
 
 class WholePlay(NamedTuple):
     """What BestFit did with the whole log."""
@@ -130,18 +132,25 @@ class RecordedWorkload(TimedWorkload):
 def nodes_for_peak(trace: Trace, size: NodeSize, may_grow: bool) -> Inventory:
     """The fewest nodes with all that the log's jobs would hold at once if none of them waited.
 
-    With `may_grow`, a node is made large enough for every job that cannot span nodes.
+    With `may_grow`, a node is made large enough for every job that cannot be divided.
     """
     trace = _timed(trace)
-    if may_grow and not trace.can_span:
-        largest = trace.jobs[["devices", "cpu", "memory"]].max().to_numpy() / (1, 1000, 1024)
+    if may_grow:
+        parts = trace.jobs[["devices", "cpu", "memory"]] / [1, 1000, 1024]
+        if trace.can_span:  # All but one GPU's part of it can go elsewhere.
+            parts = parts[parts["devices"] > 0].div(parts["devices"], axis=0).dropna()
+            parts = parts[(parts <= list(_LARGEST_NODE)).all(axis=1)]
+        largest = parts.max().fillna(0).to_numpy()
         gpus, cores, memory_gib = np.maximum(size, np.ceil(largest)).astype(int).tolist()
         size = NodeSize(min(gpus, MAX_GPUS_PER_NODE), cores, memory_gib)
     start_s, run_s = trace.column("submit_s"), _durations_s(trace)
     jobs = trace.spread_over(size.cores * 1000, size.memory_gib * 1024, size.gpus).jobs
+    if trace.can_span:  # A job that no such node could hold must not size the cluster.
+        fits = (jobs["cpu"] <= size.cores * 1000) & (jobs["memory"] <= size.memory_gib * 1024)
+        jobs = jobs.assign(num_nodes=jobs["num_nodes"] * fits)
     per_node = (jobs["devices"] * jobs["share"] / WHOLE, jobs["cpu"] / 1000, jobs["memory"] / 1024)
     peaks = [peak_use(start_s, run_s, np.asarray(each * jobs["num_nodes"])) for each in per_node]
-    count = max(math.ceil(np.round(np.divide(peaks, size).max(), 6)), jobs["num_nodes"].max())
+    count = max(math.ceil(np.round(np.divide(peaks, size).max(), 6)), jobs["num_nodes"].max(), 1)
     if count > MAX_NODES:
         raise UserError(f"the peak of {trace.name} needs over {MAX_NODES:,} nodes; give num_node")
     amounts = zip(peaks, ("GPUs", "cores", "GiB"), strict=True)

@@ -1,8 +1,10 @@
 """A list of jobs, whatever its source, and what can be read off it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from rackgym.sim.cluster.state import ANY_MODEL, SHAPE, WHOLE
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.logs import hashed, split_rows, timed_job_keys
 from rackgym.sim.core.streams import Split
+from rackgym.sim.io.notes import count_notes
 
 MAX_JOBS = 10_000_000
 REQUEST_COLUMNS = ["cpu", "share", "devices", "models", "memory", "num_nodes"]
@@ -35,6 +38,8 @@ class Trace:
     """The kind of file that it came from, and that file's units."""
     can_span: bool = False
     """Whether a job that is larger than a node may be spread over several."""
+    may_pack: bool = False
+    """Whether a job's parts are workers, which may share a node where there are too few."""
     is_log: bool = True
     """False for a mix that stands for no particular jobs, and so needs no split."""
 
@@ -58,6 +63,18 @@ class Trace:
             return self
         note = f"Dropped {drop.sum():,} of {len(self):,} jobs: {reason}."
         return replace(self, jobs=self.jobs[~drop], notes=(*self.notes, note))
+
+    def noting(self, cases: Mapping[str, Any]) -> "Trace":
+        """With the `count_notes` of these cases."""
+        return replace(self, notes=(*self.notes, *count_notes(cases)))
+
+    def for_any_of(self, models: Sequence[str]) -> "Trace":
+        """A job that names none of these GPU models takes any."""
+        named = self.jobs["models"]
+        is_foreign = named.map({text: not _model_bits(text, models) for text in set(named)})
+        note = "{} jobs name GPU models that the nodes lack, and take any; give nodes to keep them."
+        jobs = self.jobs.assign(models=named.mask(is_foreign, ""))
+        return replace(self, jobs=jobs).noting({note: is_foreign})
 
     @property
     def has_times(self) -> bool:
@@ -99,17 +116,31 @@ class Trace:
         sizes = (np.asarray(opening[name]) for name in ("row", "cpu", "share", "devices"))
         return hashed(self.column("row"), np.full(len(self), hashed(*sizes).sum()))
 
-    def spread_over(self, cpu: int, memory: int, devices: int) -> "Trace":
-        """Jobs that exceed a node of this size, split evenly over the fewest that hold them."""
-        sizes = {"cpu": cpu, "memory": memory, "devices": devices}
-        needs = [np.ceil(self.column(name) / max(size, 1)) for name, size in sizes.items()]
-        factor = np.max([np.ones(len(self)), *needs], axis=0).astype(int)
-        if not self.can_span or factor.max() == 1:
+    def spread_over(
+        self, cpu: int, memory: int, devices: int, most_nodes: float = np.inf
+    ) -> "Trace":
+        """Jobs that exceed a node of this size, on the fewest that hold them and divide their GPUs.
+
+        A job's GPUs are rounded up only if that would take over `most_nodes` and fewer would do.
+        """
+        if not self.can_span:
             return self
-        parts = {name: -(-self.column(name) // factor) for name in sizes}
-        jobs = self.jobs.assign(**parts, num_nodes=self.column("num_nodes") * factor)
-        note = f"Spread {(factor > 1).sum():,} jobs that are larger than a node over several."
-        return replace(self, jobs=jobs, notes=(*self.notes, note))
+        sizes, asked = {"cpu": cpu, "memory": memory, "devices": devices}, self.column("num_nodes")
+        totals = {name: self.column(name) * asked for name in sizes}
+        gpus, is_sharing = totals["devices"], self.column("share") % WHOLE > 0
+        packs = self.may_pack & (asked > most_nodes) & ~is_sharing
+        needs = [-(-totals[name] // max(int(size), 1)) for name, size in sizes.items()]
+        fewest = np.max([np.where(packs, 1, asked), *needs], axis=0)
+        even = nearest_divisors(gpus, fewest)
+        rounds_up = (even > most_nodes) & (fewest <= most_nodes)
+        nodes = np.where(rounds_up, fewest, np.where((even == 0) | is_sharing, asked, even))
+        parts = {name: -(-total // nodes) for name, total in totals.items()}
+        notes = {
+            "Spread {} jobs that are larger than a node over several.": nodes > asked,
+            "Packed the workers of {} jobs, as there are fewer nodes than workers.": nodes < asked,
+            "{} jobs' GPUs are rounded up, as too few nodes are there to divide them.": rounds_up,
+        }
+        return replace(self, jobs=self.jobs.assign(**parts, num_nodes=nodes)).noting(notes)
 
     @cached_property
     def shape_index(self) -> Array:
@@ -126,6 +157,22 @@ class Trace:
     def counts(self) -> Array:
         """How many jobs make each of the `requests`."""
         return np.bincount(self.shape_index)
+
+
+def nearest_divisors(totals: Array, counts: Array, *, below: bool = False) -> Array:
+    """The nearest number from each count up, or down, that divides its total; 0 if none does."""
+    nearest = counts.copy()
+    uneven = np.flatnonzero(totals % counts)
+    pairs, places = np.unique(np.c_[totals[uneven], counts[uneven]], axis=0, return_inverse=True)
+    found = []
+    for total, count in pairs.tolist():
+        small = np.arange(1, math.isqrt(total) + 1)
+        small = small[total % small == 0]
+        divisors = np.r_[small, total // small]
+        above = min(divisors[divisors > count], default=0)
+        found.append(divisors[divisors < count].max() if below else above)
+    nearest[uneven] = np.array(found, int)[places.ravel()]
+    return nearest
 
 
 def to_shapes(requests: pd.DataFrame, models: Sequence[str]) -> Array:

@@ -16,6 +16,7 @@ from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.sim.core.workload import Workload
+from rackgym.sim.io.notes import counted
 
 _QUANTILES = (np.arange(2000) + 0.5) / 2000
 
@@ -61,15 +62,19 @@ class ClusterWorkload(Workload[Draw]):
         """`trace` is in split order."""
         largest = np.sort(inventory.nodes, order=("devices", "cpu", "memory"))[-1]
         self.trace = trace = trace.spread_over(
-            largest["cpu"], largest["memory"], largest["devices"]
+            largest["cpu"], largest["memory"], largest["devices"], len(inventory.nodes)
         )
         self.inventory, self.models = inventory, inventory.models
         self.num_nodes = len(inventory.nodes)
         shapes = to_shapes(trace.requests, inventory.models)
-        can_run = _count_hosts(shapes, inventory) >= shapes["num_nodes"]
+        hosts = _count_hosts(shapes, inventory)
+        can_run = hosts >= shapes["num_nodes"]
+        self._never = _describe_unrunnable(trace, inventory, shapes, hosts)
         self.requests, self.shapes = trace.requests[can_run].reset_index(drop=True), shapes[can_run]
         if not self.shapes["devices"].any():
-            raise UserError(f"{trace.name} has no GPU job that fits any node")
+            raise UserError(
+                " ".join([f"{trace.name} has no GPU job that fits any node.", *self._never])
+            )
         self.pool = np.zeros(len(trace), POOLED)
         self.pool["shape"] = np.where(can_run, can_run.cumsum() - 1, NONE)[trace.shape_index]
         self.pool["duration_s"], self.pool["row"] = trace.column("duration_s"), trace.column("row")
@@ -91,10 +96,7 @@ class ClusterWorkload(Workload[Draw]):
 
     def notes(self) -> list[str]:
         """Sentences on what became of the log's rows."""
-        count = int(np.sum(self.pool["shape"] == NONE))
-        why = "they are larger than the cluster" if self.trace.can_span else "they fit no node"
-        never = f"{count:,} of {len(self.trace):,} jobs can never run: {why}."
-        return [*self.trace.notes, *[never] * (count > 0)]
+        return [*self.inventory.notes, *self.trace.notes, *self._never]
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,23 @@ def with_times(trace: Trace) -> Trace:
 def _embedded_run_times_s() -> Array:
     kinds, quantiles = np.meshgrid(range(len(KINDS)), _QUANTILES, indexing="ij")
     return durations_s(kinds.ravel(), quantiles.ravel()).reshape(kinds.shape)
+
+
+def _describe_unrunnable(
+    trace: Trace, inventory: Inventory, shapes: Array, hosts: Array
+) -> list[str]:
+    lacks_model = shapes["models"] == 0
+    lacks_memory = ~lacks_model & (shapes["memory"] > inventory.nodes["memory"].max())
+    most_gib = shapes["memory"].max() / 1024
+    models = counted("GPU model", trace.requests["models"][lacks_model].unique())
+    reasons = {
+        f"no node has their {models}": lacks_model,
+        f"they ask for up to {most_gib:,.0f} GiB of memory on one node": lacks_memory,
+        "they fit no node": (hosts == 0) & ~lacks_model & ~lacks_memory,
+        "they are larger than the cluster": (hosts > 0) & (hosts < shapes["num_nodes"]),
+    }
+    counts = {why: trace.counts[applies].sum() for why, applies in reasons.items()}
+    return [f"{n:,} of {len(trace):,} jobs can never run: {why}." for why, n in counts.items() if n]
 
 
 def _count_hosts(shapes: Array, inventory: Inventory) -> Array:

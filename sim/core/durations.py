@@ -9,11 +9,13 @@ from rackgym.sim.core.errors import UserError
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
 MAX_DURATION_S = 36_500 * DAY_S
+MAX_RUN_S = 3650 * DAY_S
+"""No job has run longer. A counter that overflowed, or a start in 1970, says so."""
 
 _UNITS_S = (DAY_S, HOUR_S, MINUTE_S, 1)
-_NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
+_NUMBER = r"(\d++(?:\.\d++)?|\.\d++)"
 _WITH_UNITS = re.compile("".join(rf"(?:{_NUMBER} ?{unit} ?)?" for unit in "dhms"))
-_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+_CLOCK = re.compile(r"(?:(\d++)-)?(\d++):([0-5]\d):([0-5]\d)")
 
 
 def parse_duration_s(text: str) -> int:

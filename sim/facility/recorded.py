@@ -8,7 +8,6 @@ from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.backlogs import independent_samples
 from rackgym.sim.core.durations import DAY_S, format_duration
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.logs import timed_job_keys
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.sim.core.windows import Window, Windows, span_s
 from rackgym.sim.facility import power
@@ -35,7 +34,7 @@ class LogWorkload(FacilityWorkload):
     def __init__(self, log: Log, site: Site, selection: Selection, use_meters: bool) -> None:
         super().__init__(site, selection)
         if use_meters and np.isnan(log.samples["metered_w"]).all():
-            raise UserError(f"{log.name} has no metered node power")
+            raise UserError(" ".join([f"{log.name} has no metered node power.", *log.notes]))
         self._log, self.use_meters, self.sample_period_s = log, use_meters, log.sample_period_s
         self.samples_w = power.added_w(log.system, drawn_w(log.system, log.samples, use_meters))
         self.jobs = self._records(log)
@@ -87,8 +86,7 @@ class LogWorkload(FacilityWorkload):
         )
 
     def job_keys(self, split: Split) -> Array:
-        log = self._log
-        keys = timed_job_keys(log.origin_s + log.column("submit_s"), log.column("run_s"))
+        keys = self._log.job_keys()
         if self._fixed is None:
             return keys[self.windows.ranges[split].start : self.windows.ranges[split].stop]
         return np.asarray(keys[self._fixed.counted["row"]])

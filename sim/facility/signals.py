@@ -1,28 +1,24 @@
 """Price, carbon intensity and weather: step functions of the wall clock that repeat."""
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import tzinfo
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.io.inputs import read_text
+from rackgym.sim.facility.series import TIME_COLUMNS, read_steps
+from rackgym.sim.io.inputs import read_free_text
 from rackgym.sim.io.tables import Table, parse_table, possible_headers
 
 FLAT_USD_PER_KWH = 0.094
 FLAT_T_PER_MWH = 852.3 / 2204.6
 
-_TIME_COLUMNS = ("time", "timestamp", "datetime", "date", "time_s", "hour")
 _OTHER_COLUMNS = ("date", "hour", "dry_bulb_c", "humidity_pct")
-_TIME_OF_DAY = r"\d{1,2}:\d\d.*"
-_FIRST_DATE_S = 10**8  # Smaller numbers count from an episode's first midnight, not from 1970.
-_END_TOLERANCE_S = 900  # A series that closes with the next midnight has not begun a new day.
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,8 @@ class Signal:
     zero_s: int = 0
     """When it begins: on the wall clock if `is_dated`, else after an episode's first midnight."""
     is_dated: bool = True
+    notes: tuple[str, ...] = ()
+    """What its file's reader dropped or assumed."""
 
     @property
     def mean(self) -> float:
@@ -65,26 +63,37 @@ class Kind:
     columns: Mapping[str, float]
     """Accepted column names, with the factor to `unit`."""
 
-    def load(self, source: float | Path | None) -> Signal:
-        """The embedded series, a constant or a table."""
+    def load(self, source: float | Path | None, zone: tzinfo | None = None) -> Signal:
+        """The embedded series, a constant, or a table on the clock of the jobs' `zone`."""
         if source is None:
             return self.default()
         if isinstance(source, Path):
-            return self._read(source)
+            return self._read(source, zone)
         if not self.low <= source <= self.high:
             raise UserError(f"{self.name} must be from {self.low:g} to {self.high:g} {self.unit}")
         return Signal(f"{source:g} {self.unit}", np.zeros(1, np.int64), np.array([source]))
 
-    def _read(self, path: Path) -> Signal:
-        text = read_text(path)
+    def is_in(self, text: str) -> bool:
+        """Whether `text` has a header with its values."""
+        names = {*self.columns, *["dry_bulb_c"] * (self is WEATHER)}
+        return any(names.intersection(header.names) for header in possible_headers(text))
+
+    def _read(self, path: Path, zone: tzinfo | None) -> Signal:
+        text = read_free_text(path)
         headers = [names for _, _, names in possible_headers(text) if len(names) > 1]
-        time = next((name for names in headers for name in _TIME_COLUMNS if name in names), "time")
+        time = next((name for names in headers for name in TIME_COLUMNS if name in names), "time")
         table = parse_table(path, text, [time], [*self.columns, *_OTHER_COLUMNS])
-        times_s = np.round(_times_s(table, time))
-        order = np.argsort(times_s, kind="stable")
-        values = self._values(table)
-        _refuse_several_series(table, time, times_s, values)
-        return _as_signal(path.name, times_s[order], values[order])
+        steps = read_steps(table, time, self._values(table), zone)
+        begin = np.datetime64(steps.zero_s, "s") if steps.is_dated else "each episode's first day"
+        return Signal(
+            f"{path.name}, from {begin} and repeating every {steps.days:,} d",
+            steps.offsets_s,
+            steps.values,
+            steps.days * DAY_S,
+            steps.zero_s,
+            steps.is_dated,
+            tuple(f"{path.name}: {note}" for note in steps.notes),
+        )
 
     def _values(self, table: Table) -> Array:
         for column, factor in self.columns.items():
@@ -94,50 +103,11 @@ class Kind:
                 )
         if self is WEATHER and "dry_bulb_c" in table and "humidity_pct" in table:
             dry_bulb_c = table.numbers("dry_bulb_c", low=-60, high=60)
-            return wet_bulb_c(dry_bulb_c, table.numbers("humidity_pct", low=0, high=100))
+            values = wet_bulb_c(dry_bulb_c, table.numbers("humidity_pct", low=0, high=100))
+            table.refuse(values > self.high, "dry_bulb_c", "is too hot for that humidity; give °C")
+            return values
         pair = ", or both dry_bulb_c and humidity_pct" * (self is WEATHER)
         raise UserError(f"{table.path} needs a column {' or '.join(self.columns)}{pair}")
-
-
-def _times_s(table: Table, time: str) -> Array:
-    """Each row's time. A day may stand in one column, and its hour or time in another."""
-    if time == "hour":
-        times_s = table.numbers(time) * HOUR_S
-    elif "date" in table and table.cells[time].str.fullmatch(_TIME_OF_DAY).all():
-        joined = table.cells.assign(date=table.cells["date"] + " " + table.cells[time])
-        times_s = replace(table, cells=joined).instants_s("date")
-    else:
-        times_s = table.instants_s(time)
-        if time == "date" and "hour" in table and not (times_s % DAY_S).any():
-            hours = table.numbers("hour", low=0)
-            if hours.min() > 0 or hours.max() >= 24:
-                raise UserError(f"{table.path}: hour could mark starts or ends; count from 0 to 23")
-            times_s = times_s + hours * HOUR_S
-    table.refuse(np.abs(times_s) > 1e10, time, "is too large for a time in seconds")
-    if time != "hour" and 0 != times_s.min() < _FIRST_DATE_S:
-        table.refuse(times_s == times_s.min(), time, "is neither a date nor second 0")
-    return times_s
-
-
-def _refuse_several_series(table: Table, time: str, times_s: Array, values: Array) -> None:
-    """The clocks going back repeat a few times. A table of several zones or days repeats most."""
-    rows = pd.DataFrame({"time_s": times_s, "value": values})
-    differs = rows.duplicated("time_s") & ~rows.duplicated()
-    if differs.sum() > max(1, len(rows) / 4):
-        table.refuse(differs, time, "comes again with another value; keep one row for each time")
-
-
-def _as_signal(name: str, times_s: Array, values: Array) -> Signal:
-    """Repeat after whole days, so that each value keeps its time of day."""
-    zero_s, last_gap_s = int(times_s[0]), np.diff(times_s[-2:]).sum()
-    offsets_s = (times_s - zero_s).astype(np.int64)
-    days = max(1, math.ceil((offsets_s[-1] + last_gap_s - _END_TOLERANCE_S) / DAY_S))
-    # Of rows with one time, as when the clocks go back, the last holds.
-    kept = np.diff(np.minimum(offsets_s, days * DAY_S), append=days * DAY_S) > 0
-    is_dated = zero_s >= _FIRST_DATE_S
-    begin = np.datetime64(zero_s, "s") if is_dated else "each episode's first day"
-    label = f"{name}, from {begin} and repeating every {days:,} d"
-    return Signal(label, offsets_s[kept], values[kept], days * DAY_S, zero_s, is_dated)
 
 
 def wet_bulb_c(dry_bulb_c: Array, humidity_pct: Array) -> Array:

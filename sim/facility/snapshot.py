@@ -9,11 +9,12 @@ import pyarrow.parquet as pq
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.facility.meters import ANY_NODE_MOST_W, most_node_w
 from rackgym.sim.facility.system import System
 from rackgym.sim.facility.trace import DEFAULTS, Log, job_table, new_samples, ragged
 from rackgym.sim.io.stored import check_format_version, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER_KEY = b"rackgym facility snapshot"
 _POINTERS = ("first_sample", "num_samples", "first_node_id", "num_node_ids")
 _TRACES = ("cpu_util", "gpu_util", "metered_w")
@@ -27,7 +28,7 @@ def is_snapshot(schema: pa.Schema) -> bool:
 def save_snapshot(log: Log, path: Path) -> None:
     """One row per job, with its samples and nodes as lists."""
     table = pa.Table.from_pandas(log.jobs.drop(columns=list(_POINTERS)), preserve_index=False)
-    for name in _TRACES:
+    for name in (*_TRACES, "is_meter_only"):
         trace = _lists(log.samples[name], log.column("first_sample"), log.column("num_samples"))
         table = table.append_column(name, trace)
     node_ids = _lists(log.node_ids, log.column("first_node_id"), log.column("num_node_ids"))
@@ -36,6 +37,8 @@ def save_snapshot(log: Log, path: Path) -> None:
         "system": log.system.model_dump(mode="json"),
         "sample_period_s": log.sample_period_s,
         "origin_s": log.origin_s,
+        "utc_offset_s": log.utc_offset_s,
+        "stamp_shift_s": log.stamp_shift_s,
     }
     table = table.append_column("node_ids", node_ids)
     content = pa.BufferOutputStream()
@@ -55,16 +58,25 @@ def load_snapshot(path: Path, system: System | None) -> Log:
         samples = new_samples(*(list_values(table[name]) for name in _TRACES))
         if not all(((samples[name] >= 0) & (samples[name] <= 1)).all() for name in _TRACES[:2]):
             raise ValueError("a utilisation is outside 0 to 1")
+        if header["format_version"] > 1:
+            samples["is_meter_only"] = list_values(table["is_meter_only"])
+        system = system or System.parse(header["system"], path)
+        metered_w, most_w = samples["metered_w"], max(most_node_w(system), ANY_NODE_MOST_W)
+        is_absurd = (metered_w < 0) | (metered_w > most_w)
+        metered_w[is_absurd] = np.nan
+        offset_s = header.get("utc_offset_s")
         return Log(
             path.name,
             "snapshot",
-            system or System.parse(header["system"], path),
+            system,
             job_table(columns),
             samples,
             max(1, int(header["sample_period_s"])),
             int(header["origin_s"]),
             list_values(table["node_ids"]),
-        )
+            utc_offset_s=None if offset_s is None else int(offset_s),
+            stamp_shift_s=int(header.get("stamp_shift_s", 0)),
+        ).noting({"Ignored {} meter readings that no node could give.": is_absurd})
     except UserError:
         raise
     except (KeyError, TypeError, ValueError) as error:

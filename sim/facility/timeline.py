@@ -20,7 +20,7 @@ from rackgym.sim.facility import power
 from rackgym.sim.facility.cooling import COOLING, LIQUID_SHARE, Plant
 from rackgym.sim.facility.signals import Signal
 from rackgym.sim.facility.state import NEVER, SLOWDOWN_FLOOR_S, Facility
-from rackgym.sim.facility.trace import LABELS, Log, drawn_w, ragged
+from rackgym.sim.facility.trace import LABELS, Log, drawn_w, is_metered, ragged
 
 USUAL_STEPS = 20_000
 MAX_CELLS = 50_000_000
@@ -163,7 +163,7 @@ class Timeline:
         """Sums over the busy nodes at each step: of all of them, and of the metered ones."""
         spans = self.spans
         nodes = self.records["nodes"][spans.job].astype(float)
-        metered = nodes * (self.use_meters & ~np.isnan(spans.samples["metered_w"]))
+        metered = nodes * is_metered(spans.samples, self.use_meters)
         parts = {"nodes": 1, "cpu": spans.samples["cpu_util"], "gpu": spans.samples["gpu_util"]}
         amounts = {name: nodes * part for name, part in parts.items()}
         amounts |= {f"metered_{name}": metered * part for name, part in parts.items()}

@@ -10,18 +10,22 @@ import numpy as np
 import pandas as pd
 
 from rackgym.sim.core.arrays import Array, record_type
-from rackgym.sim.core.durations import MAX_DURATION_S
+from rackgym.sim.core.durations import MAX_DURATION_S, MAX_RUN_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.logs import peak_use, stray_times
+from rackgym.sim.core.logs import peak_use, stray_times, timed_job_keys
 from rackgym.sim.facility import power
 from rackgym.sim.facility.system import MAX_NODES, System
+from rackgym.sim.io.notes import count_notes
+from rackgym.sim.io.repeats import REPEATED, superseded
 
 MAX_JOBS = 10_000_000
 _MOST_NAMED = 5
+_FEWEST_TO_DOUBT, _FAR_PAST_LIMIT = 3, 10
 SAMPLE = record_type(  # One node of a job, for one period.
     cpu_util=np.float32,
     gpu_util=np.float32,
     metered_w=np.float32,  # NaN if no meter read it
+    is_meter_only=np.bool_,  # nothing read its CPUs and GPUs, so the model cannot do better
 )
 PRIVATE = ("name", "user", "account")
 LABELS = ("id", *PRIVATE, "state")
@@ -58,6 +62,10 @@ class Log:
     notes: tuple[str, ...] = ()
     names_its_size: bool = True
     """Whether the file, or its format, says how many nodes the machine has."""
+    utc_offset_s: int | None = None
+    """How far its wall clock is ahead of UTC, if the file says."""
+    stamp_shift_s: int = 0
+    """What was added to the file's instants to put them on that clock."""
 
     def column(self, name: str) -> Array:
         """One column of the jobs."""
@@ -71,6 +79,22 @@ class Log:
         if not len(log.jobs):
             raise UserError(f"{self.name} has no usable job. {' '.join(log.describe()[1:])}")
         return log
+
+    def without_repeats(self) -> "Log":
+        """With each run of a job once."""
+        ids, submit_s, start_s, run_s, nodes = map(
+            self.column, ("id", "submit_s", "start_s", "run_s", "nodes")
+        )
+        return self.without(superseded(ids, [submit_s, nodes], start_s, [run_s]), REPEATED)
+
+    def noting(self, cases: Mapping[str, Any]) -> "Log":
+        """With the `count_notes` of these cases."""
+        return replace(self, notes=(*self.notes, *count_notes(cases)))
+
+    def job_keys(self) -> Array:
+        """Each job's identity. Stored policies have these from the file's own instants."""
+        submit_s = self.origin_s - self.stamp_shift_s + self.column("submit_s")
+        return timed_job_keys(submit_s, self.column("run_s"))
 
     def describe(self) -> list[str]:
         """Sentences on what was read and what was not."""
@@ -108,20 +132,29 @@ def job_table(columns: Mapping[str, Any]) -> pd.DataFrame:
     return table.astype(dict.fromkeys(LABELS, str)).reset_index(drop=True)
 
 
-def new_samples(cpu_util: Array, gpu_util: Array, metered_w: Array | float = np.nan) -> Array:
+def new_samples(
+    cpu_util: Array,
+    gpu_util: Array,
+    metered_w: Array | float = np.nan,
+    is_meter_only: Array | bool = False,
+) -> Array:
     """SAMPLE records."""
     samples = np.empty(len(cpu_util), SAMPLE)
     samples["cpu_util"], samples["gpu_util"], samples["metered_w"] = cpu_util, gpu_util, metered_w
+    samples["is_meter_only"] = is_meter_only
     return samples
 
 
+def is_metered(samples: Array, use_meters: bool) -> Array:
+    """Where the meter counts instead of the model."""
+    return np.asarray((samples["is_meter_only"] | use_meters) & ~np.isnan(samples["metered_w"]))
+
+
 def drawn_w(system: System, samples: Array, use_meters: bool) -> Array:
-    """What a node draws at each sample: by the model, or by its meter where there is one."""
+    """What a node draws at each sample: by the model, or by its meter."""
     cpu_util, gpu_util = (samples[name].astype(float) for name in ("cpu_util", "gpu_util"))
     modelled_w: Array = power.node_w(system, cpu_util, gpu_util)
-    if not use_meters:
-        return modelled_w
-    return np.where(np.isnan(samples["metered_w"]), modelled_w, samples["metered_w"])
+    return np.where(is_metered(samples, use_meters), samples["metered_w"], modelled_w)
 
 
 def ragged(firsts: Array, counts: Array) -> tuple[Array, Array, Array]:
@@ -141,9 +174,17 @@ def cleaned(log: Log) -> Log:
     log = log.without(~(log.jobs["nodes"] > 0), "they have no node count")
     latest_s = log.jobs[["submit_s", "start_s", "run_s"]].max(axis=1)
     log = log.without(latest_s > MAX_DURATION_S, "their times lie over 100 years out")
+    log = log.without(log.jobs["run_s"] > MAX_RUN_S, "they claim to have run for over ten years")
     log = _without_strays(log)
     jobs = log.jobs.sort_values("submit_s", kind="stable")
     run_s, has_limit = np.ceil(jobs["run_s"]), jobs["limit_s"] > 0
+    num_far_past = (has_limit & (run_s > _FAR_PAST_LIMIT * jobs["limit_s"])).sum()
+    if num_far_past >= _FEWEST_TO_DOUBT and 2 * num_far_past > has_limit.sum():
+        raise UserError(
+            f"{num_far_past:,} jobs of {log.name} ran for over {_FAR_PAST_LIMIT} times their time "
+            f"limit, so its limits are not in the unit of {log.format}"
+        )
+    starts_early = jobs["start_s"] < jobs["submit_s"]
     limit_s = np.ceil(jobs["limit_s"]).where(has_limit, run_s).clip(upper=MAX_DURATION_S)
     jobs = jobs.assign(
         submit_s=np.floor(jobs["submit_s"]),
@@ -154,6 +195,7 @@ def cleaned(log: Log) -> Log:
         priority=jobs["priority"].fillna(0.0),
     )
     counts = {
+        "start before their submission, and are moved to it": starts_early.sum(),
         "ran past their time limit and are cut to it": (run_s > limit_s).sum(),
         "have no time limit, so policies see their true run time": (~has_limit).sum(),
         "have no power data, so their utilisation is drawn": (jobs["num_samples"] == 0).sum(),

@@ -14,6 +14,7 @@ from rackgym.sim.core.errors import UserError
 
 MAX_TEXT_BYTES = 2**30
 MAX_TOML_BYTES = 16 * 2**20
+_OPENING_CHARACTERS = 16
 _PACKAGE = Path(__file__).resolve().parents[1]  # Its own data files are no inputs.
 _INPUTS: ContextVar[dict[str, str] | None] = ContextVar("inputs", default=None)
 
@@ -37,21 +38,31 @@ def note_input(path: Path) -> None:
             inputs[str(path.resolve())] = hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES, errors: str = "strict") -> str:
     """A UTF-8 file, or one named `*.gz`, with every line ending as a newline."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         if path.stat().st_size <= max_bytes:
             note_input(path)
-            with opener(path, "rt", encoding="utf-8-sig") as file:
+            with opener(path, "rt", encoding="utf-8-sig", errors=errors) as file:
                 text: str = file.read(max_bytes + 1)
+            if text.count("\0", 0, _OPENING_CHARACTERS) > 1:  # As in UTF-16.
+                raise UnicodeError
             if len(text) <= max_bytes:
                 return text
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
     raise UserError(f"{path} is larger than the limit of {max_bytes // 2**20} MiB")
+
+
+def read_free_text(path: Path) -> str:
+    """A log or series. Its names are in whatever encoding each user had, and must not stop it."""
+    text = read_text(path, errors="replace")
+    if not text or text.isspace():
+        raise UserError(f"{path} is empty")
+    return text
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """Slurm's accounting log, as `sacct --parsable2` prints it. Columns are found by name."""
 
+import math
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,52 +13,89 @@ import pandas as pd
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import DAY_S, HOUR_S, MINUTE_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.io.tables import Table, parse_table, possible_headers
+from rackgym.sim.io.notes import count_notes
+from rackgym.sim.io.repeats import REPEATED, superseded
+from rackgym.sim.io.sacct_records import parse_records
+from rackgym.sim.io.tables import (
+    HEADER_SEARCH_LINES,
+    Header,
+    Table,
+    parse_rows,
+    possible_headers,
+    refuse_twin_columns,
+)
+from rackgym.sim.io.tres import Resources, parse_amount, parse_tres
 
+UNFINISHED_STATES = ("RUNNING", "SUSPENDED", "CONFIGURING")
+_IDS = ("jobidraw", "jobid")
 _SIZES = ("nnodes", "allocnodes", "alloctres")
-_TIMES = ("submit", "start", "end", "elapsed", "elapsedraw", "timelimit", "timelimitraw")
-_LABELS = ("jobidraw", "jobid", "jobname", "user", "account", "state")
+_DATES = ("submit", "start", "end")
+_LENGTHS = ("elapsed", "elapsedraw", "timelimit", "timelimitraw")
+_LABELS = ("jobname", "user", "account", "state", "cluster", "partition")
 _OTHERS = ("priority", "consumedenergyraw", "ncpus", "alloccpus")
-_DURATION = r"^(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)$"
-_AMOUNT = r"^(\d+(?:\.\d+)?)([kmgtp]?)$"
-_SUFFIX_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4, "p": 5}
+_COLUMNS = (*_IDS, *_SIZES, *_DATES, *_LENGTHS, *_LABELS, *_OTHERS)
+_EMPTY_FOR_STEPS = ("timelimit", "timelimitraw", "user", "partition", "priority")
+_DURATION = re.compile(r"(?:([0-9]++)-)?(?:([0-9]++):)?([0-9]++):([0-9]++(?:\.[0-9]++)?)")
+_ROUNDED_ID = r"\d(?:[.,]\d+)?[eE]\+?\d+"  # As a spreadsheet saves a long one.
 _NOT_METERED_J = 2.0**63  # Slurm prints "no value" as a number just below 2**64.
+_COMMAND = (
+    "sacct -a -X -D -P -S 2025-01-01 -o JobIDRaw,Submit,Start,Elapsed,Timelimit,AllocTRES,State"
+)
 
 
 class Accounting(NamedTuple):
-    """The jobs that ran to an end, and how many other rows there were, by reason."""
+    """The jobs that ran to an end, and what became of the other rows."""
 
     jobs: pd.DataFrame
     """Indexed by line number. What the log does not say is NaN, or "" for text.
 
-    Text: id, name, user, account, state, gpu_model. Wall-clock seconds since 1970: submit_s,
-    start_s. Others: run_s, limit_s, priority and, summed over the job's nodes, nodes, cpus,
-    memory_mib, gpus and energy_j.
+    Text: id, name, user, account, state. Seconds since 1970: submit_s, start_s. Others: run_s,
+    limit_s, priority, energy_j and the fields of `Resources`.
     """
     dropped: dict[str, int]
+    notes: tuple[str, ...]
+    utc_offset_s: int | None
+    """If its times name a zone. Otherwise they are on the wall clock."""
+
+
+def sacct_header(text: str) -> Header | None:
+    """The header, if it is one that only sacct writes."""
+    for header in possible_headers(text):
+        header = header._replace(names=[name.replace("_", "") for name in header.names])
+        names = set(header.names)
+        if names.intersection(_SIZES) and names.intersection((*_IDS, *_DATES, *_LENGTHS)):
+            return header
+    return None
 
 
 def is_sacct(text: str) -> bool:
-    """Whether `text` has a header that only sacct writes."""
-    return _size_column(text) is not None
+    """Whether `text` has such a header."""
+    return sacct_header(text) is not None
+
+
+def refuse_other_sacct_output(path: Path, text: str) -> None:
+    """For a file of no known format: if sacct wrote it, say which flags it lacked."""
+    for line in text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]:
+        spaced, barred = (set(line.lower().split(separator)) for separator in (None, "|"))
+        if len(spaced.intersection(_COLUMNS)) > 1 and spaced.intersection((*_IDS, *_SIZES)):
+            raise UserError(f"{path} is in sacct's fixed widths, which cut cells short; add -P")
+        if len(barred.intersection(_COLUMNS)) > 1 and barred.intersection(_IDS):
+            raise UserError(f"{path} has no column NNodes or AllocTRES; write it with {_COMMAND}")
 
 
 def parse_sacct(path: Path, text: str) -> Accounting:
     """Read a log that has NNodes or AllocTRES, and Elapsed or both Start and End."""
-    size = _size_column(text)
-    if size is None:
-        raise UserError(f"{path} has no column NNodes or AllocTRES; write it with sacct -P")
-    table = parse_table(path, text, [size], (*_SIZES, *_TIMES, *_LABELS, *_OTHERS))
-    if not ("elapsed" in table or "elapsedraw" in table or ("start" in table and "end" in table)):
-        raise UserError(f"{path} needs the column Elapsed, or both Start and End")
-    counts = ("nnodes", "allocnodes", "elapsedraw", "timelimitraw", *_OTHERS)
-    refuse_spreadsheet_forms(table, dates=("submit", "start", "end"), counts=counts)
+    table = _table(path, text)
     jobs = pd.DataFrame(_labels(table) | _times(table) | _amounts(table), index=table.cells.index)
+    is_unfinished = jobs["state"].isin(UNFINISHED_STATES)
+    if "state" not in table and "end" in table:
+        is_unfinished = table.cells["end"].str.lower() == "unknown"
     reasons = {
-        "they are steps of a job": jobs["id"].str.contains(".", regex=False),
+        "they are steps of a job": _steps(table, jobs),
+        REPEATED: _repeats(table, jobs, is_unfinished),
         "they never started": (jobs["state"] == "PENDING")
         | (jobs["start_s"].isna() & ("start" in table)),
-        "they had not ended": jobs["state"].isin(("RUNNING", "SUSPENDED")),
+        "they had not ended": is_unfinished,
         "they have no run time": ~(jobs["run_s"] > 0),
         "they have no node count": ~(jobs["nodes"] > 0),
     }
@@ -63,8 +103,18 @@ def parse_sacct(path: Path, text: str) -> Accounting:
     for reason, applies in reasons.items():
         if count := int((keep & applies).sum()):
             dropped[reason] = count
-        keep &= ~applies.to_numpy(bool)
-    return Accounting(jobs[keep], dropped)
+        keep &= np.logical_not(np.asarray(applies))
+    jobs = jobs[keep]
+    assumed = {
+        "{} jobs have no Submit, so their start stands in.": jobs["submit_s"].isna()
+        & jobs["start_s"].notna(),
+        "{} rows have no JobID, which would tell steps and repeats from jobs.": jobs["id"] == "",
+        "{} runs of requeued jobs count as jobs of their own.": jobs["id"].duplicated()
+        & (jobs["id"] != ""),
+    }
+    offsets_s = (_dates(table, name).first_utc_offset_s(name) for name in _DATES if name in table)
+    jobs = jobs.assign(submit_s=jobs["submit_s"].fillna(jobs["start_s"]))
+    return Accounting(jobs, dropped, (*table.notes, *count_notes(assumed)), next(offsets_s, None))
 
 
 def refuse_spreadsheet_forms(table: Table, dates: Sequence[str], counts: Sequence[str]) -> None:
@@ -78,9 +128,42 @@ def refuse_spreadsheet_forms(table: Table, dates: Sequence[str], counts: Sequenc
             table.refuse(table.cells[column].str.fullmatch(pattern), column, problem)
 
 
-def _size_column(text: str) -> str | None:
-    headers = (names for _, _, names in possible_headers(text))
-    return next((size for names in headers for size in _SIZES if size in names), None)
+def _table(path: Path, text: str) -> Table:
+    header = sacct_header(text)
+    if header is None:
+        refuse_other_sacct_output(path, text)
+        raise UserError(f"{path} has no column NNodes or AllocTRES; write it with {_COMMAND}")
+    names = set(header.names)
+    if not (names & {"elapsed", "elapsedraw"} or names >= {"start", "end"}):
+        raise UserError(f"{path} needs the column Elapsed, or both Start and End")
+    refuse_twin_columns(path, header, _COLUMNS)
+    # Other separators, and quotes in the header, come from a program that saved it as CSV.
+    is_own = header.separator == "|" and '"' not in text.split("\n", header.line)[header.line - 1]
+    table = (parse_records if is_own else parse_rows)(path, text, header, _COLUMNS)
+    counts = ("nnodes", "allocnodes", "elapsedraw", "timelimitraw", *_OTHERS)
+    refuse_spreadsheet_forms(table, _DATES, counts)
+    return table
+
+
+def _steps(table: Table, jobs: pd.DataFrame) -> pd.Series:
+    if any(column in table for column in _IDS):
+        is_all_decimal = jobs["id"].str.endswith(".0").all()  # Otherwise 7.0 is a step of job 7.
+        return jobs["id"].str.contains(".", regex=False) & (not is_all_decimal)
+    is_empty = table.cells[[name for name in _EMPTY_FOR_STEPS if name in table]] == ""
+    is_step = is_empty.all(axis=1) & ~is_empty.all(axis=None)
+    if "jobname" in table:
+        problem = "is a step of a job; add -X, or the column JobIDRaw"
+        table.refuse(jobs["name"].isin(("batch", "extern")) & ~is_step, "jobname", problem)
+    return is_step
+
+
+def _repeats(table: Table, jobs: pd.DataFrame, is_unfinished: pd.Series) -> Array:
+    run_s, start_s = jobs["run_s"].to_numpy(), jobs["start_s"].to_numpy()
+    same = [_cells(table, "cluster").to_numpy(), jobs["submit_s"].to_numpy()]
+    if "submit" not in table and "start" not in table:
+        same.append(run_s)
+    has_ended = (~is_unfinished & (jobs["state"] != "PENDING")).to_numpy(float)
+    return superseded(jobs["id"].to_numpy(), same, start_s, [has_ended, run_s])
 
 
 def _cells(table: Table, *columns: str) -> pd.Series:
@@ -90,8 +173,9 @@ def _cells(table: Table, *columns: str) -> pd.Series:
 
 
 def _labels(table: Table) -> dict[str, pd.Series]:
+    ids = _cells(table, *_IDS)
     return {
-        "id": _cells(table, "jobidraw", "jobid"),
+        "id": ids.mask(ids.str.fullmatch(_ROUNDED_ID), ""),
         "name": _cells(table, "jobname"),
         "user": _cells(table, "user"),
         "account": _cells(table, "account"),
@@ -100,54 +184,48 @@ def _labels(table: Table) -> dict[str, pd.Series]:
 
 
 def _times(table: Table) -> dict[str, Array]:
-    submit_s, start_s, end_s = (_instants_s(table, name) for name in ("submit", "start", "end"))
+    advice = "export with SLURM_TIME_FORMAT=standard"
+    submit_s, start_s, end_s = (
+        _dates(table, name).instants_s(name, optional=True, advice=advice) for name in _DATES
+    )
     # Elapsed comes first, because it stays right when the clocks change.
     run_s = _first_known(
-        _each(_cells(table, "elapsedraw"), _amount),
+        _each(_cells(table, "elapsedraw"), parse_amount),
         _each(_cells(table, "elapsed"), _duration_s),
         end_s - start_s,
     )
     limit_s = _first_known(
-        _each(_cells(table, "timelimitraw"), _amount) * MINUTE_S,
+        _each(_cells(table, "timelimitraw"), parse_amount) * MINUTE_S,
         _each(_cells(table, "timelimit"), _duration_s),
     )
-    submit_s = _first_known(submit_s, start_s)
     return {"submit_s": submit_s, "start_s": start_s, "run_s": run_s, "limit_s": limit_s}
 
 
 def _amounts(table: Table) -> dict[str, Array]:
-    tres = _cells(table, "alloctres")
-
-    def allocated(name: str) -> Array:
-        return _each(tres, lambda texts: _amount(texts.str.extract(f"(?:^|,){name}=([^,]*)")[0]))
-
-    nodes = _first_known(_each(_cells(table, "nnodes", "allocnodes"), _amount), allocated("node"))
-    cpus = _first_known(allocated("cpu"), _each(_cells(table, "alloccpus", "ncpus"), _amount))
+    codes, distinct = pd.factorize(_cells(table, "alloctres"))
+    lists = pd.DataFrame([parse_tres(text.lower()) for text in distinct], columns=Resources._fields)
+    held = {name: lists[name].to_numpy()[codes] for name in lists}
+    nodes = _first_known(_each(_cells(table, "nnodes", "allocnodes"), parse_amount), held["nodes"])
+    cpus = _first_known(held["cpus"], _each(_cells(table, "alloccpus", "ncpus"), parse_amount))
     energy_j = _each(_cells(table, "consumedenergyraw"), _number)
-    return {
+    return held | {
         "nodes": np.round(nodes),
         "cpus": np.round(cpus),
-        "memory_mib": _each(tres, _memory_mib),
-        # The plain count already includes the typed ones.
-        "gpus": np.where(
-            tres == "", np.nan, _first_known(allocated("gres/gpu"), _each(tres, _typed_gpus))
-        ),
-        "gpu_model": _each(tres, _gpu_model),
         "priority": _each(_cells(table, "priority"), _number),
-        "energy_j": np.where((energy_j > 0) & (energy_j < _NOT_METERED_J), energy_j, np.nan),
+        "energy_j": np.where((energy_j != 0) & (energy_j < _NOT_METERED_J), energy_j, np.nan),
     }
 
 
-def _instants_s(table: Table, column: str) -> Array:
+def _dates(table: Table, column: str) -> Table:
+    """One column, in which words such as `Unknown` are empty cells."""
     cells = _cells(table, column)
-    dates = pd.DataFrame({column: cells.where(cells.str.contains(r"\d"), "")})
-    return Table(table.path, dates).instants_s(column, optional=True)
+    return replace(table, cells=pd.DataFrame({column: cells.where(cells.str.contains(r"\d"), "")}))
 
 
-def _each(cells: pd.Series, read: Callable[[pd.Series], pd.Series]) -> Array:
+def _each(cells: pd.Series, read: Callable[[str], float]) -> Array:
     """Apply `read` to each distinct cell, in lower case, once: logs repeat themselves."""
     codes, distinct = pd.factorize(cells)
-    return np.asarray(np.asarray(read(pd.Series(distinct).str.lower()))[codes])
+    return np.asarray(np.array([read(text.lower()) for text in distinct.tolist()], float)[codes])
 
 
 def _first_known(*columns: Array) -> Array:
@@ -157,31 +235,15 @@ def _first_known(*columns: Array) -> Array:
     return known
 
 
-def _number(texts: pd.Series) -> pd.Series:
-    return pd.to_numeric(texts, errors="coerce").astype(float)
+def _number(text: str) -> float:
+    try:
+        return float(text) if math.isfinite(float(text)) else math.nan
+    except ValueError:
+        return math.nan
 
 
-def _amount(texts: pd.Series) -> pd.Series:
-    """Slurm writes 2048 as 2K."""
-    parts = texts.str.extract(_AMOUNT)
-    return parts[0].astype(float) * 1024.0 ** parts[1].map(_SUFFIX_POWERS).astype(float)
-
-
-def _duration_s(texts: pd.Series) -> pd.Series:
-    parts = texts.str.extract(_DURATION).astype(float)
-    return parts[0].fillna(0) * DAY_S + parts[1].fillna(0) * HOUR_S + parts[2] * MINUTE_S + parts[3]
-
-
-def _memory_mib(tres: pd.Series) -> pd.Series:
-    texts = tres.str.extract(r"(?:^|,)mem=([^,]*)")[0]
-    return _amount(texts.str.replace(r"(\d)$", r"\1m", regex=True)) / 2**20
-
-
-def _typed_gpus(tres: pd.Series) -> pd.Series:
-    return tres.str.findall(r"gres/gpu:[^=,]+=(\d+)").map(lambda found: sum(map(float, found)))
-
-
-def _gpu_model(tres: pd.Series) -> pd.Series:
-    """The type of the job's GPUs, if they are all of one."""
-    models = tres.str.findall(r"gres/gpu:([^=,]+)=")
-    return models.map(lambda found: found[0] if len(found) == 1 else "")
+def _duration_s(text: str) -> float:
+    if not (match := _DURATION.fullmatch(text)):
+        return math.nan
+    parts = zip(match.groups("0"), (DAY_S, HOUR_S, MINUTE_S, 1), strict=True)
+    return sum(float(count) * unit_s for count, unit_s in parts)

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,13 +13,18 @@ import numpy as np
 import pandas as pd
 
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.durations import HOUR_S, MINUTE_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.io.inputs import read_text
+from rackgym.sim.io.notes import count_notes, undecodable
+from rackgym.sim.io.rows import split_rows
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 100
-_MISSING = ("", "na", "n/a", "nan", "null", "none", "unknown")
+REPEATED_HEADERS = "Skipped {} repeats of the header."
+MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "(null)", "\\n", "none", "unknown", "-")
 _THOUSANDS_OR_DECIMAL = r"[+-]?[1-9]\d{0,2},\d{3}"
+_SPREADSHEET_ERROR = r"#(?:[A-Z/0]+[!?]|N/A)"
+_NUMBER_IN_GROUPS = r"\d{1,3}(?:\D\d{3})+(?:[.,]\d+)?"
 _TOTAL = r"(?:grand )?totals?:? *"
 _GROUPED_BY_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
 # A whole column of times within one of these ranges is more likely something else than seconds.
@@ -30,6 +34,9 @@ _NOT_SECONDS = {
     (1e11, np.inf): "is too large for seconds; write dates or seconds",
 }
 _DAY_OR_MONTH_FIRST = r"^(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}"
+_HAS_A_YEAR = r"\d{4}|\d[/.-]\w+[/.-]\d\d|\d,? [A-Za-z]+,? \d\d(?: |$)|[a-z] \d+, \d\d(?: |$)"
+_ZONE = r"(?i):\d\d(?:[.,]\d+)? ?(?:[ap]m ?)?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
+_LONGEST_DATE = 64
 
 
 class Header(NamedTuple):
@@ -47,6 +54,9 @@ class Table:
     path: Path
     cells: pd.DataFrame
     separator: str = ","
+    notes: tuple[str, ...] = ()
+    """What happened to the file's lines on the way here."""
+    row_noun: str = "line"
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -86,32 +96,59 @@ class Table:
         self.refuse(values != np.round(values), column, "is not a whole number")
         return values.astype(np.int64)
 
-    def instants_s(self, column: str, *, optional: bool = False) -> Array:
+    def instants_s(
+        self, column: str, *, optional: bool = False, advice: str = "write YYYY-MM-DD HH:MM:SS"
+    ) -> Array:
         """A column of seconds, or of dates as seconds since 1970 (UTC if they name no zone)."""
         absent = self._absent(column, optional)
-        cells = self.cells[column].mask(absent)
-        if (
-            pd.to_numeric(cells.dropna().head(1).str.replace(",", "."), errors="coerce")
-            .notna()
-            .all()
-        ):
+        if self._holds_seconds(column):
             return self._seconds(column, optional)
-        dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-        if (dates.isna() & ~absent).any():
+        cells = self.cells[column].mask(absent)
+        has_digits = cells.str.contains(r"\d", na=False) & (cells.str.len() <= _LONGEST_DATE)
+        self.refuse(~has_digits & ~absent, column, "is no date")
+        has_year = cells.str.contains(_HAS_A_YEAR, na=True)
+        self.refuse(~has_year, column, f"has no year; {advice}")
+        offsets_s = self.utc_offsets_s(column)
+        if np.nan_to_num(offsets_s).any():
+            self.refuse(np.isnan(offsets_s) & ~absent, column, "names no time zone, as others do")
+        times_s = _since_1970_s(cells, format="ISO8601")
+        if (spelled := np.isnan(times_s) & ~absent).any():
             day_first = self._day_comes_first(column)
-            spelled = pd.to_datetime(
-                cells, format="mixed", dayfirst=day_first, utc=True, errors="coerce"
-            )
-            dates = dates.fillna(spelled)
-        self.refuse(dates.isna() & ~absent, column, "is no date")
-        return np.asarray((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), dtype=float)
+            times_s[spelled] = _since_1970_s(cells[spelled], format="mixed", dayfirst=day_first)
+        self.refuse(np.isnan(times_s) & ~absent, column, "is no date")
+        return times_s
+
+    def utc_offsets_s(self, column: str) -> Array:
+        """How far each instant's clock is ahead of UTC; NaN where it names no zone."""
+        cells, offsets_s = self.cells[column], np.full(len(self), np.nan)
+        if self._holds_seconds(column):
+            return np.where(self._absent(column, optional=True), np.nan, 0.0)
+        is_zoned = np.asarray(cells.str.contains(r"(?i):.*[zcgt+-]"), bool)
+        zones = cells[is_zoned].str[-_LONGEST_DATE:].str.extract(_ZONE)[0].fillna("")
+        offsets_s[is_zoned] = zones.map({zone: _offset_s(zone) for zone in zones.unique()})
+        return offsets_s
+
+    def first_utc_offset_s(self, column: str) -> int | None:
+        """That of the earliest instant, or None if the column names no zone."""
+        offsets_s = self.utc_offsets_s(column)
+        if np.isnan(offsets_s).all():
+            return None
+        zoned = self.where(~np.isnan(offsets_s))
+        return int(offsets_s[~np.isnan(offsets_s)][zoned.instants_s(column).argmin()])
 
     def refuse(self, bad: Array | pd.Series, column: str, problem: str) -> None:
         """Raise an error for the first row where `bad` is true, if there is one."""
         rows = np.flatnonzero(bad)
         if rows.size:
             line, cell = self.cells.index[rows[0]], self.cells[column].iloc[rows[0]]
-            raise UserError(f"{self.path}, line {line}: {column} {cell[:40]!r} {problem}")
+            raise UserError(
+                f"{self.path}, {self.row_noun} {line}: {column} {cell[:40]!r} {problem}"
+            )
+
+    def _holds_seconds(self, column: str) -> bool:
+        first = self.cells[column][~self._absent(column, optional=True)].head(1)
+        is_number = pd.to_numeric(first.str.replace(",", "."), errors="coerce").notna()
+        return bool((is_number | first.str.fullmatch(_NUMBER_IN_GROUPS)).all())
 
     def _seconds(self, column: str, optional: bool) -> Array:
         values = self.numbers(column, optional=optional)
@@ -132,7 +169,7 @@ class Table:
     def _absent(self, column: str, optional: bool) -> Array:
         if not optional:
             return np.zeros(len(self), dtype=bool)
-        return np.asarray(self.cells[column].str.lower().isin(_MISSING))
+        return np.asarray(self.cells[column].str.lower().isin(MISSING))
 
     def _day_comes_first(self, column: str) -> bool:
         parts = self.cells[column].str.extract(_DAY_OR_MONTH_FIRST)
@@ -144,40 +181,108 @@ class Table:
         return day_first
 
 
+def _since_1970_s(cells: pd.Series, **spelling: str | bool) -> Array:
+    dates = pd.to_datetime(cells, utc=True, errors="coerce", **spelling)
+    since = dates.dt.tz_localize(None).to_numpy() - np.datetime64(0, "s")
+    return np.asarray(since / np.timedelta64(1, "s"))
+
+
+def _offset_s(zone: str) -> float:
+    if not zone.startswith(("+", "-")):
+        return 0.0 if zone else np.nan
+    minutes = zone[3:].lstrip(":") or 0
+    return float(f"{zone[0]}1") * (int(zone[1:3]) * HOUR_S + int(minutes) * MINUTE_S)
+
+
 def column_name(heading: str) -> str:
     """A heading as code spells it: `Num GPU` is `num_gpu`."""
     return re.sub(r"[\s_-]+", "_", heading.strip().lower())
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
-    """Read the named columns. The header is the first line that has all the `required` ones."""
-    return parse_table(path, read_text(path), required, optional)
-
-
 def parse_table(
-    path: Path, text: str, required: Sequence[str], optional: Sequence[str] = ()
+    path: Path,
+    text: str,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    ids: Sequence[str] = (),
 ) -> Table:
-    """Like `read_table`, for text that was already read from `path`."""
-    return parse_rows(path, text, find_header(path, text, required), (*required, *optional))
+    """The named columns. The header is the first line that has all the `required` ones."""
+    return parse_rows(path, text, find_header(path, text, required), (*required, *optional), ids)
 
 
-def parse_rows(path: Path, text: str, header: Header, columns: Sequence[str]) -> Table:
-    """Those of the `columns` that the `header` has. A file without one is given a made-up one."""
+def parse_rows(
+    path: Path, text: str, header: Header, columns: Sequence[str], ids: Sequence[str] = ()
+) -> Table:
+    """Those of the `columns` that the `header` has. A file without one is given a made-up one.
+
+    `ids` are columns that name a row. With one of them, rows that are equal count once.
+    """
     header_line, separator, names = header
+    refuse_twin_columns(path, header, columns)
     wanted = {index: name for index, name in enumerate(names) if name in columns}
-    for name in wanted.values():
-        if names.count(name) > 1:
-            raise UserError(f"{path}, line {header_line}: there are two columns named {name}")
-    rows = _split_rows(path, text, header_line, separator, len(names))
+    rows = split_rows(path, text, header_line, separator, len(names))
     cells = pd.DataFrame({name: rows[index].str.strip() for index, name in wanted.items()})
-    is_data = (cells != "").any(axis=1) & ~rows[0].str.startswith("#")
-    if 0 not in wanted:
-        is_data |= rows[0].str.fullmatch(r"#\d+")  # An id, not a comment.
+    has_cells, is_comment = (cells != "").any(axis=1), rows[0].str.startswith("#")
+    is_comment[is_comment] = ~rows[0][is_comment].str.fullmatch(_SPREADSHEET_ERROR)
+    commented = cells[is_comment]
+    is_figure = pd.Series(False, rows.index)
+    for name in commented:
+        is_figure[commented.index[commented[name].str.fullmatch(r"[\d.,]+")]] = True
+    # With figures in their columns, it is no remark: its first cell is a name, or it is put aside.
+    is_named_so = is_figure & (0 not in wanted or names[0] in ids)
+    is_header = _repeats_header(cells)
+    is_data = has_cells & (~is_comment | is_named_so) & ~is_header
     is_total = rows[0][is_data].tail(1).str.fullmatch(_TOTAL, case=False)
-    table = Table(path, cells[is_data].drop(is_total.index[is_total]), separator)
+    is_total &= bool(is_total.any()) and _ends_in_sums(cells[is_data])
+    is_data[is_total.index[is_total]] = False
+    is_copy = _copies(rows, [names.index(name) for name in ids if name in names]) & is_data
+    notes = {
+        REPEATED_HEADERS: is_header,
+        "Skipped {} row of totals.": is_total,
+        "Skipped {} rows that are commented out.": is_figure & ~is_named_so,
+        "{} rows begin with #, which is taken as part of a name.": is_named_so,
+        "Dropped {} rows: they repeat an earlier row, id and all.": is_copy,
+    }
+    table = Table(
+        path, cells[is_data & ~is_copy], separator, (*undecodable(text), *count_notes(notes))
+    )
     if not len(table):
         raise UserError(f"{path} has no rows below its header")
     return table
+
+
+def refuse_twin_columns(path: Path, header: Header, columns: Sequence[str]) -> None:
+    """Stop if the header has one of the `columns` twice."""
+    for name in columns:
+        if header.names.count(name) > 1:
+            raise UserError(f"{path}, line {header.line}: there are two columns named {name}")
+
+
+def _ends_in_sums(cells: pd.DataFrame) -> bool:
+    """A job may be named "total", but its row is as full as the others and adds nothing up."""
+    is_empty = cells == ""
+    figures = cells.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), "coerce"))
+    sums, last = figures.iloc[:-1].sum(), figures.iloc[-1]
+    adds_up = np.isclose(last, sums, rtol=1e-3)[last.notna()]
+    has_gaps = (is_empty.iloc[-1] & ~is_empty.iloc[:-1].any()).any()
+    return len(cells) > 1 and bool(has_gaps or 2 * adds_up.sum() > len(adds_up) or not len(adds_up))
+
+
+def _repeats_header(cells: pd.DataFrame) -> pd.Series:
+    """Files that were laid end to end each bring their header."""
+    like = cells
+    for name in reversed(cells.columns):
+        like = like[like[name].str.contains(re.escape(name[:1]), case=False)]
+        like = like[like[name].str.lstrip("\ufeff").map(column_name) == name]
+    return pd.Series(cells.index.isin(like.index), cells.index)
+
+
+def _copies(rows: pd.DataFrame, id_columns: Sequence[int]) -> pd.Series:
+    if not id_columns:
+        return pd.Series(False, rows.index)
+    ids = rows[id_columns[0]]
+    alike = rows[ids.duplicated(keep=False) & (ids != "")]
+    return alike.duplicated().reindex(rows.index, fill_value=False)
 
 
 def find_header(path: Path, text: str, required: Sequence[str]) -> Header:
@@ -198,34 +303,3 @@ def possible_headers(text: str) -> Iterable[Header]:
         for separator in sorted(SEPARATORS, key=content.count, reverse=True):
             headings = next(csv.reader([content], delimiter=separator, skipinitialspace=True), [])
             yield Header(line, separator, [column_name(heading) for heading in headings])
-
-
-def _split_rows(
-    path: Path, text: str, header_line: int, separator: str, width: int
-) -> pd.DataFrame:
-    """The lines below the header, with columns numbered from 0."""
-    below = "".join(text.split("\n", header_line)[header_line:])
-    # One spare column lets rows end in a separator; the blank first row fixes the width.
-    padded = separator * width + "\n" + below
-    try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            rows = pd.read_csv(
-                io.BytesIO(padded.encode()),
-                sep=separator,
-                header=None,
-                dtype=str,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        found = re.search(r"fields in line (\d+)", str(error))
-        if not found:
-            raise UserError(f"{path}: {str(error).strip()}") from None
-        overlong = [header_line + int(found[1]) - 1]
-    else:
-        rows.index += header_line
-        overlong = list(rows.index[(rows[width].str.strip() != "") & ~rows[0].str.startswith("#")])
-    if overlong:
-        raise UserError(f"{path}, line {overlong[0]}: more cells than the header has columns")
-    return rows

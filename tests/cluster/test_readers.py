@@ -177,7 +177,7 @@ def test_ambiguous_times_are_refused(write, cell, message):
 def test_a_job_larger_than_a_node_is_spread_unless_it_is_a_pod(write):
     log = write("num_gpu,submit_time,duration\n" + "20,0,10\n1,5,10\n999,9,10\n")
     task = make_task("cluster-v0", {"trace": log, "num_node": 64})
-    assert sorted(task.workload.shapes[["devices", "num_nodes"]].tolist()) == [(1, 1), (7, 3)]
+    assert sorted(task.workload.shapes[["devices", "num_nodes"]].tolist()) == [(1, 1), (5, 4)]
     assert "1 of 3 jobs can never run: they are larger than the cluster." in task.describe()
     pods = make_task("cluster-v0", {"trace": write(OPENB), "num_gpus_per_node": 1})
     assert "1 of 3 jobs can never run: they fit no node." in pods.describe()

@@ -23,7 +23,7 @@ def parsed(text):
 
 @pytest.mark.parametrize("ending", ["\n", "|\n"])
 def test_jobs_and_the_reasons_for_dropping_rows(ending):
-    jobs, dropped = parsed(LOG.replace("\n", ending))
+    jobs, dropped, *_ = parsed(LOG.replace("\n", ending))
     assert list(jobs["name"]) == ["a, b", "c"]
     assert list(jobs["state"]) == ["COMPLETED", "CANCELLED"]
     np.testing.assert_equal(
@@ -39,7 +39,7 @@ def test_jobs_and_the_reasons_for_dropping_rows(ending):
 
 
 def test_two_columns_are_enough_and_resources_come_from_alloctres():
-    jobs, _ = parsed(
+    jobs, *_ = parsed(
         "ElapsedRaw|AllocTRES\n"
         "5|billing=8,cpu=8,gres/gpu:a100=4,gres/gpu=4,gres/gpumem=80G,mem=1.5G,node=2\n"
         "6|cpu=2,gres/gpu:a100=1,gres/gpu:v100=2,mem=500M,node=1\n"
@@ -50,7 +50,7 @@ def test_two_columns_are_enough_and_resources_come_from_alloctres():
         [6, 1, 2, 500, 3],
         [7, 1, 1, 300, 0],
     ]
-    assert list(jobs["gpu_model"]) == ["a100", "", ""]
+    assert list(jobs["gpu_model"]) == ["a100", "a100|v100", ""]
 
 
 def test_run_time_falls_back_on_start_and_end_and_a_raw_limit_is_minutes():

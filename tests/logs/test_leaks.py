@@ -103,8 +103,8 @@ def test_a_changed_file_is_refused_by_evaluate_and_resume(run, rackgym_command):
 
 
 def test_one_evaluation_reads_its_log_once(rackgym_command, monkeypatch):
-    def read_and_remove(path, columns, read=workloads.read_trace):
-        trace = read(path, columns)
+    def read_and_remove(path, *options, read=workloads.read_trace):
+        trace = read(path, *options)
         path.unlink()
         return trace
 

@@ -1,0 +1,118 @@
+"""The times of a user's table of prices, carbon intensities or weather."""
+
+import math
+from dataclasses import replace
+from datetime import tzinfo
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.durations import DAY_S, HOUR_S, format_duration
+from rackgym.sim.core.logs import stray_times
+from rackgym.sim.io.notes import count_notes
+from rackgym.sim.io.tables import Table
+
+TIME_COLUMNS = ("time", "timestamp", "datetime", "date", "time_s", "hour")
+_TIME_OF_DAY = r"\d{1,2}:\d\d.*"
+_CLOCK = r"(?i)^(\d{1,2}):([0-5]\d)(?::([0-5]\d))? ?([ap]m)?$"
+_FIRST_DATE_S = 10**8  # Smaller numbers count from an episode's first midnight, not from 1970.
+_END_TOLERANCE_S = 900  # Daily readings are not taken at exactly the same time.
+_HOLE_IN_GAPS = 10
+
+
+class Steps(NamedTuple):
+    """A series in time order, with one value for each time."""
+
+    zero_s: int
+    offsets_s: Array
+    values: Array
+    days: int
+    is_dated: bool
+    notes: tuple[str, ...]
+
+
+def read_steps(table: Table, time: str, values: Array, zone: tzinfo | None) -> Steps:
+    """On the clock of the jobs' `zone`, or as written if that is not known."""
+    times_s, notes = _times_s(table, time, zone)
+    rows = pd.DataFrame({"time_s": np.round(times_s).astype(np.int64), "value": values})
+    is_copy = rows.duplicated()
+    differs = rows.duplicated("time_s") & ~is_copy
+    # The clocks going back repeat a few times. A table of several zones or days repeats most.
+    if differs.sum() > max(1, (~is_copy).sum() / 4):
+        table.refuse(differs, time, "comes again with another value; keep one row for each time")
+    rows = rows[~is_copy].drop_duplicates("time_s", keep="last").sort_values("time_s")
+    zero_s = int(rows["time_s"].min())
+    offsets_s = np.asarray(rows["time_s"] - zero_s)
+    days, gaps_s = _days(offsets_s), np.diff(offsets_s, prepend=0)
+    kept = offsets_s < days * DAY_S
+    cases = {
+        "Dropped {} rows: they repeat an earlier row.": is_copy,
+        "{} times come again with another value, and the later one holds.": differs,
+        "Its last row only closes the period, so that value is not used.": ~kept,
+        f"{{}} values hold through a gap, of up to {format_duration(gaps_s.max())}.": gaps_s
+        > max(DAY_S, _HOLE_IN_GAPS * np.median(gaps_s)),
+    }
+    notes = (*table.notes, *notes, *count_notes(cases))
+    is_dated = zero_s >= _FIRST_DATE_S
+    return Steps(zero_s, offsets_s[kept], np.asarray(rows["value"])[kept], days, is_dated, notes)
+
+
+def _days(offsets_s: Array) -> int:
+    """The whole days after which it repeats, so that each value keeps its time of day."""
+    gaps_s = np.diff(offsets_s)
+    if gaps_s.size and np.median(gaps_s) >= DAY_S - _END_TOLERANCE_S:
+        # Rows for days or months: the last holds as long as the one before it.
+        days = math.ceil((offsets_s[-1] + gaps_s[-1] - _END_TOLERANCE_S) / DAY_S)
+        return int(max(days, offsets_s[-1] // DAY_S + 1))
+    return max(1, math.ceil(offsets_s[-1] / DAY_S))
+
+
+def _times_s(table: Table, time: str, zone: tzinfo | None) -> tuple[Array, tuple[str, ...]]:
+    """Each row's time. A day may stand in one column, and its hour or time in another."""
+    is_time_of_day = table.cells[time].str.fullmatch(_TIME_OF_DAY).all()
+    if time == "hour" or (is_time_of_day and "date" not in table):
+        return _hours_s(table, time, most=1e6), ()
+    hour = "hour" if time == "date" and "hour" in table else None
+    if is_time_of_day and table.cells[time].str.match(_CLOCK).all():
+        time, hour = "date", time
+    elif is_time_of_day:
+        joined = table.cells.assign(date=table.cells["date"] + " " + table.cells[time])
+        table, time = replace(table, cells=joined), "date"
+    times_s, offsets_s = table.instants_s(time), table.utc_offsets_s(time)
+    if hour and not ((times_s + np.nan_to_num(offsets_s)) % DAY_S).any():
+        times_s = times_s + _hours_s(table, hour, most=24)
+    table.refuse(np.abs(times_s) > 9e9, time, "is too large for a time in seconds")
+    if times_s.min() < _FIRST_DATE_S:
+        is_first = times_s == times_s.min()
+        table.refuse(is_first & (times_s != 0), time, "is neither a date nor second 0")
+        if times_s.max() < 10 * _FIRST_DATE_S:
+            return times_s, ()
+    table.refuse(stray_times(times_s), time, "is over a year from the other times")
+    if np.isnan(offsets_s).all():
+        return times_s, ()
+    if zone is not None:
+        clock = pd.to_datetime(times_s, unit="s", utc=True).tz_convert(zone).tz_localize(None)
+        since = clock.to_numpy() - np.datetime64(0, "s")
+        return since / np.timedelta64(1, "s"), (f"Its times are moved to the jobs' clock, {zone}.",)
+    note = "The jobs name no time zone, and are taken to be in its own; if not, give time_zone."
+    return times_s + np.nan_to_num(offsets_s), (note,)
+
+
+def _hours_s(table: Table, column: str, most: float) -> Array:
+    """Hours such as 7 or 07:00, with or without a date beside them. Each marks a start."""
+    if table.cells[column].str.contains(":").any():
+        parts = table.cells[column].str.extract(_CLOCK)
+        table.refuse(parts[0].isna(), column, "is no time of day such as 07:00")
+        whole, minutes, seconds = parts[[0, 1, 2]].astype(float).fillna(0).to_numpy().T
+        is_pm = np.asarray(parts[3].fillna("").str.lower() == "pm")
+        hours = np.where(parts[3].isna(), whole, whole % 12 + 12 * is_pm)
+        hours += minutes / 60 + seconds / HOUR_S
+    else:
+        hours = table.numbers(column, low=0)
+    last = hours.max()
+    if hours.min() > 0 and (last == 24 or (hours.min() == 1 and last % 24 == 0)):
+        table.refuse(hours == last, column, "could mark starts or ends; count from 0 to 23")
+    table.refuse(hours > most, column, f"is above the limit of {most:g}")
+    return np.asarray(hours * HOUR_S)
