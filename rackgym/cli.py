@@ -14,7 +14,7 @@ COMMANDS = {
     "simulate": "Run one episode and write its tables and pictures",
     "sweep": "Train a grid of seeds and options, and compare across seeds",
     "list": "List the envs and their policies",
-    "data": "Inspect a cluster log, or download the public Alibaba files",
+    "data": "Inspect a log, series or feeder, or download the public Alibaba files",
     "bench": "Measure each env's speed against CartPole's",
     "serve": "Watch and compare policies in a browser",
     "check-loop": "Check that a grid controller's choices reach the power, over a websocket",
