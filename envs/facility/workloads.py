@@ -66,4 +66,7 @@ def _site(options: FacilityOptions, system: System, zone: tzinfo | None) -> Site
         signals.CARBON.load(options.carbon, zone),
         signals.WEATHER.load(options.weather, zone),
     )
+    is_start_zoned = options.start and options.start.tzinfo
+    if options.time_zone and not (is_start_zoned or any(each.is_zoned for each in series)):
+        raise UserError("time_zone has no effect, as neither a series nor start names a zone")
     return Site(system, options.power_cap_mw and options.power_cap_mw * 1e6, series, plant)

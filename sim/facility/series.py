@@ -30,12 +30,13 @@ class Steps(NamedTuple):
     values: Array
     days: int
     is_dated: bool
+    is_zoned: bool
     notes: tuple[str, ...]
 
 
 def read_steps(table: Table, time: str, values: Array, zone: tzinfo | None) -> Steps:
     """On the clock of the jobs' `zone`, or as written if that is not known."""
-    times_s, notes = _times_s(table, time, zone)
+    times_s, zone_notes = _times_s(table, time, zone)
     rows = pd.DataFrame({"time_s": np.round(times_s).astype(np.int64), "value": values})
     is_copy = rows.duplicated()
     differs = rows.duplicated("time_s") & ~is_copy
@@ -54,9 +55,10 @@ def read_steps(table: Table, time: str, values: Array, zone: tzinfo | None) -> S
         f"{{}} values hold through a gap, of up to {format_duration(gaps_s.max())}.": gaps_s
         > max(DAY_S, _HOLE_IN_GAPS * np.median(gaps_s)),
     }
-    notes = (*table.notes, *notes, *count_notes(cases))
+    notes = (*table.notes, *zone_notes, *count_notes(cases))
     is_dated = zero_s >= _FIRST_DATE_S
-    return Steps(zero_s, offsets_s[kept], np.asarray(rows["value"])[kept], days, is_dated, notes)
+    values = np.asarray(rows["value"])[kept]
+    return Steps(zero_s, offsets_s[kept], values, days, is_dated, bool(zone_notes), notes)
 
 
 def _days(offsets_s: Array) -> int:

@@ -33,6 +33,8 @@ class Signal:
     zero_s: int = 0
     """When it begins: on the wall clock if `is_dated`, else after an episode's first midnight."""
     is_dated: bool = True
+    is_zoned: bool = False
+    """Whether its file's times name a time zone."""
     notes: tuple[str, ...] = ()
     """What its file's reader dropped or assumed."""
 
@@ -92,6 +94,7 @@ class Kind:
             steps.days * DAY_S,
             steps.zero_s,
             steps.is_dated,
+            steps.is_zoned,
             tuple(f"{path.name}: {note}" for note in steps.notes),
         )
 

@@ -239,6 +239,9 @@ def parse_rows(
     notes = {
         REPEATED_HEADERS: is_header,
         "Skipped {} row of totals.": is_total,
+        "{} lines go on with a quoted cell of the line before.": (
+            text.count("\n", 0, len(text) - 1) + 1 - header_line - (len(rows) - 1)
+        ),
         "Skipped {} rows that are commented out.": is_figure & ~is_named_so,
         "{} rows begin with #, which is taken as part of a name.": is_named_so,
         "Dropped {} rows: they repeat an earlier row, id and all.": is_copy,

@@ -176,6 +176,8 @@ def test_a_lone_quote_takes_no_rows_along(tmp_path):
     assert gpus(read_trace(saved(tmp_path, "\n".join(["name,gpus", *rows])))) == [1, 2, 3, 4, 5]
     with pytest.raises(UserError, match="line 3: a quote opens"):
         read_trace(saved(tmp_path, 'name,gpus\n"a,b",1\n"big,2\n"small,3\n'))
+    spanning = read_trace(saved(tmp_path, 'name,gpus\n"a\nb\nc",1\n'))
+    assert spanning.notes == ("2 lines go on with a quoted cell of the line before.",)
     with pytest.raises(UserError, match="line 4: gpus 'x'"):
         read_trace(saved(tmp_path, 'name,gpus\n"a\nb",1\nc,x\n'))
 

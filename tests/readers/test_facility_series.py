@@ -49,8 +49,9 @@ def test_without_the_jobs_zone_a_series_keeps_its_own_and_says_so():
     assert "give time_zone" in described(ENV, workload="idle", price=price)
     in_oslo = described(ENV, workload="idle", price=price, time_zone="Europe/Oslo")
     assert "from 2024-01-10T09:00:00" in in_oslo
-    with pytest.raises(UserError, match="time_zone has no effect"):
-        described(ENV, trace=INPUTS / "pacific.swf", time_zone="UTC")
+    for options in ({"trace": INPUTS / "pacific.swf", "price": price}, {"workload": "idle"}):
+        with pytest.raises(UserError, match="time_zone has no effect"):
+            described(ENV, time_zone="UTC", **options)
 
 
 def test_a_zoned_start_meets_the_log_s_clock():
