@@ -10,6 +10,8 @@ import pandas as pd
 
 from rackgym.sim.core.errors import UserError
 
+# Short rows are filled up, which must not make a small file large.
+_MOST_CELLS_A_CHARACTER, _SPARE_CELLS = 10, 1_000_000
 _OPEN_QUOTE = "a quote opens a cell and does not close it; remove it, or quote the whole cell"
 
 
@@ -18,6 +20,8 @@ def split_rows(path: Path, text: str, header_line: int, separator: str, width: i
     below = "".join(text.split("\n", header_line)[header_line:]).replace("\0", "")
     # One spare column lets rows end in a separator; the blank first row fixes the width.
     padded = separator * width + "\n" + below.removesuffix("\n") + "\n"
+    if width * padded.count("\n") > _MOST_CELLS_A_CHARACTER * len(text) + _SPARE_CELLS:
+        raise UserError(f"{path}: most rows lack nearly all of the header's {width:,} columns")
     is_quoted = '"' in below and not _quotes_are_text(below, separator, width)
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):

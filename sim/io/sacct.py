@@ -37,6 +37,7 @@ _COLUMNS = (*_IDS, *_SIZES, *_DATES, *_LENGTHS, *_LABELS, *_OTHERS)
 _EMPTY_FOR_STEPS = ("timelimit", "timelimitraw", "user", "partition", "priority")
 _DURATION = re.compile(r"(?:([0-9]++)-)?(?:([0-9]++):)?([0-9]++):([0-9]++(?:\.[0-9]++)?)")
 _ROUNDED_ID = r"\d(?:[.,]\d+)?[eE]\+?\d+"  # As a spreadsheet saves a long one.
+_MOST_COLUMNS = 256
 _NOT_METERED_J = 2.0**63  # Slurm prints "no value" as a number just below 2**64.
 _COMMAND = (
     "sacct -a -X -D -P -S 2025-01-01 -o JobIDRaw,Submit,Start,Elapsed,Timelimit,AllocTRES,State"
@@ -136,6 +137,8 @@ def _table(path: Path, text: str) -> Table:
     names = set(header.names)
     if not (names & {"elapsed", "elapsedraw"} or names >= {"start", "end"}):
         raise UserError(f"{path} needs the column Elapsed, or both Start and End")
+    if len(header.names) > _MOST_COLUMNS:
+        raise UserError(f"{path} has {len(header.names):,} columns, more than sacct knows")
     refuse_twin_columns(path, header, _COLUMNS)
     # Other separators, and quotes in the header, come from a program that saved it as CSV.
     is_own = header.separator == "|" and '"' not in text.split("\n", header.line)[header.line - 1]

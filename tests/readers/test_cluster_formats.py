@@ -185,3 +185,8 @@ def test_a_lone_quote_takes_no_rows_along(tmp_path):
 def test_a_spreadsheet_s_error_is_no_comment(tmp_path):
     with pytest.raises(UserError, match="line 2: gpus '#DIV/0!' is no number"):
         read_trace(saved(tmp_path, "gpus,duration\n#DIV/0!,5\n1,5\n"))
+
+
+def test_a_small_file_cannot_grow_into_a_huge_table(tmp_path):
+    with pytest.raises(UserError, match="header's 2,001 columns"):
+        read_trace(saved(tmp_path, "gpus" + ",x" * 2000 + "\n1" * 2000))

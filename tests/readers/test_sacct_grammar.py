@@ -60,8 +60,9 @@ def test_a_damaged_line_is_named_and_takes_no_other_along(tmp_path):
         ("JobID|JobName|AllocCPUS|State\n1|a|4|FAILED\n", "no column NNodes or AllocTRES.*-S"),
         ("JobName|Elapsed|NNodes\na|01:00|1\nbatch|01:00|1\n", "line 3.*add -X"),
         ("JobID|Elapsed|NNodes\n1|01:00|1\nJobID|NNodes|Elapsed\n", "line 3.*other columns"),
+        ("JobID|Elapsed|NNodes" + "|Comment" * 9000 + "\n1|01:00|1\n", "more than sacct knows"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_the_advice_names_the_cause(tmp_path, read, text, advice):
     with pytest.raises(UserError, match=advice):
