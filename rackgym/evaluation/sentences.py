@@ -23,8 +23,10 @@ def sentence(evaluation: "Evaluation", row: "Row") -> str:
         clauses = [f"{row.label} has the best {ranking.name} {among} ({figure(mean)})"]
     elif not comparison.has_interval:
         found = describe_difference(comparison, ranking)
-        reason = _why_no_verdict(evaluation, row, evaluation.row(comparison.against))
-        clauses = [f"{row.label} gets no verdict against {comparison.against} ({found})", reason]
+        clauses = [f"{row.label} gets no verdict against {comparison.against} ({found})"]
+        # The baselines need not each repeat the reason that the other rows give.
+        if row.kind != "baseline" or all(each.kind == "baseline" for each in evaluation.rows):
+            clauses.append(_why_no_verdict(evaluation, row, evaluation.row(comparison.against)))
     else:
         clauses = [_standing(evaluation, row, comparison), *_asides(evaluation, row, comparison)]
     return "; ".join([*clauses, *_beaten_by_add_on(evaluation, row)]) + "."
@@ -70,11 +72,10 @@ def _why_no_verdict(evaluation: "Evaluation", *rows: "Row") -> str:
         return "too few episodes define it"
     if not evaluation.is_short_of_windows:
         return "it needs more episodes"
-    count = evaluation.num_samples
-    held = (
-        f"there {'are' if count > 1 else 'is'} {count} of the {FEWEST_SAMPLES} independent windows"
+    return (
+        f"that takes {FEWEST_SAMPLES} independent windows and this log gives "
+        f"{evaluation.num_samples}, so use a longer log{cure and f' or {cure}'}"
     )
-    return f"{held} that one needs, so use a longer log{cure and f' or {cure}'}"
 
 
 def figure(value: float) -> str:
