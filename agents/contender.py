@@ -126,6 +126,10 @@ def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any
             f"{name} sets {option} in env_options, but all policies must meet the same env: give "
             f"it to the evaluation. A policy may set only: {', '.join(allowed) or 'nothing'}"
         )
+    if hasattr(source, "predict") and hasattr(source, "observation_space"):
+        from rackgym.agents.learned.sb3_model import WrappedModel  # Torch is slow to load.
+
+        source = WrappedModel(source)
     build = partial(user_policy, name=name, source=source, settings=settings)
     return PolicySpec(name, "user", build, method)
 

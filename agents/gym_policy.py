@@ -7,7 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from rackgym.agents.contender import resolve
-from rackgym.envs.batch import Batch
+from rackgym.agents.policy import Policy
+from rackgym.envs.batch import Batch, row_of
+from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 
 
@@ -15,11 +17,38 @@ def make_policy(policy: Any, env: Any) -> Callable[[Any], Any]:
     """A baseline, pretrained policy or run folder, bound to a single or vector `env`.
 
     Call it once a step, with the env's latest observation. The env is not changed: a baseline
-    works under its options, and a learned policy refuses others than it was trained with.
+    works under its options, and a learned policy refuses others than it was trained with. Behind
+    a wrapper that flattens or normalises observations, it reads the env's own.
     """
-    batch = getattr(env.unwrapped, "batch", None)
-    if not isinstance(batch, Batch):
-        raise UserError("make_policy needs an env from gym.make or gym.make_vec with a rackgym id")
+    core = env.unwrapped
+    singles = getattr(core, "envs", None)  # Gymnasium's SyncVectorEnv, or SB3's DummyVecEnv.
+    batches = [getattr(each.unwrapped, "batch", None) for each in singles or [core]]
+    if not all(isinstance(batch, Batch) for batch in batches):
+        raise UserError(
+            "make_policy needs a rackgym env from gym.make or gym.make_vec, in this process"
+        )
+    bound = [(batch, _bind(policy, batch)) for batch in batches if batch]
+    space = getattr(env, "single_observation_space", env.observation_space)
+    is_altered = space != bound[0][0].observation_space or getattr(env, "norm_obs", False)
+
+    def choose(batch: Batch, chooser: Policy, observation: Any) -> Array:
+        slots = batch.task.all_slots
+        seen = batch.task.observe(slots) if is_altered else batch.as_observations(observation)
+        return chooser.choose(slots, seen)
+
+    def act(observation: Any) -> Any:
+        if singles:
+            rows = [None if is_altered else row_of(observation, at) for at in range(len(bound))]
+            return np.concatenate([choose(*b, row) for b, row in zip(bound, rows, strict=True)])
+        actions = choose(*bound[0], observation)
+        if not isinstance(core, gym.Env):
+            return actions
+        return int(actions[0]) if np.ndim(actions) == 1 else actions[0]
+
+    return act
+
+
+def _bind(policy: Any, batch: Batch) -> Policy:
     task = batch.task
     spec = resolve(batch.setup.env_id, policy)
     for option, value in spec.add_on.items():
@@ -28,12 +57,4 @@ def make_policy(policy: Any, env: Any) -> Callable[[Any], Any]:
     bound = spec.build(task)
     if not bound.has_candidate_route:
         raise UserError(f"{spec.name} does not pick among the candidates; use evaluate")
-    is_single = isinstance(env.unwrapped, gym.Env)
-
-    def act(observation: Any) -> Any:
-        actions = bound.choose(task.all_slots, batch.as_observations(observation))
-        if not is_single:
-            return actions
-        return int(actions[0]) if np.ndim(actions) == 1 else actions[0]
-
-    return act
+    return bound

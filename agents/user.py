@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rackgym.agents.policy import Policy
-from rackgym.envs.batch import flattened, row_of
+from rackgym.envs.batch import row_of
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
@@ -40,9 +40,7 @@ def load_from_file(path: Path, name: str) -> Any:
 
 
 def user_policy(task: Task, name: str, source: Any, settings: Mapping[str, Any]) -> Policy:
-    """Wrap a function, class, object or Stable-Baselines3 model."""
-    if hasattr(source, "predict") and hasattr(source, "observation_space"):
-        return _ModelPolicy(task, name, source, settings)
+    """Wrap a function, class or object."""
     if hasattr(source, "decide"):
         return _StatePolicy(task, name, source, settings)
     if hasattr(source, "act_on_batch"):
@@ -129,18 +127,6 @@ class _BatchPolicy(_UserPolicy):
     def act_on_batch(self, observation: Observation) -> Any:
         self._act = self._act or self.new_instance().act_on_batch
         return self._act(observation)
-
-
-class _ModelPolicy(_BatchPolicy):
-    """A live Stable-Baselines3 model, given the masks if it takes them."""
-
-    def act_on_batch(self, observation: Observation) -> Any:
-        model, masks = self.source, observation["action_mask"].astype(bool)
-        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
-        extra = {"action_masks": masks.reshape(len(masks), -1)} if takes_masks else {}
-        is_flat = model.observation_space.shape is not None
-        inputs = flattened(observation) if is_flat else observation
-        return model.predict(inputs, deterministic=True, **extra)[0]
 
 
 class _StatePolicy(_UserPolicy):

@@ -5,7 +5,6 @@
 A run is everything from the options to the time series with cooling, a log's parsing included.
 """
 
-import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -16,7 +15,7 @@ from rackgym.agents.contender import resolve
 from rackgym.envs.report import Report
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.streams import Episode
-from rackgym.speed import against_yardstick
+from rackgym.speed import against_yardstick, peak_memory_mb
 from rackgym.stopwatch import running_cpu_s
 
 ENV = "facility-v0"
@@ -35,8 +34,7 @@ def report(label, policy="easy", **options):
         return 1, running_cpu_s() - started_s
 
     speed = against_yardstick(run, SECONDS)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak_mb = peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
+    peak_mb = peak_memory_mb()
     cost = f"{1 / speed.ratio:>10,.0f} yardstick steps {1 / speed.per_s:8.3f} CPU-s"
     print(f"{label:<34}{cost} {peak_mb:6,.0f} MB at most so far", flush=True)
 

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -11,7 +12,7 @@ from rackgym.envs.report import Report, can_render
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import FEATURE_LIMIT, Observation
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.errors import unknown
+from rackgym.sim.core.errors import unknown, whole_number
 from rackgym.sim.core.streams import SPLITS, Episode, Split
 
 ObsMode: TypeAlias = Literal["dict", "flat"]
@@ -32,7 +33,7 @@ class Batch:
             raise unknown("split", split, SPLITS)
         if obs_mode not in get_args(ObsMode):
             raise unknown("obs_mode", obs_mode, get_args(ObsMode))
-        self.setup, self.task = setup, setup.task(num_slots)
+        self.setup, self.task = setup, setup.task(whole_number("the number of envs", num_slots, 1))
         self._flat = obs_mode == "flat"
         self._upcoming = [Episode(split, secrets.randbits(63), 0) for _ in range(num_slots)]
 
@@ -62,13 +63,24 @@ class Batch:
         """Gymnasium's."""
         return RENDER_METADATA | ({} if can_render(type(self.task)) else {"render_modes": []})
 
-    def begin(self, slot: int, seed: int | None = None, number: int | None = None) -> None:
-        """Begin the slot's next episode. A `seed` starts a new series, a `number` jumps in it."""
+    def checked_render_mode(self, mode: str | None) -> str | None:
+        """`mode`, if this env has it."""
+        if mode not in (None, *self.metadata["render_modes"]):
+            raise unknown("render_mode", str(mode), self.metadata["render_modes"])
+        return mode
+
+    def begin(
+        self, slot: int, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Begin the slot's next episode. `seed` starts a series, and `episode` jumps in it."""
         episode = self._upcoming[slot]
         if seed is not None:
-            episode = Episode(episode.split, int(seed), 0)
-        if number is not None:
-            episode = episode._replace(number=int(number))
+            episode = Episode(episode.split, whole_number("seed", seed), 0)
+        for name, value in (options or {}).items():
+            if name != "episode":
+                raise unknown("reset option", name, ["episode"])
+            if value is not None:
+                episode = episode._replace(number=whole_number("episode", value))
         self.task.reset(slot, episode)
         self._upcoming[slot] = episode._replace(number=episode.number + 1)
 

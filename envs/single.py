@@ -9,11 +9,21 @@ import numpy as np
 from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode, row_of
 from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import whole_number
 from rackgym.sim.core.streams import Split
 
 
+class _Pending(np.float64):
+    """A NaN that equals its like, since Gymnasium's checker wants equal steps' infos equal."""
+
+    def __eq__(self, other: object) -> Any:
+        return isinstance(other, _Pending)
+
+    __hash__ = np.float64.__hash__
+
+
 class Env(gym.Env[Any, Any]):
-    """One episode at a time. The last step's `info` holds every metric."""
+    """One episode at a time. Every `info` has each metric's key, with NaN until the last step."""
 
     metadata = RENDER_METADATA
 
@@ -30,17 +40,19 @@ class Env(gym.Env[Any, Any]):
         self.task = self.batch.task
         self.observation_space = self.batch.observation_space
         self.action_space = self.batch.action_space
-        self.metadata, self.render_mode = self.batch.metadata, render_mode
+        self.metadata = self.batch.metadata
+        self.render_mode = self.batch.checked_render_mode(render_mode)
+        self._pending = {metric.name: _Pending("nan") for metric in self.task.metrics}
         self._has_begun = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Begin the next episode of the seed's series, or number `options["episode"]`."""
-        super().reset(seed=seed)
-        self.batch.begin(0, seed, (options or {}).get("episode"))
+        self.batch.begin(0, seed, options)
+        super().reset(seed=None if seed is None else int(seed))
         self._has_begun = True
-        return self._observe(), {}
+        return self._observe(), self._pending.copy()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         task = self.task
@@ -48,16 +60,16 @@ class Env(gym.Env[Any, Any]):
         reward = float(task.collect_rewards()[0])
         ended = bool(task.simulator.finished()[0])
         truncated = ended and task.ends_by_truncation
-        info = task.results(0) if ended else {}
+        info = task.results(0) if ended else self._pending.copy()
         return self._observe(), reward, ended and not truncated, truncated, info
 
     def fork(self, seed: int) -> Self:
         """An independent env in this state, with all that is hidden drawn anew from `seed`."""
         if not self._has_begun:
             raise gym.error.ResetNeeded("reset the env before you fork it")
-        fork = copy.deepcopy(self)
+        seed, fork = whole_number("seed", seed), copy.deepcopy(self)
         fork.batch.redraw(0, seed)
-        gym.Env.reset(fork, seed=int(seed))  # Gymnasium's generator would give the old seed away.
+        gym.Env.reset(fork, seed=seed)  # Gymnasium's generator would give the old seed away.
         return fork
 
     def action_masks(self) -> Array:

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode
 from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError, unknown, whole_number
 from rackgym.sim.core.streams import Split
 
 
@@ -37,9 +38,12 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.single_action_space = self.batch.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
+        names = [mode.value for mode in AutoresetMode]
+        if autoreset_mode not in (*AutoresetMode, *names):
+            raise unknown("autoreset_mode", str(autoreset_mode), names)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = self.batch.metadata | {"autoreset_mode": self.autoreset_mode}
-        self.render_mode = render_mode
+        self.render_mode = self.batch.checked_render_mode(render_mode)
         self._begun = np.zeros(num_envs, bool)
         self._ended = np.zeros(num_envs, bool)
 
@@ -47,12 +51,18 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Begin new episodes: everywhere, or where `options["reset_mask"]` is true."""
-        slots = self.task.all_slots
-        if isinstance(seed, int | np.integer):
-            super().reset(seed=int(seed))
-            seed = range(seed, seed + self.num_envs)
-        for slot in slots[(options or {}).get("reset_mask", slice(None))]:
-            self.batch.begin(slot, None if seed is None else seed[slot])
+        slots, options = self.task.all_slots, dict(options or {})
+        if seed is not None and np.ndim(seed) == 0:
+            super().reset(seed=(first := whole_number("seed", seed)))
+            seed = range(first, first + self.num_envs)
+        mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
+        if mask.shape != slots.shape or mask.dtype != bool:
+            raise UserError(f"reset_mask must be {self.num_envs} booleans")
+        seeds: Any = [None] * self.num_envs if seed is None else seed
+        if len(seeds) != self.num_envs:
+            raise UserError(f"there are {len(seeds)} seeds for {self.num_envs} envs")
+        for slot in slots[mask]:
+            self.batch.begin(slot, seeds[slot], options)
             self._begun[slot], self._ended[slot] = True, False
         self._require_reset(~self._begun)
         return self.batch.observe(slots), {}
@@ -83,6 +93,18 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         if self.render_mode != "rgb_array":
             return None
         return tuple(self.batch.render(slot) for slot in range(self.num_envs))
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Each env's attribute, or its answer from a method such as `render` or `action_masks`."""
+        found = getattr(self, f"single_{name}" if name.endswith("_space") else name)
+        answers = found(*args, **kwargs) if callable(found) else None
+        if answers is not None:
+            return tuple(answers)
+        return (None if callable(found) else found,) * self.num_envs
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """As `call`, which is how Gymnasium's own vector envs have it."""
+        return self.call(name)
 
     def _require_reset(self, stale: Array) -> None:
         if stale.any():

@@ -1,5 +1,6 @@
 """What a Stable-Baselines3 script needs: a fast vector env, a policy and a callback."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from rackgym.agents.learned.network import ScorerPolicy
 from rackgym.agents.learned.vec_env import VecEnv
 from rackgym.envs.batch import Batch, ObsMode
 from rackgym.envs.setup import EnvSetup
-from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.errors import UserError, whole_number
+from rackgym.sim.core.metrics import RETURN
 from rackgym.sim.core.streams import Split
 from rackgym.training.curves import add_baselines, play_baselines
 
@@ -29,7 +31,7 @@ def make_vec_env(
     """`n_envs` episodes on the batched simulator. It needs no Monitor and no mask wrapper."""
     setup = EnvSetup.load(env_id.removeprefix("rackgym:"), options)
     env = VecEnv(Batch(setup, n_envs, split, obs_mode))
-    env.seed(seed)
+    env.seed(None if seed is None else whole_number("seed", seed))
     return env
 
 
@@ -61,7 +63,7 @@ class MetricsCallback(BaseCallback):
 
     def _on_step(self) -> bool:
         for info, done in zip(self.locals["infos"], self.locals["dones"], strict=True):
-            if done:
+            if done and not math.isnan(info[RETURN.name]):  # A time limit leaves no metrics.
                 self._results.append({name: info[name] for name in self._names})
         return True
 

@@ -1,6 +1,7 @@
 """Speed as a ratio of CPU time to a yardstick that is measured in the same run."""
 
 import itertools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -102,3 +103,13 @@ def _cpu_s(function: Callable[..., Any], *arguments: Any) -> float:
     started_s = running_cpu_s()
     function(*arguments)
     return running_cpu_s() - started_s
+
+
+def peak_memory_mb() -> float | None:
+    """This process's, where the system tells it. Windows does not."""
+    try:
+        import resource
+    except ImportError:
+        return None
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 1e6 * (1 if sys.platform == "darwin" else 1024)

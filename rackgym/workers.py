@@ -11,10 +11,11 @@ from typing import Any, Self, TypeVar
 
 import cloudpickle
 
-from rackgym.sim.core.errors import UserError, missing_extra
+from rackgym.sim.core.errors import UserError, missing_extra, whole_number
 
 Result = TypeVar("Result")
 
+MAX_WORKERS = 1024
 _ATTEMPTS = 3
 _CONNECT_TIMEOUT_S = 10
 _kept = threading.local()
@@ -24,7 +25,8 @@ class Workers:
     """`count` processes, or the cluster at `dask_address`. With one, jobs run in this process."""
 
     def __init__(self, count: int = 1, dask_address: str | None = None) -> None:
-        self.count, self.is_remote = count, dask_address is not None
+        self.count = whole_number("workers", count, 1, MAX_WORKERS)
+        self.is_remote = dask_address is not None
         self._pool: Executor | None = None
         self._client: Any = _connect(dask_address) if dask_address else None
         if self._client:

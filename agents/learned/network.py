@@ -6,15 +6,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from sb3_contrib.common.maskable.distributions import MaskableDistribution
 from sb3_contrib.common.maskable.policies import MaskableMultiInputActorCriticPolicy
 from torch import Tensor, nn
 
 from rackgym.agents.learned.scorer import FIXED, Scorer, array_shapes
+from rackgym.sim.core.errors import UserError, unknown
 
 Tensors: TypeAlias = dict[str, Tensor]
 _IMPOSSIBLE = -1e8
 _CRITIC_ROW_SIZE, _CRITIC_SIZE = 16, 64
+_OPTIMIZER_ARGUMENTS = ("optimizer_class", "optimizer_kwargs")
 
 
 class Inputs(NamedTuple):
@@ -109,20 +112,33 @@ def _scatter(values: Tensor, legal: Tensor, mask: Tensor) -> Tensor:
 class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
     """An actor-critic whose size does not depend on the number of candidates.
 
-    It reads the mask from the observation, so it never takes a masked action.
+    It reads the mask from the observation, so it never takes a masked action. `action_masks` can
+    forbid more.
     """
 
     def __init__(
         self,
-        *args: Any,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        lr_schedule: Callable[[float], float],
+        *,
         start: Scorer | None = None,
         critic_sees_masked: bool = False,
-        **kwargs: Any,
+        **optimizer: Any,
     ) -> None:
+        for name in optimizer.keys() - _OPTIMIZER_ARGUMENTS:
+            raise unknown("argument of ScorerPolicy", name, _OPTIMIZER_ARGUMENTS)
+        if not isinstance(observation_space, spaces.Dict):
+            raise UserError("ScorerPolicy needs the env's own observations, not flat ones")
         self.start, self.critic_sees_masked = start, critic_sees_masked
         self.bonus: Callable[[Tensors, Tensor], Tensor] = entropy
         """What PPO maximises beside its objective, given observations and log-probabilities."""
-        super().__init__(*args, **kwargs)
+        super().__init__(observation_space, action_space, lr_schedule, **optimizer)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        kept = ("observation_space", "action_space", "start", "critic_sees_masked")
+        values = {name: getattr(self, name) for name in (*kept, *_OPTIMIZER_ARGUMENTS)}
+        return values | {"lr_schedule": self._dummy_schedule}
 
     def _build(self, lr_schedule: Callable[[float], float]) -> None:
         space: Any = self.observation_space
@@ -132,18 +148,48 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         self.actor = Actor(start)
         self.critic = Critic(*inputs)
         groups = [{"params": list(part.parameters())} for part in (self.actor, self.critic)]
-        self.optimizer = torch.optim.Adam(groups, lr=lr_schedule(1), eps=1e-5)
+        optimizer: Any = self.optimizer_class
+        self.optimizer = optimizer(groups, lr=lr_schedule(1), **self.optimizer_kwargs)
 
-    def log_probabilities(self, observation: Any) -> Tensor:
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """As the base class's, which would insist on training's number of candidates."""
+        is_single = np.ndim(observation["context"]) == 1
+        parts = {
+            name: torch.as_tensor(part[None] if is_single else part, device=self.device)
+            for name, part in observation.items()
+        }
+        with torch.no_grad():
+            actions = self._predict(parts, deterministic, action_masks).cpu().numpy()
+        return actions.squeeze(axis=0) if is_single else actions, None
+
+    def log_probabilities(self, observation: Any, action_masks: Any = None) -> Tensor:
         """Of every candidate, in the shape of the mask."""
-        log_p: Tensor = self.actor(self.actor.read(observation))
-        return log_p
+        return self._allowed_log_p(self.actor.read(observation), action_masks)
+
+    def _allowed_log_p(self, inputs: Inputs, action_masks: Any) -> Tensor:
+        log_p: Tensor = self.actor(inputs)
+        if action_masks is None:
+            return log_p
+        legal = inputs.mask.bool()
+        allowed = legal & torch.as_tensor(action_masks, device=legal.device).bool().view_as(legal)
+        if torch.equal(allowed, legal):
+            return log_p
+        if not allowed.any(-1).all():
+            raise UserError("action_masks forbids every candidate that the env allows")
+        return log_p.masked_fill(~allowed, _IMPOSSIBLE).log_softmax(-1)
 
     def forward(
         self, obs: Any, deterministic: bool = False, action_masks: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         inputs = self.actor.read(obs)
-        log_p = self.actor(inputs)
+        log_p = self._allowed_log_p(inputs, action_masks)
         actions = _pick(log_p, deterministic)
         return actions, self._value(obs, inputs), _of_actions(log_p, actions)
 
@@ -151,7 +197,7 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         self, obs: Any, actions: Tensor, action_masks: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         inputs = self.actor.read(obs)
-        log_p = self.actor(inputs)
+        log_p = self._allowed_log_p(inputs, action_masks)
         return self._value(obs, inputs), _of_actions(log_p, actions), self.bonus(obs, log_p)
 
     def predict_values(self, obs: Any) -> Tensor:
@@ -165,12 +211,13 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         return value
 
     def get_distribution(self, obs: Any, action_masks: Any = None) -> MaskableDistribution:
-        return self.action_dist.proba_distribution(self.log_probabilities(obs).flatten(1))
+        log_p = self.log_probabilities(obs, action_masks)
+        return self.action_dist.proba_distribution(log_p.flatten(1))
 
     def _predict(
         self, observation: Any, deterministic: bool = False, action_masks: Any = None
     ) -> Tensor:
-        return _pick(self.log_probabilities(observation), deterministic)
+        return _pick(self.log_probabilities(observation, action_masks), deterministic)
 
 
 def per_step(values: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ class GradientOptions(AgentOptions):
     """What PPO and DRR share."""
 
     device: str = "auto"
-    """Where torch runs: cpu, cuda, or auto for a GPU if there is one."""
+    """Where torch runs: cpu or cuda. auto is the CPU, since the networks are tiny."""
     num_envs: int = Field(64, ge=1, le=65_536)
     """Episodes that run side by side."""
     rollout_steps: int = Field(128, ge=2)

@@ -168,9 +168,7 @@ class _Model(MaskablePPO):
 
 
 def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return torch.zeros(1, device=name).device
+        return torch.zeros(1, device="cpu" if name == "auto" else name).device
     except (RuntimeError, AssertionError):
         raise UserError(f"torch has no device {name!r} on this machine") from None

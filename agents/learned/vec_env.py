@@ -12,6 +12,7 @@ from rackgym.agents.policy import Policy
 from rackgym.envs.batch import RENDER_METADATA, Batch, row_of
 from rackgym.envs.task import FEATURE_LIMIT, Task
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
 
 LABEL = "label"
 
@@ -51,8 +52,9 @@ class VecEnv(base_vec_env.VecEnv):
         first = self._seeds[0]
         seeds = np.random.SeedSequence(first).generate_state(self.num_envs, np.uint64)
         for slot, seed in enumerate(seeds):
-            self.batch.begin(slot, None if first is None else int(seed))
+            self.batch.begin(slot, None if first is None else int(seed), self._options[slot])
         self._reset_seeds()
+        self._reset_options()
         return self._advised(self.batch.observe(self.task.all_slots))
 
     def step_async(self, actions: Array) -> None:
@@ -112,6 +114,8 @@ class VecEnv(base_vec_env.VecEnv):
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        if len(list(self._get_indices(indices))) < self.num_envs:
+            raise UserError(f"the envs of a batch share {attr_name}, so set it for all of them")
         setattr(self, attr_name, value)
 
     def env_method(

@@ -1,7 +1,5 @@
 """`rackgym bench`."""
 
-import resource
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,19 +44,19 @@ def run(flags: Sequence[str]) -> None:
                 ((_, (result, peak_mb)),) = workers.run(_measure, options.seconds, [job])
             rates = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in result)
             work = job[1] or f"steps of {speed.NUM_ENVS} envs"
-            table.add_row(job[0], work, *rates, f"{result.ratio:.3g} x", f"{peak_mb:,.0f}")
+            table.add_row(
+                job[0], work, *rates, f"{result.ratio:.3g} x", f"{peak_mb:,.0f}" if peak_mb else "-"
+            )
             show(done)
     stdout().print(table)
 
 
 def _measure(
     seconds: float, env_id: str, label: str | None, options: Mapping[str, Any]
-) -> tuple[speed.Speed, float]:
+) -> tuple[speed.Speed, float | None]:
     if label is None:
         work = speed.env_steps(env_id, options)
     else:
         benchmark = next(each for each in benchmarks_of(env_id) if each.label == label)
         work = speed.baseline_work(benchmark)
-    result = speed.against_yardstick(work, seconds)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return result, peak / 1e6 * (1 if sys.platform == "darwin" else 1024)
+    return speed.against_yardstick(work, seconds), speed.peak_memory_mb()

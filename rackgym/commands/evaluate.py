@@ -17,13 +17,13 @@ from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import Options, as_flags
 from rackgym.terminal import stdout
-from rackgym.workers import Workers
+from rackgym.workers import MAX_WORKERS, Workers
 
 
 class WorkerOptions(Options):
     """Where work runs. Results do not depend on it."""
 
-    workers: int = Field(1, ge=1, le=1024)
+    workers: int = Field(1, ge=1, le=MAX_WORKERS)
     """Local processes to spread the work over."""
     dask_address: str | None = None
     """A Dask scheduler to use instead, as in tcp://host:8786."""

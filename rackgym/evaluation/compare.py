@@ -1,17 +1,17 @@
 """Runs every policy on the same episodes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.setup import EnvSetup
-from rackgym.evaluation.episodes import MOST_SLOTS, Played, Player, episodes_of
+from rackgym.evaluation.episodes import Played, Player, episodes_of, most_slots
 from rackgym.evaluation.fairness import count_trained_on, explain_rows
 from rackgym.evaluation.lineup import default_lineup, named_lineup
 from rackgym.evaluation.results import Evaluation, Row
-from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.errors import UserError, whole_number
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.terminal import log, progress
 from rackgym.workers import Workers
@@ -33,10 +33,11 @@ def evaluate(
     A policy is a name, a run folder, or a Python object such as a function from observation to
     action. The default is every baseline and pretrained policy.
     """
-    if (episodes is not None and not 1 <= episodes <= MAX_EPISODES) or seed < 0:
-        raise UserError(f"episodes must be from 1 to {MAX_EPISODES:,}, and seed not negative")
+    seed = whole_number("seed", seed)
+    if episodes is not None:
+        episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
     setup = EnvSetup.load(env.removeprefix("rackgym:"), options)
-    if isinstance(policies, str):
+    if policies is not None and (isinstance(policies, str) or not isinstance(policies, Iterable)):
         policies = [policies]
     lineup = default_lineup(setup) if policies is None else named_lineup(setup, policies)
     with nullcontext(workers) if isinstance(workers, Workers) else Workers(workers) as pool:
@@ -82,7 +83,8 @@ def _play_all(
     setup: EnvSetup, specs: Sequence[PolicySpec], episodes: Sequence[Episode], workers: Workers
 ) -> dict[int, Played]:
     """Each policy's episodes, by its `id`."""
-    num_chunks = min(max(-(-len(episodes) // MOST_SLOTS), workers.count), len(episodes))
+    at_once = most_slots(setup, episodes)
+    num_chunks = min(max(-(-len(episodes) // at_once), workers.count), len(episodes))
     size = -(-len(episodes) // num_chunks)
     # Neighbours with equal options share a simulator, and with it the episodes' starts.
     in_order = sorted(specs, key=lambda each: repr(each.options_in(setup).changed()))

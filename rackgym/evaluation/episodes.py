@@ -11,8 +11,7 @@ from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.stopwatch import running_cpu_s
 
-MOST_SLOTS = 50
-"""Episodes that are played side by side; more would cost memory and gain little."""
+_MOST_SLOTS, _MOST_BYTES = 50, 2**30
 
 
 class Played(NamedTuple):
@@ -40,6 +39,16 @@ def _play_timed(policy: Policy, episodes: Sequence[Episode]) -> Played:
     return Played(results, cpu_s)
 
 
+def most_slots(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
+    """How many of them to play side by side. More would cost memory and gain little."""
+    if len(episodes) == 1:
+        return 1
+    simulator = setup.task().simulator
+    simulator.reset(0, episodes[0])
+    slot_bytes = max(sum(array.nbytes for array in simulator.arrays), 1)
+    return max(min(len(episodes), _MOST_SLOTS, _MOST_BYTES // slot_bytes), 1)
+
+
 def episodes_of(
     setup: EnvSetup, split: Split, seed: int, count: int
 ) -> tuple[list[Episode], Array | None]:
@@ -52,8 +61,8 @@ def episodes_of(
 class Player:
     """Plays many policies on one env. Those with equal options share their episodes' starts."""
 
-    def __init__(self, setup: EnvSetup, num_episodes: int) -> None:
-        self.setup, self.num_slots = setup, min(num_episodes, MOST_SLOTS)
+    def __init__(self, setup: EnvSetup, num_slots: int) -> None:
+        self.setup, self.num_slots = setup, num_slots
         self._task: Task | None = None
 
     def play(self, spec: PolicySpec, episodes: Sequence[Episode]) -> Played:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from rackgym.evaluation.episodes import Played
 from rackgym.evaluation.sentences import sentence
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate, compare, summarise
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import unknown
 from rackgym.sim.core.metrics import Metric
+
+Named = TypeVar("Named", "Row", Metric)
 
 
 @dataclass
@@ -125,7 +128,7 @@ class Evaluation:
 
     def row(self, policy: str) -> Row:
         """A row by name."""
-        return {row.name: row for row in self.rows}[policy]
+        return _named("policy", policy, self.rows)
 
     def estimate(self, policy: str, metric: str | None = None) -> Estimate:
         """A policy's mean and interval; by default of the ranking metric."""
@@ -194,7 +197,7 @@ class Evaluation:
         return [row for row in self.rows if row.kind == "baseline" and not row.flags] or self.rows
 
     def _metric(self, name: str | None) -> Metric:
-        return {metric.name: metric for metric in self.metrics}[name or self.ranking.name]
+        return _named("metric", name or self.ranking.name, self.metrics)
 
     def _rank(self, row: Row) -> float:
         mean = summarise(row.values(self.ranking.name), self.ranking).mean
@@ -216,6 +219,13 @@ class Evaluation:
             "against_untrained": _plain(self.against_untrained(row)),
             "teacher_agreement_pct": _plain(self.agreement(row)),
         }
+
+
+def _named(kind: str, name: str, choices: Sequence[Named]) -> Named:
+    by_name = {each.name: each for each in choices}
+    if name not in by_name:
+        raise unknown(kind, name, by_name)
+    return by_name[name]
 
 
 def _unless_leaked(comparison: Comparison, *rows: Row) -> Comparison:

@@ -9,7 +9,7 @@ from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.agents.policy import Policy
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
-from rackgym.evaluation.episodes import MOST_SLOTS, episodes_of, play
+from rackgym.evaluation.episodes import episodes_of, most_slots, play
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.sentences import describe_difference, spelled_as_flags
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, compare
@@ -23,7 +23,7 @@ class Validator:
         self, setup: EnvSetup, teacher: Callable[[Task], Policy] | None, seed: int, count: int
     ) -> None:
         self.episodes, self._windows = episodes_of(setup, "validate", seed, count)
-        self.task = setup.task(min(len(self.episodes), MOST_SLOTS))
+        self.task = setup.task(most_slots(setup, self.episodes))
         self.task.simulator.remembers_starts = True
         self.ranking, self._teacher = self.task.metrics[0], teacher
         self._samples = None if self._windows is None else self._windows[: len(self.episodes)]

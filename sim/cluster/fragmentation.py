@@ -11,7 +11,7 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import subkernel
 
 _IDLE_COLUMN = WHOLE + 1
-_MAX_TABLE_ROWS = 50_000
+_MAX_TABLE_ROWS, _MAX_ROWS_IN_ALL = 50_000, 250_000  # A row has 4 kB.
 
 
 def tabulate(shapes: Array, counts: Sequence[Array], num_models: int) -> tuple[Array, Array]:
@@ -20,27 +20,31 @@ def tabulate(shapes: Array, counts: Sequence[Array], num_models: int) -> tuple[A
     Column g counts the one-device jobs that could use a device with g free. Column
     `_IDLE_COLUMN` + n counts the multi-GPU jobs that could use n idle devices.
     """
-    uses_gpu = shapes["devices"] > 0
-    cpu_steps = np.unique(shapes["cpu"][uses_gpu & np.any(counts, axis=0)])
-    if len(cpu_steps) * num_models > _MAX_TABLE_ROWS:
-        raise UserError(
-            f"the trace has {len(cpu_steps):,} different CPU requests, and the limit is "
-            f"{_MAX_TABLE_ROWS // num_models:,}; round them"
-        )
+    steps = cpu_steps(shapes, counts, num_models, len(counts))
     columns = _IDLE_COLUMN + MAX_GPUS_PER_NODE + 1
-    fitting = np.zeros((len(counts), num_models, len(cpu_steps) + 1, columns), np.int32)
+    fitting = np.zeros((len(counts), num_models, len(steps) + 1, columns), np.int32)
+    accepts = shapes["models"][:, None] >> np.arange(num_models) & 1
+    step = np.searchsorted(steps, shapes["cpu"]) + 1
+    column = np.where(shapes["devices"] > 1, _IDLE_COLUMN + shapes["devices"], shapes["share"])
     for table, mix in zip(fitting, counts, strict=True):
-        typical = np.flatnonzero(uses_gpu & (mix > 0))
-        for shape, count in zip(shapes[typical], mix[typical], strict=True):
-            models = np.flatnonzero(shape["models"] >> np.arange(num_models) & 1)
-            step = np.searchsorted(cpu_steps, shape["cpu"]) + 1
-            is_multi = shape["devices"] > 1
-            column = _IDLE_COLUMN + shape["devices"] if is_multi else shape["share"]
-            table[models, step, column] += count
-    fitting = fitting.cumsum(axis=2, dtype=np.int32)
-    for block in (fitting[..., :_IDLE_COLUMN], fitting[..., _IDLE_COLUMN:]):
-        block[...] = block.cumsum(axis=-1)
-    return cpu_steps, fitting
+        shape, model = np.nonzero(accepts * ((shapes["devices"] > 0) & (mix > 0))[:, None])
+        np.add.at(table, (model, step[shape], column[shape]), mix[shape])
+        table[...] = table.cumsum(axis=1)
+        for block in (table[..., :_IDLE_COLUMN], table[..., _IDLE_COLUMN:]):
+            block[...] = block.cumsum(axis=-1)
+    return steps, fitting
+
+
+def cpu_steps(shapes: Array, counts: Sequence[Array], num_models: int, num_mixes: int) -> Array:
+    """The typical GPU jobs' different CPU requests, if tables of so many mixes stay small."""
+    steps = np.unique(shapes["cpu"][(shapes["devices"] > 0) & np.any(counts, axis=0)])
+    limit = min(_MAX_TABLE_ROWS, _MAX_ROWS_IN_ALL // num_mixes) // num_models
+    if len(steps) > limit:
+        cure = "round them" + " or lower mix_variations" * (limit < _MAX_TABLE_ROWS // num_models)
+        raise UserError(
+            f"the trace has {len(steps):,} different CPU requests, over {limit:,}; {cure}"
+        )
+    return steps
 
 
 @subkernel

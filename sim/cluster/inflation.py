@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rackgym.sim.cluster.fragmentation import cpu_steps
 from rackgym.sim.cluster.inventory import Inventory
 from rackgym.sim.cluster.state import WHOLE
 from rackgym.sim.cluster.synthetic import vary_mix
@@ -45,6 +46,9 @@ class InflatedWorkload(ClusterWorkload):
         requests, self.mixes = self.requests, [self.counts(rows) for rows in self._distinct]
         self._rows = [self._rows_by_shape(rows) for rows in self._distinct]
         if num_mixes > 1:
+            typical = [typical_counts(requests, mix) for mix in self.mixes]
+            # Refuse too many before the work of varying them.
+            cpu_steps(self.shapes, typical, len(self.models), num_mixes * len(typical))
             gpus = np.bincount(inventory.nodes["model"], inventory.nodes["devices"])
             varied = [
                 vary_mix(requests, counts, self.models, gpus / gpus.sum(), num_mixes)

@@ -1,7 +1,10 @@
 """The one exception that means "the input is wrong", and help with wording it."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
 
 
 class UserError(ValueError):
@@ -11,9 +14,21 @@ class UserError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a name that is not among `known`."""
     choices = list(known)
-    if close := get_close_matches(name, choices, n=1, cutoff=0.75):
+    if close := get_close_matches(str(name), choices, n=1, cutoff=0.75):
         return UserError(f"unknown {kind} {name!r}; did you mean {close[0]!r}?")
     return UserError(f"unknown {kind} {name!r}; the choices are: {', '.join(choices) or 'none'}")
+
+
+def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
+    """An argument from Python, checked as a flag would be."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        upper = f" to {most:,}" if most < math.inf else ""
+        raise UserError(f"{name} must be a whole number from {least}{upper}, not {value!r:.40}")
+    return int(value)
 
 
 def missing_extra(extra: str, purpose: str) -> UserError:

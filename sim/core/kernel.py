@@ -1,26 +1,18 @@
-"""The decorators that compile simulator code with Numba, and cache it safely."""
+"""The decorators that compile simulator code with Numba."""
 
-import hashlib
 import logging
-import os
-import re
-import tempfile
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event, ir, ir_utils
 from numba.extending import register_jitable
-from platformdirs import user_cache_path
+
+from rackgym.sim.core.kernel_cache import cache_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_SOURCE_ROOT = Path(__file__).resolve().parents[2]
-_PROJECT_IMPORT = re.compile(r"^from rackgym\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
-_CACHE_ROOT = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("rackgym") / "kernels")
 _OURS: set[Callable[..., Any]] = set()
 
 
@@ -31,7 +23,10 @@ def kernel(function: Function) -> Function:
     is passed on.
     """
     _OURS.add(function)
-    return _compile(function)
+    compiled: Any = numba.njit(nogil=True, _nrt=False, **_OPTIONS)(function)
+    if not numba.config.DISABLE_JIT and (cache := cache_for(function)):
+        compiled._cache = cache
+    return cast(Function, compiled)
 
 
 def subkernel(function: Function) -> Function:
@@ -63,48 +58,6 @@ def _keep_stores(
 
 
 ir_utils.alias_analysis_extensions.update({ir.SetItem: _keep_stores, ir.Assign: _keep_stores})
-
-
-def _compile(function: Function) -> Function:
-    folder = _cache_folder(Path(function.__code__.co_filename))
-    config: Any = numba.config
-    previous, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
-    try:
-        options = _OPTIONS | {"nogil": True, "cache": folder is not None, "_nrt": False}
-        return cast(Function, numba.njit(**options)(function))
-    finally:
-        config.CACHE_DIR = previous
-
-
-@cache
-def _cache_folder(source: Path) -> Path | None:
-    """A writable folder named after `source` and all it imports, or None if there is none.
-
-    Numba only notices edits to a kernel's own file, and would run stale code after any other.
-    """
-    if not source.is_file():
-        return None
-    digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
-    for path in sorted(_with_imports(source, set())):
-        digest.update(path.read_bytes())
-    folder = _CACHE_ROOT / digest.hexdigest()[:16]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder
-
-
-def _with_imports(source: Path, found: set[Path]) -> set[Path]:
-    found.add(source)
-    for module, names in _PROJECT_IMPORT.findall(source.read_text(encoding="utf-8")):
-        base = _SOURCE_ROOT.joinpath(*module.split("."))
-        submodules = [base / f"{name}.py" for name in re.findall(r"\w+", names)]
-        for path in (base.with_suffix(".py"), *submodules):
-            if path not in found and path.is_file():
-                _with_imports(path, found)
-    return found
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

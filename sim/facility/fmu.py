@@ -1,6 +1,7 @@
 """A user's FMI 2.0 co-simulation model as the cooling plant, through FMPy."""
 
 import io
+import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from rackgym.sim.facility.system import System
 from rackgym.sim.io.inputs import note_input, read_toml
 
 _ZERO_C_IN_K = 273.15
+_MAX_FIXED_STEPS = 2_000_000
 _OVER_CDUS: dict[str, Callable[..., Array]] = {
     "plant_kw": np.sum,
     "facility_supply_c": np.mean,
@@ -115,6 +117,8 @@ class FmuPlant:
             others = ", ".join(platforms) or "none"
             raise UserError(f"{path} has no binary for {fmpy.platform}; it has: {others}")
         self._identity = {"guid": model.guid, "modelIdentifier": model.coSimulation.modelIdentifier}
+        self._has_fixed_step = not model.coSimulation.canHandleVariableCommunicationStepSize
+        self._own_step_s = float(getattr(model.defaultExperiment, "stepSize", None) or 0)
         reals = {v.name: v.valueReference for v in model.modelVariables if v.type == "Real"}
         self._inputs = list(self._wires(links.inputs, reals, len(system.cdu_nodes)))
         self._outputs = list(self._wires(links.outputs, reals, len(system.cdu_nodes)))
@@ -126,8 +130,9 @@ class FmuPlant:
             heat = heat_kw.sum(axis=1) if cdu is None else heat_kw[:, cdu]
             values = heat if link.quantity == "heat_kw" else wet_bulb_c
             sent.append(values * link.scale + link.offset)
+        step = self._in_fixed_steps if self._has_fixed_step else self._step_through
         with self._blamed("failed"):
-            read = self._step_through(np.column_stack(sent), step_s)
+            read = step(np.column_stack(sent), step_s)
         links = [wire.link for wire in self._outputs]
         read = read * [link.scale for link in links] + [link.offset for link in links]
         if not np.isfinite(read).all():
@@ -145,6 +150,16 @@ class FmuPlant:
                 if name not in reals:
                     raise UserError(f"{self.path} has no real variable {name}; see fmu_map")
                 yield _Wire(link, cdu, reals[name])
+
+    def _in_fixed_steps(self, sent: Array, step_s: Array) -> Array:
+        """Each of its steps gets the mean inputs, and each of ours the mean outputs."""
+        own_s, ends_s = self._own_step_s or float(step_s[0]), step_s.cumsum(dtype=float)
+        count = math.ceil(round(ends_s[-1] / own_s, 6))
+        if count > _MAX_FIXED_STEPS:
+            raise ValueError(f"it would take over {_MAX_FIXED_STEPS:,} of its steps of {own_s:g} s")
+        own_ends_s = np.minimum(own_s * np.arange(1, count + 1), ends_s[-1])
+        read = self._step_through(_resampled(sent, ends_s, own_ends_s), np.full(count, own_s))
+        return _resampled(read, own_ends_s, ends_s)
 
     def _step_through(self, sent: Array, step_s: Array) -> Array:
         from fmpy import extract
@@ -179,3 +194,11 @@ class FmuPlant:
             yield
         except Exception as error:  # FMPy raises plain exceptions.
             raise UserError(f"{self.path} {problem}: {' '.join(str(error).split())}") from None
+
+
+def _resampled(values: Array, ends_s: Array, new_ends_s: Array) -> Array:
+    """The means of `values[step, variable]` over other steps, which also begin at 0."""
+    edges_s, new_edges_s = np.r_[0, ends_s], np.r_[0, new_ends_s]
+    totals = [np.r_[0, (column * np.diff(edges_s)).cumsum()] for column in values.T]
+    new_totals = np.column_stack([np.interp(new_edges_s, edges_s, each) for each in totals])
+    return np.asarray(np.diff(new_totals, axis=0) / np.diff(new_edges_s)[:, None])

@@ -11,11 +11,10 @@ from scipy import stats
 
 from rackgym import UserError
 from rackgym.folders import new_folder
-from rackgym.sim.core import heap, kernel
+from rackgym.sim.core import heap
 from rackgym.sim.core.streams import SPLITS, Episode, normal, uniform
 from rackgym.sim.io.inputs import read_text
 from rackgym.sim.io.stored import write_atomically
-from tests.support import ROOT
 
 
 @given(st.lists(st.one_of(st.none(), st.integers(0, 9)), max_size=60))
@@ -43,13 +42,6 @@ def test_kernel_streams_have_their_distributions():
 def test_no_two_streams_coincide():
     episodes = [Episode(split, seed, n) for split in SPLITS for seed in range(9) for n in range(9)]
     assert len({each.key(stream) for each in episodes for stream in "ab"}) == 2 * len(episodes)
-
-
-def test_kernel_cache_is_keyed_by_what_a_file_imports():
-    sources = kernel._with_imports(ROOT / "sim" / "cluster" / "dynamics.py", set())
-    names = {f"{path.parent.name}/{path.name}" for path in sources}
-    assert {"core/heap.py", "cluster/state.py", "cluster/fragmentation.py"} <= names
-    assert "cluster/readers.py" not in names
 
 
 def test_kernels_run_without_a_writable_cache(tmp_path):

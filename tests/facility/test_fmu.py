@@ -44,8 +44,8 @@ class Echo(Fmi2Slave):
 """
 
 
-def build(script, folder):
-    command = [sys.executable, "-m", "pythonfmu", "build", "-f", script, "-d", folder]
+def build(script, folder, *flags):
+    command = [sys.executable, "-m", "pythonfmu", "build", "-f", script, "-d", folder, *flags]
     subprocess.run(command, check=True)
     return next(folder.glob("*.fmu"))
 
@@ -93,3 +93,34 @@ def test_what_is_missing_is_named(toy, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fmpy", None)
     with pytest.raises(UserError, match=r"pip install '\.\[fmu\]'"):
         played(ENV, "fcfs", fmu=toy)
+
+
+WITH_A_FIXED_STEP = """
+from pythonfmu import DefaultExperiment, Fmi2Causality, Fmi2Slave, Real
+
+class Fixed(Fmi2Slave):
+    default_experiment = DefaultExperiment(step_size=10)
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.heat = self.clock = 0.0
+        self.register_variable(Real("heat", causality=Fmi2Causality.input))
+        self.register_variable(Real("clock"))
+
+    def do_step(self, current_time, step_size):
+        self.clock = current_time + step_size
+        return step_size == 10
+"""
+FIXED_MAP = """
+inputs = [{ quantity = "heat_kw", variable = "heat" }]
+outputs = [{ quantity = "plant_kw", variable = "clock" }]
+"""
+
+
+def test_an_fmu_that_cannot_vary_its_step_gets_its_own(tmp_path):
+    (script := tmp_path / "fixed_plant.py").write_text(WITH_A_FIXED_STEP)
+    (links := tmp_path / "links.toml").write_text(FIXED_MAP)
+    fmu = build(script, tmp_path, "--no-variable-step")
+    task = played(ENV, "fcfs", workload="idle", duration=34, fmu=fmu, fmu_map=links)
+    means = [(10 * 10 + 5 * 20) / 15, (5 * 20 + 10 * 30) / 15, 40]
+    assert task.timeline(0).series["plant_kw"].tolist() == pytest.approx(means)
