@@ -51,9 +51,13 @@ class PolicySpec:
 
     def task(self, setup: EnvSetup, num_slots: int = 1, *, record: bool = False) -> Task:
         """A task of `setup` under this policy's own method and add-ons."""
+        self.refuse_changed_files(setup)
+        return replace(setup, options=self.options_in(setup)).task(num_slots, record=record)
+
+    def refuse_changed_files(self, setup: EnvSetup) -> None:
+        """Stop if `setup` read a file that had other contents when this policy was trained."""
         if self.metadata:
             setup.refuse_changed_files(self.metadata.files, f"{self.name} was trained")
-        return replace(setup, options=self.options_in(setup)).task(num_slots, record=record)
 
     def bind(self, setup: EnvSetup, *, record: bool = False) -> Policy:
         """The policy on a task of its own, or the error that says why it cannot run there."""

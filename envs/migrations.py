@@ -1,8 +1,11 @@
 """What the env options in a stored file of format version 1 mean today."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import SPLITS, Split
 
 _CLUSTER_DEFAULTS = {
@@ -25,6 +28,8 @@ def options_from_version_1(env_id: str, stored: Mapping[str, Any]) -> dict[str, 
     """The options, with the timing and the cluster that version 1 chose by default spelled out."""
     if env_id == "pipeline-v0":  # A value at its default counted as not given.
         return {name: value for name, value in stored.items() if _SPREADS.get(name, ()) != value}
+    if env_id == "facility-v0" and _ran_on_frontier_for_want_of_a_size(stored):
+        return {**stored, "system": "frontier"}
     if env_id != "cluster-v0":
         return dict(stored)
     options = {n: v for n, v in stored.items() if v is not None and v != _CLUSTER_DEFAULTS.get(n)}
@@ -49,4 +54,22 @@ def _was_a_mix(options: Mapping[str, Any]) -> bool:
     if "timing" in options:
         return bool(options["timing"] == "mix")
     is_retimed = options.keys() & {"interarrival_time", "max_duration_s"}
-    return bool(is_retimed or "trace" not in options or not options.keys() & {"load", "first_job"})
+    if is_retimed or "trace" not in options or not options.keys() & {"load", "first_job"}:
+        return True
+    from rackgym.sim.cluster.readers import read_trace  # A domain loads only when it is used.
+
+    with suppress(UserError):
+        return not read_trace(Path(options["trace"]), options.get("columns", {})).has_times
+    return False
+
+
+def _ran_on_frontier_for_want_of_a_size(options: Mapping[str, Any]) -> bool:
+    if not options.get("trace") or options.get("system") or options.get("num_nodes"):
+        return False
+    from rackgym.sim.facility.readers import read_log
+
+    trace, profile = Path(options["trace"]), options.get("profile")
+    with suppress(UserError):
+        log = read_log(trace, None, profile and Path(profile), options.get("procs_per_node"))
+        return not log.names_its_size
+    return False

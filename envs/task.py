@@ -111,6 +111,10 @@ class Task(ABC):
     def measure(self, slot: int) -> dict[str, float]:
         """The `domain_metrics` of a finished episode."""
 
+    def to_pool(self, slot: int) -> dict[str, Array]:
+        """For metrics whose `pool` needs more of a finished episode than their value: that."""
+        return {}
+
     def describe(self) -> list[str]:
         """Sentences about the workload, which every run prints and stores."""
         return self.workload.describe() if self.workload else []

@@ -10,7 +10,7 @@ from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE
 from rackgym.sim.cluster.trace import MAX_JOBS
 from rackgym.sim.core.options import Options, Pairs
 
-_NODE_SIZE_OPTIONS = ("num_gpus_per_node", "num_cpus_per_node", "memory_gib_per_node")
+NODE_SIZE_OPTIONS = ("num_gpus_per_node", "num_cpus_per_node", "memory_gib_per_node")
 
 
 class ClusterOptions(Options):
@@ -84,7 +84,7 @@ class QueueOptions(ClusterOptions):
     @model_validator(mode="after")
     def _refuse_what_would_be_ignored(self) -> Self:
         clashes = {
-            "nodes": (self.nodes is not None, _NODE_SIZE_OPTIONS),
+            "nodes": (self.nodes is not None, NODE_SIZE_OPTIONS),
             "load": (self.load is not None, ("interarrival_time",)),
             "recorded timing": (self.timing == "recorded", ("interarrival_time", "max_duration_s")),
             f"estimates={self.estimates}": (self.estimates != "noisy", ("estimate_error",)),

@@ -14,13 +14,23 @@ from rackgym.sim.cluster.simulator import ClusterSimulator, Rules, counted_jobs,
 from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, cluster_at
 from rackgym.sim.cluster.workload import ClusterWorkload, TimedWorkload
 from rackgym.sim.core.arrays import NONE, Array
-from rackgym.sim.core.metrics import LATE_STARTS, RETURN, UNRUNNABLE_JOBS, Metric
+from rackgym.sim.core.metrics import (
+    LATE_STARTS,
+    RETURN,
+    UNRUNNABLE_JOBS,
+    Metric,
+    largest,
+    percentile_99,
+    weighted_mean,
+)
 
 _WAIT_METRICS = (
     Metric("mean_wait_s", "Mean wait of a job, pauses included", "lower"),
-    Metric("p99_wait_s", "99th percentile of the waits", "lower"),
-    Metric("max_wait_s", "Longest wait of a job", "lower"),
-    Metric("large_job_mean_wait_s", "Mean wait of jobs of 4 GPUs or more", "lower"),
+    Metric("p99_wait_s", "99th percentile of the waits", "lower", pool=percentile_99),
+    Metric("max_wait_s", "Longest wait of a job", "lower", pool=largest),
+    Metric(
+        "large_job_mean_wait_s", "Mean wait of jobs of 4 GPUs or more", "lower", pool=weighted_mean
+    ),
     Metric("mean_jct_s", "Mean of wait plus run time", "lower"),
 )
 _REJECTION_METRICS = (
@@ -28,8 +38,18 @@ _REJECTION_METRICS = (
     Metric("rejected_jobs_pct", "Rejected share of the jobs", "lower"),
 )
 _USE_METRICS = (
-    Metric("allocation_pct", "Allocated share of the GPUs, averaged over time", "higher"),
-    Metric("fragmented_pct", "Fragmented share of the GPUs, averaged over time", "lower"),
+    Metric(
+        "allocation_pct",
+        "Allocated share of the GPUs, averaged over time",
+        "higher",
+        pool=weighted_mean,
+    ),
+    Metric(
+        "fragmented_pct",
+        "Fragmented share of the GPUs, averaged over time",
+        "lower",
+        pool=weighted_mean,
+    ),
     Metric("migrations", "Jobs moved by the rescheduler"),
     LATE_STARTS,
     UNRUNNABLE_JOBS,
@@ -126,25 +146,31 @@ class QueueTask(ClusterTask):
     def measure(self, slot: int) -> dict[str, float]:
         cluster = self.cluster(slot)
         head, jobs = cluster.head, counted_jobs(cluster)
-        started = jobs[jobs["node"] != NONE]
+        started, is_large = _started_jobs(cluster)
         waits = started["wait_s"].astype(float)
-        gpus = (cluster.shapes["gpu"] * cluster.shapes["num_nodes"])[started["shape"]] / WHOLE
         mean_wait_s = _ratio(head["wait_s"], len(waits))
         mean_run_s = _ratio(started["duration_s"].sum(dtype=float), len(waits))
         gpu_s = head["arriving_s"] * head["gpu"] / WHOLE
-        is_large = gpus >= LARGE_JOB_GPUS
         return {
             "rejected_gpu_pct": 100 * _ratio(head["rejected_gpu"], head["arrived_gpu"]),
             "rejected_jobs_pct": 100 * _ratio(head["rejected_jobs"], len(jobs)),
             "mean_wait_s": mean_wait_s,
-            "p99_wait_s": float(np.quantile(waits, 0.99)) if len(waits) else np.nan,
-            "max_wait_s": waits.max() if len(waits) else np.nan,
+            "p99_wait_s": percentile_99(waits),
+            "max_wait_s": largest(waits),
             "large_job_mean_wait_s": _ratio(waits[is_large].sum(), is_large.sum()),
             "mean_jct_s": mean_wait_s + mean_run_s,
             "allocation_pct": 100 * _ratio(head["allocated_gpu_s"], gpu_s),
             "fragmented_pct": 100 * _ratio(head["fragmented_gpu_s"], gpu_s),
             **{name: head[name] for name in ("migrations", "late_starts", "unrunnable_jobs")},
         }
+
+    def to_pool(self, slot: int) -> dict[str, Array]:
+        cluster, values = self.cluster(slot), self.measure(slot)
+        started, is_large = _started_jobs(cluster)
+        weights = dict.fromkeys(("allocation_pct", "fragmented_pct"), cluster.head["arriving_s"])
+        weights["large_job_mean_wait_s"] = is_large.sum()
+        means = {name: np.array([[values[name], weight]]) for name, weight in weights.items()}
+        return means | {"p99_wait_s": started["wait_s"].astype(float)}
 
 
 class FillTask(ClusterTask):
@@ -181,6 +207,14 @@ class FillTask(ClusterTask):
             "allocation_pct": 100 * (1 - _ratio(cluster.head["gpu_free"], gpu)),
             "fragmented_pct": 100 * _ratio(WHOLE * fragmented_gpus(cluster), gpu),
         }
+
+
+def _started_jobs(cluster: Cluster) -> tuple[Array, Array]:
+    """The counted jobs that ran, and which of them are large."""
+    jobs, shapes = counted_jobs(cluster), cluster.shapes
+    started = jobs[jobs["node"] != NONE]
+    gpus = (shapes["gpu"] * shapes["num_nodes"])[started["shape"]] / WHOLE
+    return started, gpus >= LARGE_JOB_GPUS
 
 
 def _ratio(total: float, count: float) -> float:

@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from rackgym.envs.cluster.options import ClusterOptions, FillOptions, QueueOptions
+from rackgym.envs.cluster.options import (
+    NODE_SIZE_OPTIONS,
+    ClusterOptions,
+    FillOptions,
+    QueueOptions,
+)
 from rackgym.sim.cluster.inflation import InflatedWorkload
 from rackgym.sim.cluster.inventory import (
     Inventory,
@@ -35,6 +40,7 @@ def timed_workload(options: QueueOptions) -> TimedWorkload:
     shared: dict[str, Any] = options.model_dump(include={"num_jobs", "first_job", "load"})
     if timing == "recorded":
         rejects = options.when_full == "reject"
+        shared["sizing"] = {} if options.nodes or options.num_node else _as_options(inventory)
         return RecordedWorkload(trace, inventory, estimates, rejects=rejects, **shared)
     shared |= {"mean_gap_s": options.interarrival_time, "max_duration_s": options.max_duration_s}
     return MixWorkload(trace, inventory, estimates, **shared)
@@ -54,6 +60,14 @@ def inflated_workload(options: FillOptions) -> InflatedWorkload:
         num_mixes=options.mix_variations,
         held_out=options.held_out,
     )
+
+
+def _as_options(uniform: Inventory) -> dict[str, int]:
+    node = uniform.nodes[0]
+    size = NodeSize(int(node["devices"]), int(node["cpu"]) // 1000, int(node["memory"]) // 1024)
+    named = zip(NODE_SIZE_OPTIONS, size, NodeSize(), strict=True)
+    unusual = {name: amount for name, amount, usual in named if amount != usual}
+    return {"num_node": len(uniform.nodes)} | unusual
 
 
 def _trace(options: ClusterOptions) -> Trace:

@@ -87,6 +87,9 @@ class FacilityTask(Task):
         self._charge_fmu()
         return metrics.measure(self.facility(slot))
 
+    def to_pool(self, slot: int) -> dict[str, Array]:
+        return metrics.to_pool(self.facility(slot))
+
     def describe(self) -> list[str]:
         system, options = self.system, self.options
         cap = f", capped at {options.power_cap_mw:g} MW" if options.power_cap_mw else ""

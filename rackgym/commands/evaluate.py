@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from rackgym.agents.policy_spec import PolicySpec
-from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
+from rackgym.commands.flags import command_line, flag_for, parse, peek, pick, without_flag
 from rackgym.envs.registry import REGISTRY, task_type
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation import tables
@@ -48,6 +48,8 @@ class EvaluateOptions(WorkerOptions):
 def run(flags: Sequence[str]) -> None:
     named = list(dict.fromkeys(peek(flags, "env")["env"]))
     env_types = {env_id: task_type(env_id).options_type for env_id in named}
+    if not named and (stray := _env_option_among(flags)):
+        raise UserError(f"{stray} is an env's option, so it needs --env, as in --env cluster-v0")
     given = parse("evaluate", flags, {"evaluate": EvaluateOptions, **env_types})
     options = EvaluateOptions.parse(pick(given, EvaluateOptions))
     if options.policy and not named:
@@ -77,6 +79,16 @@ def run(flags: Sequence[str]) -> None:
             kept = without_flag(kept, name)
         command = command_line("evaluate", [*kept, *as_flags(changes)])
         console.print(f"For a verdict, run: {command}", soft_wrap=True)
+
+
+def _env_option_among(flags: Sequence[str]) -> str | None:
+    own = {"--help", *map(flag_for, EvaluateOptions.model_fields)}
+    typed = {flag.partition("=")[0].replace("_", "-") for flag in flags if flag.startswith("--")}
+    for flag in sorted(typed - own):
+        for env_id in REGISTRY:
+            if flag in map(flag_for, task_type(env_id).options_type.model_fields):
+                return flag
+    return None
 
 
 def conclude(folder: Path, evaluations: Sequence[Evaluation], command: str) -> None:

@@ -69,13 +69,13 @@ def command_line(command: str, flags: Sequence[str]) -> str:
 
 
 def without_flag(flags: Sequence[str], name: str) -> list[str]:
-    """The flags, less each `--name VALUE` and `--name=VALUE`."""
-    pairs = zip(flags, ["", *flags], strict=False)
+    """The flags, less each `--name` and `--name=VALUE`, and a value that follows the first."""
     unwanted = flag_for(name)
     return [
         flag
-        for flag, before in pairs
-        if unwanted not in (_with_hyphens(before), _with_hyphens(flag).partition("=")[0])
+        for flag, before in zip(flags, ["", *flags], strict=False)
+        if _with_hyphens(flag).partition("=")[0] != unwanted
+        and (_with_hyphens(before) != unwanted or flag.startswith("--"))
     ]
 
 

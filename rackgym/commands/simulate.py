@@ -16,6 +16,7 @@ from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.evaluation.lineup import fitting_baselines
 from rackgym.folders import new_folder
+from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.io.stored import write_atomically, write_json
@@ -55,6 +56,9 @@ def run(flags: Sequence[str]) -> None:
     options = SimulateOptions.parse(pick(given, SimulateOptions))
     outputs, env_options = output_type.parse(pick(given, output_type)), pick(given, env_type)
     setup = EnvSetup.load(env_id, env_options)
+    windows = setup.workload.samples("evaluate") if setup.workload else None
+    if windows is not None and options.episode >= len(windows):
+        raise UserError(f"there is no episode {options.episode}: the last is {len(windows) - 1}")
     spec = resolve(env_id, options.policy or fitting_baselines(setup)[0])
 
     def begin(**changes: Any) -> Policy:

@@ -1,5 +1,6 @@
 """Runs every policy on the same episodes."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -8,7 +9,8 @@ from typing import Any
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.episodes import Played, Player, episodes_of, most_slots
-from rackgym.evaluation.fairness import count_trained_on, explain_rows
+from rackgym.evaluation.fairness import explain_rows
+from rackgym.evaluation.leaks import count_trained_on
 from rackgym.evaluation.lineup import default_lineup, named_lineup
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.sim.core.errors import UserError, whole_number
@@ -55,6 +57,8 @@ def compare_policies(
     """Play `count` episodes with each: by default the env's own number, or all a log's windows."""
     if not lineup:
         raise UserError("there is no policy to evaluate")
+    for spec in lineup:
+        spec.refuse_changed_files(setup)
     task = setup.task()
     episodes, windows = episodes_of(setup, split, seed, count or MAX_EPISODES)
     if windows is None:
@@ -73,14 +77,18 @@ def compare_policies(
     for spec in lineup:
         groups[spec.group or spec.name].append(spec)
     everyone = [*lineup, *(each.untrained for each in lineup if each.untrained)]
-    played = _play_all(setup, everyone, episodes, workers)
+    played = _play_all(setup, everyone, episodes, workers, pools=windows is not None)
     rows = [_row(name, members, played, setup, split) for name, members in groups.items()]
     explain_rows(rows, setup, split)
     return Evaluation(setup, setup.stated_options(), seed, described, task.metrics, rows, windows)
 
 
 def _play_all(
-    setup: EnvSetup, specs: Sequence[PolicySpec], episodes: Sequence[Episode], workers: Workers
+    setup: EnvSetup,
+    specs: Sequence[PolicySpec],
+    episodes: Sequence[Episode],
+    workers: Workers,
+    pools: bool,
 ) -> dict[int, Played]:
     """Each policy's episodes, by its `id`."""
     at_once = most_slots(setup, episodes)
@@ -95,13 +103,12 @@ def _play_all(
     ]
     parts: dict[int, Played] = {}
     with progress(setup.env_id, len(jobs)) as show:
-        for index, part in workers.run(Player.play, Player(setup, size), jobs):
+        for index, part in workers.run(Player.play, Player(setup, size, pools), jobs):
             parts[index] = part
             show(len(parts))
-    played = {id(spec): Played([], 0.0) for spec in specs}
+    played = {id(spec): Played([], 0.0, []) for spec in specs}
     for index, (spec, _) in enumerate(jobs):
-        results, cpu_s = played[id(spec)]
-        played[id(spec)] = Played(results + parts[index].results, cpu_s + parts[index].cpu_s)
+        played[id(spec)] = Played(*map(operator.add, played[id(spec)], parts[index]))
     return played
 
 

@@ -19,6 +19,8 @@ class Played(NamedTuple):
 
     results: list[dict[str, float]]
     cpu_s: float
+    to_pool: list[dict[str, Array]]
+    """Each episode's `Task.to_pool`, if they are windows of a log."""
 
 
 def play(policy: Policy, episodes: Sequence[Episode]) -> list[dict[str, float]]:
@@ -26,8 +28,8 @@ def play(policy: Policy, episodes: Sequence[Episode]) -> list[dict[str, float]]:
     return _play_timed(policy, episodes).results
 
 
-def _play_timed(policy: Policy, episodes: Sequence[Episode]) -> Played:
-    task, results, cpu_s = policy.task, [], 0.0
+def _play_timed(policy: Policy, episodes: Sequence[Episode], pools: bool = False) -> Played:
+    task, results, cpu_s, to_pool = policy.task, [], 0.0, []
     for first in range(0, len(episodes), len(task.all_slots)):
         slots = task.all_slots[: len(episodes) - first]
         for slot in slots:
@@ -36,7 +38,8 @@ def _play_timed(policy: Policy, episodes: Sequence[Episode]) -> Played:
         policy.play(slots)
         cpu_s += running_cpu_s() - started_s
         results += [policy.results(slot) for slot in slots]
-    return Played(results, cpu_s)
+        to_pool += [task.to_pool(slot) for slot in slots if pools]
+    return Played(results, cpu_s, to_pool)
 
 
 def most_slots(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
@@ -61,8 +64,8 @@ def episodes_of(
 class Player:
     """Plays many policies on one env. Those with equal options share their episodes' starts."""
 
-    def __init__(self, setup: EnvSetup, num_slots: int) -> None:
-        self.setup, self.num_slots = setup, num_slots
+    def __init__(self, setup: EnvSetup, num_slots: int, pools: bool = False) -> None:
+        self.setup, self.num_slots, self.pools = setup, num_slots, pools
         self._task: Task | None = None
 
     def play(self, spec: PolicySpec, episodes: Sequence[Episode]) -> Played:
@@ -71,4 +74,4 @@ class Player:
         if self._task is None or self._task.options.portable() != wanted.portable():
             self._task = spec.task(self.setup, self.num_slots)
             self._task.simulator.remembers_starts = True
-        return _play_timed(spec.build(self._task), episodes)
+        return _play_timed(spec.build(self._task), episodes, self.pools)

@@ -1,42 +1,14 @@
-"""What a table must say about its rows: how each ran, and what each had seen before."""
+"""What a table must say about its rows: how each ran, and how each was trained."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.results import Row
-from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Split
-
-
-def count_trained_on(runs: Sequence[PolicySpec], setup: EnvSetup) -> int:
-    """How many of the log's evaluated jobs any of the runs met in training."""
-    if not (setup.files and any(run.metadata for run in runs)):
-        return 0
-    trained = np.concatenate([trained_jobs(run, setup) for run in runs])
-    return int(np.isin(setup.job_keys(["evaluate"]), trained).sum())
-
-
-def trained_jobs(run: PolicySpec, setup: EnvSetup) -> Array:
-    """The keys of the jobs that it trained on.
-
-    A policy file of version 1 names only its log. If that has moved, `setup`'s log of the same
-    name stands in for it.
-    """
-    if run.metadata and run.metadata.unlisted_splits and "trace" in run.metadata.env_options:
-        options, now = run.metadata.env_options, getattr(setup.options, "trace", None)
-        for trace in (Path(options["trace"]), now):
-            if trace and trace.name == Path(options["trace"]).name:
-                with suppress(UserError):
-                    earlier = EnvSetup.load(run.metadata.env, options | {"trace": trace})
-                    return earlier.job_keys(run.metadata.unlisted_splits)
-    return run.trained_jobs
 
 
 def explain_rows(rows: Sequence[Row], setup: EnvSetup, split: Split) -> None:

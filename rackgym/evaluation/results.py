@@ -11,6 +11,7 @@ from rackgym.agents.learned.scorer_policy import AGREEMENT
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.episodes import Played
+from rackgym.evaluation.leaks import changes_for_a_verdict
 from rackgym.evaluation.sentences import sentence
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate, compare, summarise
 from rackgym.sim.core.arrays import Array
@@ -99,22 +100,24 @@ class Evaluation:
         """Whether even all of the log's windows are too few for an interval."""
         return self.windows is not None and len(np.unique(self.windows)) < FEWEST_SAMPLES
 
-    @property
+    @cached_property
     def for_a_verdict(self) -> dict[str, Any]:
         """Changes of options that would give the verdicts that are missing, if any would."""
-        workload, options = self.setup.workload, self.setup.options
-        is_leaked = any(row.jobs_trained_on for row in self.rows)
-        if workload is None or not (self.is_short_of_windows or is_leaked):
+        leaked = [spec for row in self.rows if row.jobs_trained_on for spec in row.specs]
+        if not (self.is_short_of_windows or leaked):
             return {}
-        changes = dict(workload.for_a_verdict)
-        if not self.is_short_of_windows:
-            changes.pop("timing", None)
-        return {name: value for name, value in changes.items() if getattr(options, name) != value}
+        return changes_for_a_verdict(self.setup, "evaluate", leaked)
 
     @property
     def ranking(self) -> Metric:
         """The metric that orders the rows."""
         return self.metrics[0]
+
+    @property
+    def pooled(self) -> list[Metric]:
+        """The metrics that are given for all of a log's windows together."""
+        has_several = self.windows is not None and self.num_episodes > 1
+        return [metric for metric in self.metrics if metric.pool and has_several]
 
     @property
     def num_episodes(self) -> int:
@@ -131,8 +134,14 @@ class Evaluation:
         return _named("policy", policy, self.rows)
 
     def estimate(self, policy: str, metric: str | None = None) -> Estimate:
-        """A policy's mean and interval; by default of the ranking metric."""
+        """A policy's mean and interval; by default of the ranking metric.
+
+        A metric that is `pooled` has its figure for all windows together, with no interval.
+        """
         declared = self._metric(metric)
+        if declared in self.pooled:
+            figures = [_pooled(played, declared) for played in self.row(policy).played]
+            return Estimate(float(np.mean(figures)), np.nan, np.nan)
         return summarise(self.row(policy).values(declared.name), declared, self.samples)
 
     def compare(self, policy: str, against: str, metric: str | None = None) -> Comparison:
@@ -230,6 +239,13 @@ def _named(kind: str, name: str, choices: Sequence[Named]) -> Named:
 
 def _unless_leaked(comparison: Comparison, *rows: Row) -> Comparison:
     return comparison.without_verdict() if any(row.jobs_trained_on for row in rows) else comparison
+
+
+def _pooled(played: Played, metric: Metric) -> float:
+    assert metric.pool is not None
+    pairs = zip(played.results, played.to_pool, strict=True)
+    parts = [more.get(metric.name, [results[metric.name]]) for results, more in pairs]
+    return float(metric.pool(np.concatenate(parts)))
 
 
 def _values(played: Sequence[Played], metric: str) -> Array:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate
 from rackgym.sim.core.metrics import RETURN, Metric
-from rackgym.sim.core.options import Options, as_flags
+from rackgym.sim.core.options import as_flags
 
 if TYPE_CHECKING:
     from rackgym.evaluation.results import Evaluation, Row
@@ -18,9 +18,7 @@ def sentence(evaluation: "Evaluation", row: "Row") -> str:
     """Its rival, its gain with the interval, what it made worse, and any add-on that beats it."""
     ranking, comparison = evaluation.ranking, evaluation.against_rival(row)
     if comparison is None:
-        mean = evaluation.estimate(row.name).mean
-        among = "of the baselines" if row.kind == "baseline" else "here, with no baseline to meet"
-        clauses = [f"{row.label} has the best {ranking.name} {among} ({figure(mean)})"]
+        clauses = [_as_the_rival(evaluation, row)]
     elif not comparison.has_interval:
         found = describe_difference(comparison, ranking)
         clauses = [f"{row.label} gets no verdict against {comparison.against} ({found})"]
@@ -30,6 +28,22 @@ def sentence(evaluation: "Evaluation", row: "Row") -> str:
     else:
         clauses = [_standing(evaluation, row, comparison), *_asides(evaluation, row, comparison)]
     return "; ".join([*clauses, *_beaten_by_add_on(evaluation, row)]) + "."
+
+
+def _as_the_rival(evaluation: "Evaluation", row: "Row") -> str:
+    """The row that the others meet has the best mean, among rows of its kind."""
+    name, mean = evaluation.ranking.name, evaluation.estimate(row.name).mean
+    if math.isnan(mean):
+        return f"{row.label} has no {name}, since no episode defines it"
+    others = [each for each in evaluation.rows if each is not row and each.kind == row.kind]
+    ahead = [each for each in others if evaluation.rows.index(each) < evaluation.rows.index(row)]
+    is_shared = any(evaluation.estimate(each.name).mean == mean for each in others)
+    among = "of the baselines" if row.kind == "baseline" else "here, with no baseline to meet"
+    limits = {"that keep the rules" if each.flags else "without an add-on" for each in ahead}
+    among = " ".join([among, *sorted(limits)])
+    return (
+        f"{row.label} {'shares' if is_shared else 'has'} the best {name} {among} ({figure(mean)})"
+    )
 
 
 def _standing(evaluation: "Evaluation", row: "Row", comparison: Comparison) -> str:
@@ -63,18 +77,18 @@ def describe_difference(comparison: Comparison, metric: Metric) -> str:
 
 def _why_no_verdict(evaluation: "Evaluation", *rows: "Row") -> str:
     """The reason, and what would give one."""
-    cure = spelled_as_flags(evaluation.for_a_verdict, evaluation.setup.options)
+    cure = spelled_as_flags(evaluation.for_a_verdict)
     if leaked := next((row for row in rows if row.jobs_trained_on), None):
         who = "it" if leaked is rows[0] else leaked.name
         reason = f"{who} was trained on {leaked.jobs_trained_on:,} of these jobs"
-        return f"{reason}, so evaluate on others{cure and f' ({cure})'}"
+        return f"{reason}, so evaluate on others{cure and f': run {cure}'}"
     if evaluation.num_samples >= FEWEST_SAMPLES:
         return "too few episodes define it"
     if not evaluation.is_short_of_windows:
         return "it needs more episodes"
     return (
         f"that takes {FEWEST_SAMPLES} independent windows and this log gives "
-        f"{evaluation.num_samples}, so use a longer log{cure and f' or {cure}'}"
+        f"{evaluation.num_samples}, so use a longer log{cure and f', or run {cure}'}"
     )
 
 
@@ -110,7 +124,8 @@ def _asides(evaluation: "Evaluation", row: "Row", comparison: Comparison) -> lis
         other = evaluation.compare(row.name, comparison.against, metric.name)
         if metric.better and metric != RETURN and other.verdict == "worse":
             gain, unit = _gain(other, metric)
-            worse.append(f"{metric.name} by {figure(-gain.mean)}{unit}")
+            whose = "a window's " * (metric in evaluation.pooled)
+            worse.append(f"{whose}{metric.name} by {figure(-gain.mean)}{unit}")
     if worse:
         clauses.append(f"it is worse in {_listed(worse)}")
     elif comparison.verdict == "better":
@@ -143,8 +158,8 @@ def _listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
-def spelled_as_flags(changes: Mapping[str, Any], options: Options) -> str:
-    """What would have to be typed otherwise, for those `changes` that `options` lack."""
-    needed = {name: value for name, value in changes.items() if getattr(options, name) != value}
-    dropped = [f"without --{name.replace('_', '-')}" for name in needed if needed[name] is None]
-    return " ".join([*as_flags(needed), *dropped])
+def spelled_as_flags(changes: Mapping[str, Any]) -> str:
+    """Such as `with --timing mix and without --first-job`."""
+    given = " ".join(as_flags(changes))
+    dropped = " ".join(f"--{name.replace('_', '-')}" for name in changes if changes[name] is None)
+    return " and ".join(filter(None, (given and f"with {given}", dropped and f"without {dropped}")))

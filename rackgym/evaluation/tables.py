@@ -93,12 +93,18 @@ def sentences(evaluation: Evaluation) -> list[Cell]:
 
 
 def footnotes(evaluation: Evaluation) -> list[str]:
-    """What a reader should know about single rows. Rows with the same note share it."""
+    """What a reader should know about single rows and metrics. Rows with the same note share it."""
     noted = defaultdict(list)
     for row in evaluation.rows:
         for note in row.notes:
             noted[note].append(row.name)
-    return [f"{', '.join(names)}: {note}." for note, names in noted.items()]
+    lines = [f"{', '.join(names)}: {note}." for note, names in noted.items()]
+    if pooled := ", ".join(metric.name for metric in evaluation.pooled):
+        lines.append(
+            f"{pooled}: of all windows together, but compared window by window. The other figures "
+            "are means for a window."
+        )
+    return lines
 
 
 def heading(evaluation: Evaluation) -> str:

@@ -24,7 +24,7 @@ from rackgym.agents.learned.policy_file import (
 )
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import feature_names
-from rackgym.evaluation.fairness import trained_jobs
+from rackgym.evaluation.leaks import trained_jobs
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import averages
 from rackgym.folders import new_folder
@@ -81,7 +81,7 @@ class Session:
         for line in real.task().describe():
             log.info(line)
         if changes := format_pairs(options.training_env_options):
-            log.info("That is for validation. Training episodes have %s (--train-with).", changes)
+            log.info("Training episodes differ: they have %s (--train-with).", changes)
         seen = [real.job_keys(config.seen_splits), training.job_keys(["train"])]
         self.teacher, settings = None, stored[1].teacher_settings if stored else {}
         if options.teacher:

@@ -10,6 +10,7 @@ from rackgym.agents.policy import Policy
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.evaluation.episodes import episodes_of, most_slots, play
+from rackgym.evaluation.leaks import changes_for_a_verdict
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.sentences import describe_difference, spelled_as_flags
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, compare
@@ -27,7 +28,7 @@ class Validator:
         self.task.simulator.remembers_starts = True
         self.ranking, self._teacher = self.task.metrics[0], teacher
         self._samples = None if self._windows is None else self._windows[: len(self.episodes)]
-        self.kept_steps = 0
+        self._setup, self.kept_steps = setup, 0
         self._start: Array | None = None
         self._kept = np.zeros((1, 0))
 
@@ -53,9 +54,9 @@ class Validator:
     def obstacle(self) -> str | None:
         """Why validation can give no interval, so that nothing but the start can be kept."""
         if self._windows is not None and (count := len(np.unique(self._windows))) < FEWEST_SAMPLES:
-            cure = spelled_as_flags(self.task.workload.for_a_verdict, self.task.options)
+            cure = spelled_as_flags(changes_for_a_verdict(self._setup, "validate"))
             cause = f"The log gives validation {count} of the {FEWEST_SAMPLES} independent windows"
-            cure = f"use a longer log{cure and f' or {cure}'}"
+            cure = f"use a longer log{cure and f', or run {cure}'}"
         elif not self._compare(*np.ones((2, 1, len(self.episodes)))).has_interval:
             cause, cure = "Validation has too few of the episodes", "raise --validation-episodes"
         else:

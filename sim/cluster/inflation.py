@@ -1,6 +1,6 @@
 """The FGD paper's protocol: jobs that never leave fill an empty cluster to 130 % demand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,8 +71,8 @@ class InflatedWorkload(ClusterWorkload):
         ]
 
     @property
-    def for_a_verdict(self) -> Mapping[str, Any]:
-        return {"held_out": True} if self._is_split else {}
+    def for_a_verdict(self) -> Sequence[Mapping[str, Any]]:
+        return [{"held_out": True}]
 
     def draw(self, episode: Episode) -> Draw:
         generator = episode.generator("inflation")

@@ -1,6 +1,6 @@
 """A job mix: jobs drawn from a log with replacement, arriving as a Poisson process."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,10 @@ class MixWorkload(TimedWorkload):
         self.num_jobs, self.max_duration_s = num_jobs or DEFAULT_NUM_JOBS, max_duration_s or DAY_S
         self.mean_gaps_s = {split: mean_gap_s or self._gap_for_s(split, load) for split in ranges}
         if min(self.mean_gaps_s.values()) * MAX_WARM_UP_JOBS < DAY_S:
-            raise UserError(f"a day's warm-up would pass the limit of {MAX_WARM_UP_JOBS:,} jobs")
+            raise UserError(
+                f"the jobs of {trace.name} would come so fast that a day's warm-up would pass the "
+                f"limit of {MAX_WARM_UP_JOBS:,} jobs; lower num_node or give interarrival_time"
+            )
 
     def draw(self, episode: Episode) -> Draw:
         jobs_a_day = round(DAY_S / self.mean_gap_s(episode.split))
@@ -73,8 +76,8 @@ class MixWorkload(TimedWorkload):
         return [*lines, f"Offered load: {self._load('evaluate')}.", *self.notes()]
 
     @property
-    def for_a_verdict(self) -> Mapping[str, Any]:
-        return {"first_job": None} if is_split(self.trace.split()) else {}
+    def for_a_verdict(self) -> Sequence[Mapping[str, Any]]:
+        return [{"first_job": None}]
 
     def _gap_for_s(self, split: Split, load: float | None) -> float:
         gpu, cpu = self.offered_load(self.ranges[split], 1.0, self.max_duration_s)

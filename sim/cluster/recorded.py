@@ -1,7 +1,7 @@
 """Windows of a log in its own order and rhythm, each starting as the whole log's play left it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from rackgym.sim.cluster.workload import (
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.backlogs import independent_samples
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.logs import is_split, peak_use
+from rackgym.sim.core.logs import peak_use
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.sim.core.windows import Windows, span_s
 
@@ -50,7 +50,10 @@ class RecordedWorkload(TimedWorkload):
         first_job: int | None = None,
         load: float | None = None,
         rejects: bool = False,
+        sizing: Mapping[str, int] | None = None,
     ) -> None:
+        """`sizing` has the options that would give these nodes, if they were sized for the log."""
+        self._sizing = dict(sizing or {})
         trace = _timed(trace)
         recorded_s = trace.column("submit_s") - trace.column("submit_s")[0]
         self.windows = Windows(recorded_s, num_jobs, first_job)
@@ -90,18 +93,26 @@ class RecordedWorkload(TimedWorkload):
         )
 
     @property
-    def for_a_verdict(self) -> Mapping[str, Any]:
-        return {"timing": "mix"} | ({"first_job": None} if is_split(self.trace.split()) else {})
+    def for_a_verdict(self) -> Sequence[Mapping[str, Any]]:
+        usual_windows = {"first_job": None, "num_jobs": None}
+        return [usual_windows, usual_windows | {"timing": "mix"} | self._sizing]
 
     def describe(self) -> list[str]:
-        scaled = "" if self.stretch == 1 else f", with gaps times {self.stretch:.4g}"
+        scaled = "" if self.stretch == 1 else f", with the log's gaps times {self.stretch:.4g}"
         return [
             f"{self.inventory.describe()}; jobs from {self.trace.name}.",
             f"Timing: as recorded{scaled}; durations {self._durations}.",
             f"Offered load over the whole log: {self._load(range(len(self.jobs)))}.",
             *self.windows.describe(self._load),
             *self.notes(),
+            *self._describe_idleness(),
         ]
+
+    def _describe_idleness(self) -> list[str]:
+        first, play = self.ranges["evaluate"].start, self._whole_play
+        if play is None or (play.start_s[first:] > self.jobs["arrival_s"][first:]).any():
+            return []
+        return ["Under BestFit no evaluated job waits; to compare policies, use fewer nodes."]
 
     def _load(self, rows: range) -> str:
         mean_gap_s = span_s(self.jobs["arrival_s"], rows) / len(rows)

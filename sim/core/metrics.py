@@ -1,7 +1,12 @@
 """How a domain declares what it measures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+
+from rackgym.sim.core.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -18,11 +23,30 @@ class Metric:
 
     A marked policy stays in the table, but is never the baseline that others are compared with.
     """
+    pool: Callable[[Array], Any] | None = None
+    """Where the mean over a log's windows would mislead, as of a maximum: what makes the figure
+    for all of them, from their values or from what `Task.to_pool` gives."""
 
     @property
     def sign(self) -> int:
         """Multiply by this, and higher is better."""
         return -1 if self.better == "lower" else 1
+
+
+def percentile_99(values: Array) -> float:
+    """NaN if there are none."""
+    return float(np.quantile(values, 0.99)) if len(values) else np.nan
+
+
+def weighted_mean(rows: Array) -> float:
+    """Of rows (value, weight), where a value without weight may be NaN."""
+    values, weights = rows[rows[:, 1] > 0].T
+    return float(values @ weights / weights.sum()) if len(values) else np.nan
+
+
+def largest(values: Array) -> float:
+    """Of those that are not NaN, if there is one."""
+    return float(np.fmax.reduce(values, initial=np.nan))
 
 
 RETURN = Metric("return", "Sum of the episode's rewards", "higher")

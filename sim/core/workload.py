@@ -1,7 +1,7 @@
 """Where episodes come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -48,9 +48,9 @@ class Workload(ABC, Generic[Draw]):
         return np.zeros(0, np.uint64)
 
     @property
-    def for_a_verdict(self) -> Mapping[str, Any]:
-        """Options that give independent episodes of jobs that training has not seen."""
-        return {}
+    def for_a_verdict(self) -> Sequence[Mapping[str, Any]]:
+        """Changes of options that may give independent episodes of unseen jobs, mildest first."""
+        return []
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

@@ -1,6 +1,8 @@
 """The workload that plays a log: windows of it, a stretch of time, or one job alone."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -84,6 +86,11 @@ class LogWorkload(FacilityWorkload):
         return independent_samples(
             self.windows.edges(split), self.jobs["submit_s"], self._easy_start_s
         )
+
+    @property
+    def for_a_verdict(self) -> Sequence[Mapping[str, Any]]:
+        chosen = ("num_jobs", "first_job", "job_id", "start", "fast_forward", "duration")
+        return [dict.fromkeys(chosen) | {"drain": False}]
 
     def job_keys(self, split: Split) -> Array:
         keys = self._log.job_keys()
@@ -222,14 +229,15 @@ class LogWorkload(FacilityWorkload):
         jobs["recorded_start_s"] = np.nan_to_num(log.column("start_s"), nan=NONE)
         return jobs
 
-    def _load(self, rows: range) -> float:
+    def _load(self, rows: range, over_s: float = 0) -> float:
         jobs = self._runnable(rows)
-        capacity = max(span_s(self.jobs["submit_s"], rows), 1) * self.system.num_nodes
+        capacity = max(over_s or span_s(self.jobs["submit_s"], rows), 1) * self.system.num_nodes
         return float(jobs["nodes"] @ jobs["run_s"].astype(float) / capacity)
 
     def _describe_load(self, rows: range) -> str:
         if self.selection.is_poisson and self.selection.first_job is not None:
-            return "re-timed in each episode"
+            load = self._load(rows, len(rows) * self._mean_gap_s)
+            return f"{describe_load(load)}, re-timed in each episode"
         return describe_load(self._load(rows))
 
     def _describe_unrunnable(self) -> list[str]:

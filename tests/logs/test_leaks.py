@@ -89,7 +89,10 @@ def test_filling_with_the_whole_trace_gives_a_policy_trained_on_it_no_verdict(tr
         rackgym.evaluate(FILL, [run, "random"], trace="log.csv", held_out=flag)
         for flag in (False, True)
     )
-    assert "trained on 480 of these jobs, so evaluate on others (--held-out)" in whole.sentence(run)
+    assert (
+        "trained on 480 of these jobs, so evaluate on others: run with --held-out"
+        in whole.sentence(run)
+    )
     assert held_out.compare(run, "random").has_interval
 
 

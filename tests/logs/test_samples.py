@@ -5,6 +5,7 @@ import re
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -12,7 +13,7 @@ import rackgym
 from rackgym.evaluation.statistics import compare
 from rackgym.sim.core.backlogs import _carried_s, independent_samples
 from rackgym.sim.core.metrics import Metric
-from tests.logs.rig import busy_log, kth, philly, sparse_log
+from tests.logs.rig import busy_log, kth, openb, philly, plain_waits, sparse_log, windows_of
 
 ENV, WAIT = "cluster-v0", Metric("wait", "", "lower")
 
@@ -35,14 +36,21 @@ def test_each_window_is_played_once_however_many_episodes_are_asked_for(tmp_path
     assert many.compare("Holder", "best-fit").difference[1:] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("options", [{"first_job": 0}, {"num_jobs": 25}, {"load": 3}])
-def test_under_five_independent_windows_give_figures_but_no_verdict(tmp_path, options):
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [
+        ({"first_job": 0}, "without --first-job"),
+        ({"num_jobs": 25}, "without --num-jobs"),
+        ({"load": 3}, "with --timing mix"),
+    ],
+)
+def test_under_five_independent_windows_give_figures_but_no_verdict(tmp_path, options, cure):
     log = sparse_log(tmp_path / "log.csv")
     result = rackgym.evaluate(ENV, ["best-fit", Holder], trace=log, num_node=1, **options)
     comparison = result.compare("Holder", "best-fit")
     assert (comparison.difference.mean > 0, comparison.verdict) == (True, "unclear")
     assert np.isnan([*comparison.difference[1:], *result.estimate("Holder")[1:]]).all()
-    assert re.search("no verdict.*a longer log or --timing mix", result.sentence("Holder"))
+    assert re.search(f"no verdict.*a longer log, or run {cure}.$", result.sentence("Holder"))
     assert "95 %" not in str(result)
 
 
@@ -54,6 +62,58 @@ def test_the_suggested_command_gives_the_verdict_that_was_missing(rackgym_comman
     assert rackgym_command(*command, "--num-jobs", 300, "--out", "b")[0] == 0
     rows = json.loads((tmp_path / "b" / "summary.json").read_text())["envs"][ENV]["policies"]
     assert rows["random"]["metrics"]["mean_wait_s"]["low"] is not None
+
+
+def test_the_suggested_options_keep_a_cluster_that_was_sized_for_the_log():
+    first = rackgym.evaluate(ENV, "best-fit", trace=openb(), load=0.9)
+    again = rackgym.evaluate(
+        ENV, "best-fit", episodes=1, trace=openb(), num_jobs=9, **first.for_a_verdict
+    )
+    assert first.for_a_verdict["timing"] == "mix"
+    nodes = (each.setup.workload.inventory.nodes for each in (first, again))
+    np.testing.assert_array_equal(*nodes)
+
+
+def test_a_stretch_of_a_facility_log_is_told_to_use_all_of_it(rackgym_command):
+    flags = ["--env", "facility-v0", "--trace", kth(), "--policy", "easy", "fcfs"]
+    output = rackgym_command("evaluate", "--drain", *flags, "--duration", "3d")[1]
+    assert output.endswith(shlex.join(map(str, [*flags, "--no-drain"])) + "\n")
+
+
+def test_tails_and_rare_jobs_are_those_of_all_windows_together(tmp_path):
+    log = busy_log(tmp_path / "log.csv", 2000)
+    waits, gpus = plain_waits(log, 2)[1600:], pd.read_csv(log)["gpus"][1600:]
+    result = rackgym.evaluate(ENV, "best-fit", trace=log, num_node=2, workers=2)
+    expected = {
+        "p99_wait_s": np.quantile(waits, 0.99),
+        "max_wait_s": waits.max(),
+        "large_job_mean_wait_s": waits[gpus >= 4].mean(),
+    }
+    assert {name: result.estimate("best-fit", name).mean for name in expected} == pytest.approx(
+        expected
+    )
+    assert result.row("best-fit").values("max_wait_s").mean() < 0.5 * waits.max()
+
+
+def test_the_facility_s_longest_wait_is_that_of_all_windows():
+    longest = max(
+        jobs["wait_s"].max() for _, jobs in windows_of("facility-v0", "easy", trace=kth())
+    )
+    result = rackgym.evaluate("facility-v0", ["easy", "f1"], trace=kth())
+    assert result.estimate("easy", "max_wait_s").mean == longest
+    assert "the best return of the baselines that keep the rules" in result.sentence("easy")
+
+
+def test_equal_baselines_share_the_lead_and_an_idle_cluster_is_named(tmp_path):
+    result = rackgym.evaluate(ENV, ["fgd", "hops"], trace=busy_log(tmp_path / "a.csv"), num_node=40)
+    assert result.sentence("fgd").startswith("fgd shares the best mean_wait_s of the baselines (0)")
+    assert "no evaluated job waits" in result.workload[-1]
+
+
+def test_a_window_that_the_log_lacks_or_an_option_without_its_env_is_refused(rackgym_command):
+    flags = ["--trace", sparse_log("log.csv")]
+    assert "the last is 4" in rackgym_command("simulate", *flags, "--episode", 5)[2]
+    assert "needs --env" in rackgym_command("evaluate", *flags)[2]
 
 
 def test_the_facility_s_interval_does_not_shrink_with_more_episodes():
