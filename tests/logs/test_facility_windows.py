@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rackgym.envs.setup import make_task
+from rackgym.envs.setup import EnvSetup, make_task
 from rackgym.sim.core.streams import Episode
 from tests.facility.rig import ENV, write_swf
 from tests.logs.rig import kth, windows_of
@@ -97,3 +97,10 @@ def test_a_stray_time_is_dropped_by_name(tmp_path):
     assert "over a year from the rest (job 77)" in " ".join(
         make_task(ENV, {"trace": log}).describe()
     )
+
+
+def test_a_re_timed_stretch_states_its_own_load():
+    options = {"trace": kth(), "poisson_arrivals": True, "load": 0.9, "first_job": 0}
+    workload = EnvSetup.load(ENV, options | {"num_jobs": 300}).workload
+    node_s = workload.jobs["nodes"] * workload.jobs["run_s"].astype(float)
+    assert f"{90 * node_s[:300].mean() / node_s.mean():.1f} %" in workload.describe()[-1]

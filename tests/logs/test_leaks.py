@@ -182,3 +182,11 @@ def test_resume_takes_no_other_flag_and_may_stand_in_a_file(train, rackgym_comma
             False,
         )
     assert load_policy(Path("before"))[1] == load_policy(Path(run, "policy.safetensors"))[1]
+
+
+def test_a_finished_sweep_refuses_a_changed_file_before_it_plays(rackgym_command):
+    flags = ["--trace", sparse_log("log.csv"), "--num-node", 1, "--seeds", 1, "--out", "study"]
+    assert rackgym_command("sweep", *QUICK, *flags)[0] == 0
+    pd.read_csv("log.csv")[:450].to_csv("log.csv", index=False)
+    status, output, errors = rackgym_command("sweep", "--resume", "study")
+    assert (status, output, "other contents" in errors) == (2, "", True)
