@@ -107,7 +107,7 @@ def test_batched_equals_single(env_id, mode):
                 continue
             expected[index], *outcome, results = env.step(actions[index])
             assert outcome == [rewards[index], terminated[index], truncated[index]]
-            last = info.get("final_info", info)
+            last, results = info.get("final_info", info), results if any(outcome[1:]) else {}
             assert_same({name: last[name][index] for name in results}, results)
             if results and mode == "SameStep":
                 assert_same(info["final_obs"][index], expected[index])

@@ -142,7 +142,7 @@ def test_pretrained_policies_are_small_trained_and_work_in_gymnasium(env_id):
         assert metadata.agent == name.partition("+")[0]
         env = gym.make(env_id, split="evaluate", **resolve(env_id, name).env_options(options))
         policy, (observation, info) = rackgym.make_policy(name, env), env.reset(seed=0)
-        while not info:
+        while np.isnan(info["return"]):
             observation, *_, info = env.step(policy(observation))
         evaluated = rackgym.evaluate(env_id, [name], episodes=1, **options)
         assert info["return"] == pytest.approx(evaluated.estimate(name, "return").mean)

@@ -101,7 +101,7 @@ def decisions(tmp_path, name, episodes):
     policy = rackgym.make_policy(name, env)
     for seed in range(episodes):
         (observation, info), is_first = env.reset(seed=seed), True
-        while not info:
+        while np.isnan(info["return"]):
             action = policy(observation)
             yield env.unwrapped.task.view(0), is_first, action
             (observation, *_, info), is_first = env.step(action), False

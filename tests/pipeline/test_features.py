@@ -157,7 +157,7 @@ def test_features(tmp_path):
     env = gym.make("rackgym:pipeline-v0", include_generator=True, weights=table, **sizes)
     (observation, info), task = env.reset(seed=0), env.unwrapped.task
     chains, draw, seen = list(map(chain, task.view(0).weights)), np.random.default_rng(0), set()
-    while not info:
+    while np.isnan(info["return"]):
         plain = Plain(task.view(0), chains)
         offers, legal = plain.offers(task), observation["action_mask"].nonzero()[0]
         assert named(env, observation) == close_to(plain.context())

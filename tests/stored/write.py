@@ -85,10 +85,11 @@ def relocate(folder, old, new):
 def decisions(env_id, policy, options, most):
     """A policy's first choices in an episode."""
     env = gym.make(env_id, **options)
-    act, (observation, info), actions = rackgym.make_policy(policy, env), env.reset(seed=0), []
-    while not info and len(actions) < most:
+    act, (observation, _), actions = rackgym.make_policy(policy, env), env.reset(seed=0), []
+    terminated = truncated = False
+    while not (terminated or truncated) and len(actions) < most:
         actions.append(act(observation))
-        observation, *_, info = env.step(actions[-1])
+        observation, _, terminated, truncated, _ = env.step(actions[-1])
     return np.array(actions).tolist()
 
 
