@@ -37,7 +37,10 @@ def test_cluster_training_starts_from_reserve_and_says_when_a_log_is_too_short(
 ):
     flags = ["--trace", sparse_log("log.csv", 100), "--num-node", 1, *QUICK_ES, "--out", "run"]
     errors = rackgym_command("train", *flags)[2]
-    assert "only the untrained policy can be kept; use a longer log or --timing mix" in errors
+    assert (
+        "only the untrained policy can be kept; use a longer log, or run with --timing mix"
+        in errors
+    )
     metadata = load_policy(tmp_path / "run" / "policy.safetensors")[1]
     assert (metadata.teacher, metadata.steps, "spoils" in metadata.teacher_settings) == (
         "reserve",
