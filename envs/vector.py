@@ -1,6 +1,6 @@
 """The native Gymnasium vector env of every domain: one kernel call steps the whole batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -51,6 +51,8 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Begin new episodes: everywhere, or where `options["reset_mask"]` is true."""
+        if not isinstance(options, Mapping | None):
+            raise UserError("reset takes one dict of options, for all envs")
         slots, options = self.task.all_slots, dict(options or {})
         if seed is not None and np.ndim(seed) == 0:
             super().reset(seed=(first := whole_number("seed", seed)))
@@ -96,7 +98,9 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Each env's attribute, or its answer from a method such as `render` or `action_masks`."""
-        found = getattr(self, f"single_{name}" if name.endswith("_space") else name)
+        found = getattr(
+            self, f"single_{name}" if name in ("observation_space", "action_space") else name
+        )
         answers = found(*args, **kwargs) if callable(found) else None
         if answers is not None:
             return tuple(answers)

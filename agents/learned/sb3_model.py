@@ -13,7 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
 from rackgym.envs.batch import flattened, row_of
-from rackgym.envs.task import Observation
+from rackgym.envs.task import FEATURE_LIMIT, Observation
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 
@@ -36,6 +36,8 @@ class WrappedModel:
                 "with env=VecNormalize.load(path, env)"
             )
         self._transforms, self._space = _unwrapped(env or model)
+        if not _has_the_env_s_bounds(self._space):
+            raise _cannot_repeat("the wrapper that rescaled its observations, without its env")
         self._takes_masks = "action_masks" in inspect.signature(self._policy.predict).parameters
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -113,11 +115,15 @@ def _laid_out(observation: Observation, space: gym.Space[Any]) -> Any:
     """A model that was loaded without its env still has the space, which tells how it is flat."""
     if not isinstance(space, gym.spaces.Box):
         return observation
-    if _has_mask_first(space):
-        return flattened(dict(sorted(observation.items())))
-    if not space.is_bounded():
-        raise _cannot_repeat("the wrapper that normalised its observations, without its env")
-    return flattened(observation)
+    return flattened(dict(sorted(observation.items())) if _has_mask_first(space) else observation)
+
+
+def _has_the_env_s_bounds(space: gym.Space[Any]) -> bool:
+    flat = gym.spaces.flatten_space(space)
+    if not isinstance(flat, gym.spaces.Box):
+        return False
+    bounds = set(zip(flat.low.tolist(), flat.high.tolist(), strict=True))
+    return bool(bounds - {(0, 1)} == {(-FEATURE_LIMIT, FEATURE_LIMIT)})
 
 
 def _has_mask_first(space: gym.Space[Any]) -> bool:

@@ -16,6 +16,7 @@ from rackgym.sim.cluster.columns import (
     model_names,
     once_each,
     times_s,
+    without_early_starts,
     without_repeats,
 )
 from rackgym.sim.cluster.state import WHOLE
@@ -57,6 +58,7 @@ def _openb(table: Table) -> Trace:
         duration_s=elapsed_s(table, "scheduled_time", "deletion_time"),
         estimate_s=amounts(table, "estimate_s", np.inf),
     )
+    trace = without_early_starts(trace, table, "scheduled_time")
     return once_each(trace, table, "name", "scheduled_time")
 
 
@@ -70,6 +72,7 @@ def _dlrm(table: Table) -> Trace:
         submit_s=times_s(table, "creation_time"),
         duration_s=elapsed_s(table, "scheduled_time", "deletion_time"),
     )
+    trace = without_early_starts(trace, table, "scheduled_time")
     trace = once_each(replace(trace, can_span=False), table, "instance_sn", "scheduled_time")
     return trace.noting(
         {

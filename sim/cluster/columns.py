@@ -13,6 +13,7 @@ from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.logs import stray_times
 from rackgym.sim.io.repeats import REPEATED, superseded
+from rackgym.sim.io.sacct import CLOCK_CHANGE_S
 from rackgym.sim.io.tables import MISSING, Table
 
 MAX_AMOUNT = 1e6
@@ -92,6 +93,15 @@ def elapsed_s(table: Table, start: str | None, end: str | None) -> Array:
     lengths_s: Array = times_s(table, end) - times_s(table, start)
     table.refuse(lengths_s < 0, str(end), f"is before {start}")
     return lengths_s
+
+
+def without_early_starts(trace: Trace, table: Table, start: str | None) -> Trace:
+    """A start of 0, or one hours before its submission, marks an unknown start and run time."""
+    start_s, submit_s = times_s(table, start)[trace.jobs.index], trace.column("submit_s")
+    is_early = submit_s - start_s > np.where(start_s == 0, 0, CLOCK_CHANGE_S)
+    jobs = trace.jobs.assign(duration_s=trace.jobs["duration_s"].mask(is_early))
+    note = "{} jobs start before they are submitted, so their run time is unknown."
+    return replace(trace, jobs=jobs).noting({note: is_early})
 
 
 def model_names(table: Table, column: str | None) -> Array:

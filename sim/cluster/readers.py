@@ -17,11 +17,14 @@ from rackgym.sim.cluster.columns import (
     model_names,
     once_each,
     times_s,
+    without_early_starts,
 )
 from rackgym.sim.cluster.trace import Trace
+from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import MAX_RUN_S
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.io.inputs import read_free_text
+from rackgym.sim.io.notes import counted
 from rackgym.sim.io.sacct import is_sacct, refuse_other_sacct_output
 from rackgym.sim.io.tables import Table, column_name, parse_rows, parse_table, possible_headers
 
@@ -70,7 +73,10 @@ def _table(path: Path, text: str, columns: Mapping[str, str] | None) -> tuple[Fo
     if own := next((header.names for header in headers if "gpus" in header.names), None):
         # A column that merely happens to be called id may be that of a whole array of jobs.
         fields = {field: field for field in FIELDS if field in own and field != "id"}
-        return parsed(_mapped("a table with the fields' own names", fields))
+        kind, table = parsed(_mapped("a table with the fields' own names", fields))
+        unread = [name for name in own if name and name not in (*fields, *_USUAL_IDS)]
+        note = f"Not read: {counted('column', unread)}; --columns can name them as fields."
+        return kind, replace(table, notes=(*table.notes, *[note] * bool(unread)))
     if header := alibaba.pai_header(headers, alibaba.PAI_TASK_COLUMNS):
         return alibaba.PAI_TASKS, parse_rows(path, text, header, header.names, header.names[:1])
     refuse_other_sacct_output(path, text)
@@ -100,10 +106,8 @@ def _mapped(description: str, columns: Mapping[str, str], **if_present: str) -> 
     ids = (names["id"],) if "id" in names else _USUAL_IDS
 
     def read(table: Table) -> Trace:
-        if "duration" in names:
-            duration_s = amounts(table, names["duration"], np.inf)
-        else:
-            duration_s = elapsed_s(table, names.get("start"), names.get("end"))
+        submit_s = times_s(table, names.get("submit"))
+        duration_s, includes_wait = _run_times_s(table, names, submit_s)
         nodes = np.ceil(amounts(table, names.get("nodes")))
         memory_gib = amounts(table, names.get("memory_gib"))
         if "node_memory_gib" in names:
@@ -115,10 +119,12 @@ def _mapped(description: str, columns: Mapping[str, str], **if_present: str) -> 
             memory_gib * 1024,
             nodes,
             models=model_names(table, names.get("models")),
-            submit_s=times_s(table, names.get("submit")),
+            submit_s=submit_s,
             duration_s=duration_s,
             estimate_s=amounts(table, names.get("estimate"), np.inf),
-        )
+        ).noting({"{} durations include the wait, which is taken off.": includes_wait})
+        if "duration" not in names:
+            trace = without_early_starts(trace, table, names.get("start"))
         if "id" not in names and (usual := [name for name in ids if name in table]):
             note = f"{{}} rows repeat a {usual[0]} and count as jobs; to merge them, name it as id."
             return trace.noting({note: table.cells[usual[0]].duplicated()})
@@ -127,6 +133,16 @@ def _mapped(description: str, columns: Mapping[str, str], **if_present: str) -> 
         )
 
     return Format(description, tuple(required.values()), (*if_present.values(), *ids), read, ids)
+
+
+def _run_times_s(table: Table, names: Mapping[str, str], submit_s: Array) -> tuple[Array, Array]:
+    """And where a duration is the time from submission to end, as on Acme's Kalos."""
+    if "duration" not in names:
+        return elapsed_s(table, names.get("start"), names.get("end")), np.zeros(0, bool)
+    duration_s = amounts(table, names["duration"], np.inf)
+    start_s, end_s = (times_s(table, names.get(field)) for field in ("start", "end"))
+    includes_wait = (duration_s == end_s - submit_s) & (submit_s < start_s) & (start_s <= end_s)
+    return np.where(includes_wait, end_s - start_s, duration_s), includes_wait
 
 
 def _acme(kind: Format) -> Format:
@@ -154,6 +170,8 @@ FORMATS = (
         _SENSETIME | {"duration": "duration"},
         id="job_id",
         start="start_time",
+        end="end_time",
+        node_memory_gib="mem_per_pod_gb",
     ),
     _mapped(
         "a Philly table: whole GPUs per job; seconds; no CPU or memory",

@@ -6,7 +6,7 @@ import os
 import site
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec, resolve_name
@@ -18,6 +18,7 @@ from numba.core.caching import FunctionCache
 from platformdirs import user_cache_path
 
 _ROOT = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("rackgym") / "kernels")
+_ONLY_FOR_TYPES = ("TYPE_CHECKING", "typing.TYPE_CHECKING")
 _INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
 
@@ -81,7 +82,7 @@ def _folder(source: Path, package: str) -> Path | None:
 def _imported_names(source: Path, package: str) -> list[str]:
     """All that its imports could name as a module."""
     names = []
-    for statement in _imports(ast.parse(source.read_bytes())):
+    for statement in _imports(ast.parse(source.read_bytes()).body):
         if isinstance(statement, ast.Import):
             for alias in statement.names:
                 parts = alias.name.split(".")
@@ -93,14 +94,15 @@ def _imported_names(source: Path, package: str) -> list[str]:
     return names
 
 
-def _imports(node: ast.AST) -> Iterator[ast.Import | ast.ImportFrom]:
+def _imports(nodes: Iterable[ast.AST]) -> Iterator[ast.Import | ast.ImportFrom]:
     """Those that run when the module loads, which are the only ones that a kernel can use."""
-    for child in ast.iter_child_nodes(node):
-        is_for_types = isinstance(child, ast.If) and "TYPE_CHECKING" in ast.unparse(child.test)
-        if isinstance(child, ast.Import | ast.ImportFrom):
-            yield child
-        elif not (is_for_types or isinstance(child, ast.FunctionDef | ast.expr)):
-            yield from _imports(child)
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield node
+        elif isinstance(node, ast.If) and ast.unparse(node.test) in _ONLY_FOR_TYPES:
+            yield from _imports(node.orelse)
+        elif not isinstance(node, ast.FunctionDef | ast.expr):
+            yield from _imports(ast.iter_child_nodes(node))
 
 
 @cache

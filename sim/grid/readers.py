@@ -386,7 +386,7 @@ class _Circuit:
                 self._findings[_Finding.DEAD_LOADS].append(name)
             elif max(abs(share - 1) for share in shares) > _MOST_RATING_MISMATCH:
                 self._findings[_Finding.RATINGS].append(name)
-            elif any(b.from_node in ungrounded and b.to_node == GROUND for b in branches):
+            elif all(b.from_node in ungrounded and b.to_node == GROUND for b in branches):
                 self._findings[_Finding.TO_GROUND].append(name)
 
     def _base_v(self, bus: str) -> float:

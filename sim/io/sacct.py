@@ -27,12 +27,14 @@ from rackgym.sim.io.tables import (
 from rackgym.sim.io.tres import Resources, parse_amount, parse_tres
 
 UNFINISHED_STATES = ("RUNNING", "SUSPENDED", "CONFIGURING")
+CLOCK_CHANGE_S = 2 * HOUR_S
+"""More than summer time can put between two readings of a wall clock."""
 _IDS = ("jobidraw", "jobid")
 _SIZES = ("nnodes", "allocnodes", "alloctres")
 _DATES = ("submit", "start", "end")
 _LENGTHS = ("elapsed", "elapsedraw", "timelimit", "timelimitraw")
 _LABELS = ("jobname", "user", "account", "state", "cluster", "partition")
-_OTHERS = ("priority", "consumedenergyraw", "ncpus", "alloccpus")
+_OTHERS = ("priority", "consumedenergyraw", "consumedenergy", "ncpus", "alloccpus")
 _COLUMNS = (*_IDS, *_SIZES, *_DATES, *_LENGTHS, *_LABELS, *_OTHERS)
 _EMPTY_FOR_STEPS = ("timelimit", "timelimitraw", "user", "partition", "priority")
 _DURATION = re.compile(r"(?:([0-9]++)-)?(?:([0-9]++):)?([0-9]++):([0-9]++(?:\.[0-9]++)?)")
@@ -107,6 +109,9 @@ def parse_sacct(path: Path, text: str) -> Accounting:
         keep &= np.logical_not(np.asarray(applies))
     jobs = jobs[keep]
     assumed = {
+        "{} jobs' Elapsed is longer than from Start to End, which stands in.": jobs.pop(
+            "is_shortened"
+        ),
         "{} jobs have no Submit, so their start stands in.": jobs["submit_s"].isna()
         & jobs["start_s"].notna(),
         "{} rows have no JobID, which would tell steps and repeats from jobs.": jobs["id"] == "",
@@ -143,6 +148,10 @@ def _table(path: Path, text: str) -> Table:
     # Other separators, and quotes in the header, come from a program that saved it as CSV.
     is_own = header.separator == "|" and '"' not in text.split("\n", header.line)[header.line - 1]
     table = (parse_records if is_own else parse_rows)(path, text, header, _COLUMNS)
+    if not is_own and "jobname" in table:
+        rest_of_a_record = rf"{re.escape(header.separator)}[\d-]*\d:\d\d.*\n"
+        problem = "has a quote that takes in other jobs; export without --delimiter"
+        table.refuse(table.cells["jobname"].str.contains(rest_of_a_record), "jobname", problem)
     counts = ("nnodes", "allocnodes", "elapsedraw", "timelimitraw", *_OTHERS)
     refuse_spreadsheet_forms(table, _DATES, counts)
     return table
@@ -201,7 +210,10 @@ def _times(table: Table) -> dict[str, Array]:
         _each(_cells(table, "timelimitraw"), parse_amount) * MINUTE_S,
         _each(_cells(table, "timelimit"), _duration_s),
     )
-    return {"submit_s": submit_s, "start_s": start_s, "run_s": run_s, "limit_s": limit_s}
+    is_impossible = run_s > end_s - start_s + CLOCK_CHANGE_S
+    run_s = np.where(is_impossible, end_s - start_s, run_s)
+    times = {"submit_s": submit_s, "start_s": start_s, "run_s": run_s, "limit_s": limit_s}
+    return times | {"is_shortened": is_impossible}
 
 
 def _amounts(table: Table) -> dict[str, Array]:
@@ -210,7 +222,7 @@ def _amounts(table: Table) -> dict[str, Array]:
     held = {name: lists[name].to_numpy()[codes] for name in lists}
     nodes = _first_known(_each(_cells(table, "nnodes", "allocnodes"), parse_amount), held["nodes"])
     cpus = _first_known(held["cpus"], _each(_cells(table, "alloccpus", "ncpus"), parse_amount))
-    energy_j = _each(_cells(table, "consumedenergyraw"), _number)
+    energy_j = _each(_cells(table, "consumedenergyraw", "consumedenergy"), _joules)
     return held | {
         "nodes": np.round(nodes),
         "cpus": np.round(cpus),
@@ -243,6 +255,12 @@ def _number(text: str) -> float:
         return float(text) if math.isfinite(float(text)) else math.nan
     except ValueError:
         return math.nan
+
+
+def _joules(text: str) -> float:
+    """ConsumedEnergy has 900K for 900,000."""
+    power = " kmgtp".find(text[-1:])
+    return _number(text[:-1]) * 1000.0**power if power > 0 else _number(text)
 
 
 def _duration_s(text: str) -> float:

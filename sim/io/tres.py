@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 
 _AMOUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)([kmgtp]?)")
-_MIG_PROFILE = re.compile(r"(?<![0-9])([1-7])g\.([0-9]{1,3})gb")
+_MIG_PROFILE = re.compile(r"(?<![0-9])([1-7])g[._-]?([0-9]{1,3})gb")
 _MIG_SLICES, _A30_MIG_SLICES = 7, 4
-_A30_PROFILES = ("1g.6gb", "2g.12gb", "4g.24gb")
+_A30_PROFILES = (("1", "6"), ("2", "12"), ("4", "24"))
 
 
 class Resources(NamedTuple):
@@ -47,7 +47,7 @@ def parse_tres(text: str) -> Resources:
     gpus, mig_gpus, models = total("gpu"), 0.0, [*types["shard"], *types["mps"]]
     for name, count in types["gpu"].items():
         if profile := _MIG_PROFILE.search(name):
-            slices = _A30_MIG_SLICES if profile[0] in _A30_PROFILES else _MIG_SLICES
+            slices = _A30_MIG_SLICES if profile.groups() in _A30_PROFILES else _MIG_SLICES
             gpus, mig_gpus = max(gpus - count, 0), mig_gpus + count * int(profile[1]) / slices
         models.append(name[: profile.start()].rstrip("_-") if profile else name)
     memory = values.get("mem", "")

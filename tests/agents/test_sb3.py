@@ -79,6 +79,13 @@ def test_a_model_without_its_env_keeps_its_order_or_asks_for_its_normaliser(tmp_
         evaluated_returns(MaskablePPO.load(tmp_path / "normalised"))
 
 
+def test_a_loaded_model_is_refused_if_its_space_shows_a_lost_wrapper(tmp_path):
+    rescaled = single(lambda env: wrappers.RescaleObservation(env, -1, 1), obs_mode="flat")
+    trained(rescaled).save(tmp_path / "rescaled")
+    with pytest.raises(UserError, match="rescaled its observations"):
+        evaluated_returns(MaskablePPO.load(tmp_path / "rescaled"))
+
+
 def test_what_has_a_memory_is_refused():
     delayed = single(lambda env: wrappers.DelayObservation(env, 1), obs_mode="flat")
     models = {

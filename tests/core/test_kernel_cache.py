@@ -15,7 +15,10 @@ IMPORTS = {
     "relative_module": ("from . import rates", "rates.RATE"),
     "through_the_package": ("from mine import RATE", "RATE"),
     "through_a_neighbour": ("from neighbour import RATE", "RATE"),
-    "guarded": ("try:\n    from mine.rates import RATE\nfinally:\n    pass", "RATE"),
+    "guarded": (
+        "TYPE_CHECKING = 0\nif not TYPE_CHECKING:\n    from mine.rates import RATE",
+        "RATE",
+    ),
 }
 KERNEL = """
 from rackgym.sim.core.kernel import kernel

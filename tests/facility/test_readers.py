@@ -205,7 +205,7 @@ def test_the_dashboard_animates_on_a_terminal_and_keeps_names_as_text(
     shown = capsys.readouterr().out
     assert "[red]se?cret" in shown
     assert "08:00:00" in shown
-    assert "08:01:45" in shown
+    assert "08:02:15" in shown  # The last step of 100 s and 50 s, one after the other.
 
 
 def test_random_keys_differ_and_bands_come_on_request():

@@ -177,7 +177,7 @@ def test_a_lone_quote_takes_no_rows_along(tmp_path):
     with pytest.raises(UserError, match="line 3: a quote opens"):
         read_trace(saved(tmp_path, 'name,gpus\n"a,b",1\n"big,2\n"small,3\n'))
     spanning = read_trace(saved(tmp_path, 'name,gpus\n"a\nb\nc",1\n'))
-    assert spanning.notes == ("2 lines go on with a quoted cell of the line before.",)
+    assert spanning.notes[0] == "2 lines go on with a quoted cell of the line before."
     with pytest.raises(UserError, match="line 4: gpus 'x'"):
         read_trace(saved(tmp_path, 'name,gpus\n"a\nb",1\nc,x\n'))
 
@@ -190,3 +190,35 @@ def test_a_spreadsheet_s_error_is_no_comment(tmp_path):
 def test_a_small_file_cannot_grow_into_a_huge_table(tmp_path):
     with pytest.raises(UserError, match="header's 2,001 columns"):
         read_trace(saved(tmp_path, "gpus" + ",x" * 2000 + "\n1" * 2000))
+
+
+def test_a_duration_that_includes_the_wait_is_found_without_acme_s_type(tmp_path):
+    pd.read_csv(INPUTS / "kalos_like.csv").drop(columns="type").to_csv(tmp_path / "a.csv")
+    trace = read_trace(tmp_path / "a.csv")
+    assert (trace.column("duration_s")[0], trace.column("memory")[0]) == (100, 900 * 1024)
+    assert "1 durations include the wait, which is taken off." in trace.notes
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "cpus,memory_gib,gpus,other,submit,start,end",
+        "cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,scheduled_time,deletion_time",
+    ],
+)
+def test_a_start_of_zero_is_unknown(tmp_path, header):
+    rows = "\n8,8,1,1000,2000000,2000005,2000065\n8,8,1,1000,2000010,0,2500000\n"
+    trace = read_trace(saved(tmp_path, header + rows))
+    assert_column(trace, "duration_s", [60, NAN])
+    assert "1 jobs start before they are submitted" in " ".join(trace.notes)
+
+
+def test_columns_that_are_nearly_fields_are_named_as_unread(tmp_path):
+    trace = read_trace(saved(tmp_path, "gpus,duration,memory_gb,cpu\n1,5,64,8\n"))
+    assert "Not read: 2 columns (memory_gb, cpu)" in " ".join(trace.notes)
+
+
+@pytest.mark.parametrize("kind", ["h100_1g_10gb", "a100-1g5gb", "1g.10gb"])
+def test_a_mig_type_is_a_share_however_it_is_spelled(tmp_path, kind):
+    text = f"JobID|Elapsed|AllocTRES\n1|10:00|cpu=1,gres/gpu:{kind}=1,node=1\n"
+    assert gpus(read_trace(saved(tmp_path, text))) == [0.142]

@@ -6,6 +6,7 @@ import pytest
 from rackgym import UserError
 from rackgym.sim.cluster.readers import read_trace
 from rackgym.sim.facility.readers import read_log
+from rackgym.sim.io.sacct import parse_sacct
 from tests.readers.rig import INPUTS, assert_column, saved
 from tests.support import ROOT, shared_file
 
@@ -102,3 +103,20 @@ def test_a_spreadsheet_s_headings_and_rounded_ids_lose_no_job(tmp_path):
     row = "1.23E+07,2024-03-01 08:00,01:00,1,60000\n"
     log = read_log(saved(tmp_path, "Job ID,Submit,Elapsed,NNodes,Consumed Energy Raw\n" + row * 2))
     assert log.samples["is_meter_only"].tolist() == [True, True]
+
+
+def test_an_elapsed_that_outlasts_the_end_is_not_believed_and_energy_has_units(tmp_path):
+    text = (
+        "JobID|Start|End|Elapsed|NNodes|ConsumedEnergy\n"
+        "1|2024-03-01T08:00:00|2024-03-01T09:00:00|3000-00:00:00|1|900K\n"
+        "2|2024-10-27T02:30:00|2024-10-27T02:40:00|01:10:00|1|1.05M\n"
+    )
+    jobs, _, notes, _ = parse_sacct(tmp_path, text)
+    assert jobs[["run_s", "energy_j"]].to_numpy().tolist() == [[3600, 9e5], [4200, 1.05e6]]
+    assert notes[0].startswith("1 jobs' Elapsed is longer")
+
+
+def test_quotes_that_join_records_under_another_delimiter_are_refused(tmp_path):
+    rows = (f"{row};{name};10:00;1\n" for row, name in enumerate(["a", '"b', "c;c", 'd"']))
+    with pytest.raises(UserError, match="without --delimiter"):
+        parse_sacct(tmp_path, "JobID;JobName;Elapsed;NNodes\n" + "".join(rows))
