@@ -10,6 +10,7 @@ from rackgym.commands.flags import flag_for, parse
 from rackgym.envs.cluster.options import QueueOptions
 from rackgym.envs.cluster.workloads import timed_workload
 from rackgym.envs.facility.options import FacilityOptions
+from rackgym.envs.facility.workloads import named_zone
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.statistics import FEWEST_SAMPLES
 from rackgym.sim.cluster.inventory import is_node_list, read_nodes
@@ -48,7 +49,9 @@ def run(names: Sequence[str], flags: Sequence[str]) -> None:
     text = "" if is_feeder or is_parquet(path) else read_free_text(path)
     lines = describe_feeder(path) if is_feeder else []
     if text and not env_id and "columns" not in given:
-        lines = _other_table(path, text)
+        lines = _node_list(path, text)
+        if not lines and (lines := _series(path, text, given.get("time_zone"))):
+            given.pop("time_zone", None)
     if lines:
         for name in [*given, *["env"] * bool(env_id)]:
             raise UserError(f"{flag_for(name)} goes with a job log, which {path} is not")
@@ -77,18 +80,25 @@ def _env_for(path: Path, text: str, given: Iterable[str]) -> str:
     return _FACILITY if is_facility and "columns" not in given else _CLUSTER
 
 
-def _other_table(path: Path, text: str) -> list[str]:
-    """Sentences on a node list or series; none for anything else."""
+def _node_list(path: Path, text: str) -> list[str]:
+    """Sentences on a node list; none for anything else."""
     if is_node_list(text):
         inventory = read_nodes(path)
         gpus = np.bincount(inventory.nodes["model"], inventory.nodes["devices"])
         models = zip(inventory.models, gpus, strict=True)
         kinds = ", ".join(f"{count:,.0f} {name or 'unnamed'}" for name, count in models if count)
         return [f"A node list: {inventory.describe()}.", f"GPUs: {kinds or 0}.", *inventory.notes]
+    return []
+
+
+def _series(path: Path, text: str, time_zone: str | None) -> list[str]:
+    """Sentences on each series in a table, for jobs in `time_zone`."""
     lines = []
     for kind in (signals.PRICE, signals.CARBON, signals.WEATHER):
         if kind.is_in(text):
-            signal = kind.load(path)
+            signal = kind.load(path, named_zone(time_zone))
+            if time_zone and not signal.is_zoned:
+                raise UserError(f"time_zone has no effect, as {path} names no zone")
             lines += [
                 f"A {kind.name} series: {signal.label}.",
                 f"{len(signal.values):,} values from {signal.values.min():.4g} to "

@@ -1,12 +1,13 @@
 """Price, carbon intensity and weather: step functions of the wall clock that repeat."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from datetime import tzinfo
+from dataclasses import dataclass, replace
+from datetime import timezone, tzinfo
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import DAY_S, HOUR_S
@@ -19,6 +20,36 @@ FLAT_USD_PER_KWH = 0.094
 FLAT_T_PER_MWH = 852.3 / 2204.6
 
 _OTHER_COLUMNS = ("date", "hour", "dry_bulb_c", "humidity_pct")
+_MOST_UNROLLED_STEPS = 20_000_000
+
+
+@dataclass(frozen=True)
+class LocalTime:
+    """A site's time zone, beside a log's clock that keeps one offset from UTC."""
+
+    zone: tzinfo
+    clock: timezone
+    first_s: int
+    last_s: int
+    """Episodes lie between these, on the log's clock."""
+
+    @property
+    def differs(self) -> bool:
+        """Whether the two ever part."""
+        days_s = np.arange(self.first_s, self.last_s, DAY_S)
+        return bool((self.on_clock_s(days_s) != days_s).any())
+
+    def on_clock_s(self, local_s: Array) -> Array:
+        """A time that comes twice is its first, and one that is skipped is the next there is."""
+        local = pd.DatetimeIndex(local_s.astype("datetime64[s]")).tz_localize(
+            self.zone, ambiguous=np.ones(len(local_s), bool), nonexistent="shift_forward"
+        )
+        return np.asarray(local.tz_convert(self.clock).tz_localize(None).as_unit("s").asi8)
+
+    def midnight_s(self, clock_s: int) -> int:
+        """The last local midnight, by the offset that holds at `clock_s`."""
+        local = pd.Timestamp(clock_s, unit="s").tz_localize(self.clock).tz_convert(self.zone)
+        return clock_s - int(local.tz_localize(None).timestamp()) % DAY_S
 
 
 @dataclass(frozen=True)
@@ -37,6 +68,8 @@ class Signal:
     """Whether its file's times name a time zone."""
     notes: tuple[str, ...] = ()
     """What its file's reader dropped or assumed."""
+    local: LocalTime | None = None
+    """Whose midnight it counts from, if not the wall clock's."""
 
     @property
     def mean(self) -> float:
@@ -45,12 +78,41 @@ class Signal:
 
     def zero_for(self, begin_s: int) -> int:
         """When it begins on the wall clock, for an episode that begins at `begin_s`."""
-        return self.zero_s if self.is_dated else begin_s - begin_s % DAY_S + self.zero_s
+        if self.is_dated:
+            return self.zero_s
+        midnight_s = self.local.midnight_s(begin_s) if self.local else begin_s - begin_s % DAY_S
+        return midnight_s + self.zero_s
 
     def at(self, clock_s: Array, begin_s: int) -> Array:
         """Its values at wall-clock times of that episode."""
         offsets_s = (clock_s - self.zero_for(begin_s)) % self.period_s
         return np.asarray(self.values[np.searchsorted(self.times_s, offsets_s, side="right") - 1])
+
+    def following(self, local: LocalTime, name: str) -> "Signal":
+        """A series in local time, on the log's clock. `name` is its file's."""
+        if not self.is_dated and self.period_s > DAY_S:
+            # Each episode starts it anew, so no one layout serves them all.
+            note = f"{name}: It follows summer time in {local.zone} only as of an episode's start."
+            return replace(self, local=local, notes=(*self.notes, note))
+        first, last = ((s - self.zero_s) // self.period_s for s in (local.first_s, local.last_s))
+        count = last - first + 1
+        if count * len(self.values) > _MOST_UNROLLED_STEPS:
+            raise UserError(f"{name} has too many rows to follow summer time over the whole log")
+        zeros_s = self.zero_s + np.arange(first, last + 1) * self.period_s
+        times_s = local.on_clock_s(np.add.outer(zeros_s, self.times_s).ravel())
+        zero_s, period_s = int(times_s[0]), count * self.period_s
+        # Steps in the skipped hour all land on its end, where the last of them holds.
+        kept = (np.diff(times_s, append=np.inf) > 0) & (times_s < zero_s + period_s)
+        note = f"{name}: Its times are taken as local to {local.zone}, and follow summer time."
+        return replace(
+            self,
+            times_s=times_s[kept] - zero_s,
+            values=np.tile(self.values, count)[kept],
+            period_s=period_s,
+            zero_s=zero_s,
+            is_dated=True,
+            notes=(*self.notes, note),
+        )
 
 
 @dataclass(frozen=True)
@@ -65,12 +127,20 @@ class Kind:
     columns: Mapping[str, float]
     """Accepted column names, with the factor to `unit`."""
 
-    def load(self, source: float | Path | None, zone: tzinfo | None = None) -> Signal:
+    def load(
+        self,
+        source: float | Path | None,
+        zone: tzinfo | None = None,
+        local: LocalTime | None = None,
+    ) -> Signal:
         """The embedded series, a constant, or a table on the clock of the jobs' `zone`."""
         if source is None:
             return self.default()
         if isinstance(source, Path):
-            return self._read(source, zone)
+            signal = self._read(source, zone)
+            if local and local.differs and not signal.is_zoned and len(signal.values) > 1:
+                return signal.following(local, source.name)
+            return signal
         if not self.low <= source <= self.high:
             raise UserError(f"{self.name} must be from {self.low:g} to {self.high:g} {self.unit}")
         return Signal(f"{source:g} {self.unit}", np.zeros(1, np.int64), np.array([source]))
@@ -88,7 +158,7 @@ class Kind:
         steps = read_steps(table, time, self._values(table), zone)
         begin = np.datetime64(steps.zero_s, "s") if steps.is_dated else "each episode's first day"
         return Signal(
-            f"{path.name}, from {begin} and repeating every {steps.days:,} d",
+            f"{path.name}, from {begin} and repeating every {steps.period}",
             steps.offsets_s,
             steps.values,
             steps.days * DAY_S,

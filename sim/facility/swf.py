@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -25,6 +26,13 @@ _STATES = {0: "FAILED", 1: "COMPLETED", 5: "CANCELLED"}
 _PARTIAL_RUNS = (2, 3, 4)  # A job that was swapped out has these rows beside that of its whole run.
 _OPENING_CHARACTERS = 2**18
 _LONGEST_ZONE = 64
+
+
+@dataclass(frozen=True)
+class SwfLog(Log):
+    """A log whose header may name its site's time zone."""
+
+    zone: ZoneInfo | None = None
 
 
 def is_swf(text: str) -> bool:
@@ -58,7 +66,8 @@ def parse_swf(path: Path, text: str, system: System, procs_per_node: int | None)
         "nodes": procs / procs_per_node,
     }
     start_s = max(_whole(header, "unixstarttime"), 0)
-    offset_s, clock_notes = _utc_offset_s(header, start_s)
+    zone = _named_zone(header)
+    offset_s, clock_notes = _utc_offset_s(header, zone, start_s)
     assumed = {
         f"{procs_per_node} processors count as one node.": procs_per_node > 1,
         "The header gives no size of a node, so each processor counts as one.": is_unsized,
@@ -66,7 +75,7 @@ def parse_swf(path: Path, text: str, system: System, procs_per_node: int | None)
             r"(?:[^ \t]+[ \t]+){18}"
         ),
     }
-    log = Log(
+    log: Log = SwfLog(
         path.name,
         "SWF",
         system.resized(num_nodes),
@@ -78,6 +87,7 @@ def parse_swf(path: Path, text: str, system: System, procs_per_node: int | None)
         notes=(*count_notes(assumed), *clock_notes),
         utc_offset_s=offset_s,
         names_its_size=num_nodes is not None,
+        zone=zone,
     )
     log = log.without(np.isin(fields["status"], _PARTIAL_RUNS), "they are parts of a job")
     return log.without_repeats()
@@ -102,11 +112,18 @@ def _size(path: Path, header: dict[str, str], procs_per_node: int | None) -> tup
     return procs_per_node, nodes or None
 
 
-def _utc_offset_s(header: dict[str, str], start_s: int) -> tuple[int | None, list[str]]:
-    """How far the log's wall clock is ahead of UTC at its start, and what had to be assumed."""
-    name = header.get("timezonestring", "")
+def _named_zone(header: dict[str, str]) -> ZoneInfo | None:
     with suppress(ValueError, OSError, ZoneInfoNotFoundError):
-        offset = datetime.fromtimestamp(start_s, ZoneInfo(name[:_LONGEST_ZONE])).utcoffset()
+        return ZoneInfo(header.get("timezonestring", "")[:_LONGEST_ZONE])
+    return None
+
+
+def _utc_offset_s(
+    header: dict[str, str], zone: ZoneInfo | None, start_s: int
+) -> tuple[int | None, list[str]]:
+    """How far the log's wall clock is ahead of UTC at its start, and what had to be assumed."""
+    if zone:
+        offset = datetime.fromtimestamp(start_s, zone).utcoffset()
         return int(offset.total_seconds() if offset else 0), []
     if "timezone" in header and abs(offset_s := _whole(header, "timezone")) < DAY_S:
         return offset_s, []

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -35,7 +36,12 @@ _NOT_SECONDS = {
 }
 _DAY_OR_MONTH_FIRST = r"^(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}"
 _HAS_A_YEAR = r"\d{4}|\d[/.-]\w+[/.-]\d\d|\d,? [A-Za-z]+,? \d\d(?: |$)|[a-z] \d+, \d\d(?: |$)"
-_ZONE = r"(?i):\d\d(?:[.,]\d+)? ?(?:[ap]m ?)?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
+_ZONED = (
+    r"(?i)(?P<clock>:\d\d(?:[.,]\d+)?(?: ?[ap]m)?|\dT\d\d(?:\d\d){0,2}(?:[.,]\d+)?) ?"
+    r"(?P<zone>z|utc|gmt|(?:utc|gmt)? ?[+-]\d\d?(?::?\d\d)?)(?: \([a-z ]+\))?(?P<year> \d{4})?$"
+)
+_OFFSET = re.compile(r"([+-])(\d\d??):?(\d\d)?$")
+_WESTMOST_S, _EASTMOST_S = -12 * HOUR_S, 14 * HOUR_S
 _LONGEST_DATE = 64
 
 
@@ -111,20 +117,27 @@ class Table:
         offsets_s = self.utc_offsets_s(column)
         if np.nan_to_num(offsets_s).any():
             self.refuse(np.isnan(offsets_s) & ~absent, column, "names no time zone, as others do")
-        times_s = _since_1970_s(cells, format="ISO8601")
+        is_nowhere = (offsets_s < _WESTMOST_S) | (offsets_s > _EASTMOST_S)
+        self.refuse(is_nowhere, column, "ends in no time zone; of an interval, write the start")
+        # Zones are applied here, as pandas takes UTC+1 to be behind UTC.
+        is_zoned = ~np.isnan(offsets_s)
+        cells[is_zoned] = cells[is_zoned].str.replace(_ZONED, r"\1\3", regex=True)
+        times_s = self._as_written_s(column, cells, format="ISO8601")
         if (spelled := np.isnan(times_s) & ~absent).any():
             day_first = self._day_comes_first(column)
-            times_s[spelled] = _since_1970_s(cells[spelled], format="mixed", dayfirst=day_first)
+            times_s[spelled] = self._as_written_s(
+                column, cells[spelled], format="mixed", dayfirst=day_first
+            )
         self.refuse(np.isnan(times_s) & ~absent, column, "is no date")
-        return times_s
+        return np.asarray(times_s - np.nan_to_num(offsets_s))
 
     def utc_offsets_s(self, column: str) -> Array:
         """How far each instant's clock is ahead of UTC; NaN where it names no zone."""
         cells, offsets_s = self.cells[column], np.full(len(self), np.nan)
         if self._holds_seconds(column):
             return np.where(self._absent(column, optional=True), np.nan, 0.0)
-        is_zoned = np.asarray(cells.str.contains(r"(?i):.*[zcgt+-]"), bool)
-        zones = cells[is_zoned].str[-_LONGEST_DATE:].str.extract(_ZONE)[0].fillna("")
+        is_zoned = np.asarray(cells.str.contains(r"(?i)(?::|\dT\d).*[zcgt+-]"), bool)
+        zones = cells[is_zoned].str[-_LONGEST_DATE:].str.extract(_ZONED)["zone"].fillna("")
         offsets_s[is_zoned] = zones.map({zone: _offset_s(zone) for zone in zones.unique()})
         return offsets_s
 
@@ -141,9 +154,22 @@ class Table:
         rows = np.flatnonzero(bad)
         if rows.size:
             line, cell = self.cells.index[rows[0]], self.cells[column].iloc[rows[0]]
-            raise UserError(
-                f"{self.path}, {self.row_noun} {line}: {column} {cell[:40]!r} {problem}"
-            )
+            raise self._error(line, cell, column, problem)
+
+    def _as_written_s(self, column: str, cells: pd.Series, **spelling: str | bool) -> Array:
+        """Some of the column's dates, less their zones. One that still has a zone is refused."""
+        times_s = _since_1970_s(cells, **spelling)
+        if times_s is not None:
+            return times_s
+        while len(cells) > 1:
+            half = len(cells) // 2
+            is_early = _since_1970_s(cells.iloc[:half], **spelling) is None
+            cells = cells.iloc[:half] if is_early else cells.iloc[half:]
+        problem = "has its time zone in an unknown form; write YYYY-MM-DD HH:MM:SS+HH:MM"
+        raise self._error(cells.index[0], self.cells[column][cells.index[0]], column, problem)
+
+    def _error(self, line: int, cell: str, column: str, problem: str) -> UserError:
+        return UserError(f"{self.path}, {self.row_noun} {line}: {column} {cell[:40]!r} {problem}")
 
     def _holds_seconds(self, column: str) -> bool:
         first = self.cells[column][~self._absent(column, optional=True)].head(1)
@@ -181,17 +207,24 @@ class Table:
         return day_first
 
 
-def _since_1970_s(cells: pd.Series, **spelling: str | bool) -> Array:
-    dates = pd.to_datetime(cells, utc=True, errors="coerce", **spelling)
-    since = dates.dt.tz_localize(None).to_numpy() - np.datetime64(0, "s")
-    return np.asarray(since / np.timedelta64(1, "s"))
+def _since_1970_s(cells: pd.Series, **spelling: str | bool) -> Array | None:
+    """None if pandas finds a time zone in any of them."""
+    try:
+        # Of mixed zones pandas 2 warns, and pandas 3 raises.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            dates = pd.to_datetime(cells, errors="coerce", **spelling)
+    except ValueError:
+        return None
+    if not pd.api.types.is_datetime64_dtype(dates):
+        return None
+    return np.asarray((dates.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
 
 
 def _offset_s(zone: str) -> float:
-    if not zone.startswith(("+", "-")):
+    if not (match := _OFFSET.search(zone)):
         return 0.0 if zone else np.nan
-    minutes = zone[3:].lstrip(":") or 0
-    return float(f"{zone[0]}1") * (int(zone[1:3]) * HOUR_S + int(minutes) * MINUTE_S)
+    sign, hours, minutes = match.groups("0")
+    return float(f"{sign}1") * (int(hours) * HOUR_S + int(minutes) * MINUTE_S)
 
 
 def column_name(heading: str) -> str:
