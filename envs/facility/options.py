@@ -80,7 +80,7 @@ class FacilityOptions(Options):
     weather: float | Path | None = _FIRST_THAT_FITS
     """Wet-bulb °C, or a table with time and wet_bulb_c. Default: a seasonal cycle."""
     time_zone: str | None = None
-    """That of jobs which name none, such as Europe/Oslo, for series that do. Default: theirs."""
+    """The site's, such as Europe/Oslo, for a log that names none. Default: a zoned series' own."""
     fmu: Path | None = None
     """An FMI 2.0 co-simulation model that takes the place of the built-in cooling plant."""
     fmu_map: Path | None = None
