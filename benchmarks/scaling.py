@@ -3,7 +3,6 @@
 Time is the CPU time of an episode under a baseline, reset included. Memory is one episode's state.
 """
 
-import resource
 import tempfile
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from rackgym.agents.contender import resolve
 from rackgym.envs.setup import make_task
 from rackgym.sim.cluster.synthetic import embedded_trace
 from rackgym.sim.core.streams import Episode
+from rackgym.speed import peak_memory_mb
 from rackgym.stopwatch import running_cpu_s
 from rackgym.workers import Workers
 
@@ -64,7 +64,7 @@ def write_large_trace(path, count=1_000_000):
 def run_large_trace(path):
     started_s = running_cpu_s()
     measure("cluster-v0", "best-fit", {"trace": path, "first_job": 0, "num_jobs": 1_000_000}, 1)
-    return running_cpu_s() - started_s, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    return running_cpu_s() - started_s, peak_memory_mb()
 
 
 if __name__ == "__main__":

@@ -58,6 +58,10 @@ class EnvSetup:
         )
         return replace(self, options=self.options.parse(options))
 
+    def samples(self, split: Split) -> Array | None:
+        """On a log, each window's independent sample. None where every episode is one."""
+        return self.workload.samples(split) if self.workload else None
+
     def job_keys(self, splits: Iterable[Split]) -> Array:
         """The identities of the logged jobs that these splits' episodes count."""
         keys = [self.workload.job_keys(split) for split in splits if self.workload]

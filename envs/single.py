@@ -9,7 +9,6 @@ import numpy as np
 from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode, row_of
 from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.errors import whole_number
 from rackgym.sim.core.streams import Split
 
 
@@ -67,9 +66,9 @@ class Env(gym.Env[Any, Any]):
         """An independent env in this state, with all that is hidden drawn anew from `seed`."""
         if not self._has_begun:
             raise gym.error.ResetNeeded("reset the env before you fork it")
-        seed, fork = whole_number("seed", seed), copy.deepcopy(self)
+        fork = copy.deepcopy(self)
         fork.batch.redraw(0, seed)
-        gym.Env.reset(fork, seed=seed)  # Gymnasium's generator would give the old seed away.
+        gym.Env.reset(fork, seed=int(seed))  # Gymnasium's generator would give the old seed away.
         return fork
 
     def action_masks(self) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypedDict
 import numpy as np
 
 from rackgym.sim.core.arrays import Array, record_type
+from rackgym.sim.core.errors import whole_number
 from rackgym.sim.core.kernel import kernel
 from rackgym.sim.core.metrics import ILLEGAL_ACTIONS, RETURN, Metric
 from rackgym.sim.core.options import Options
@@ -178,10 +179,9 @@ class Task(ABC):
 
     def fork_slot(self, slot: int, target: int, seed: int, into: Self | None = None) -> None:
         """Like `copy_slot`, with all that an operator could not know drawn anew from `seed`."""
-        if seed < 0:
-            raise ValueError(f"a seed is a whole number from 0, not {seed}")
+        seed = whole_number("seed", seed)
         self.copy_slot(slot, target, into)
-        other, episode = into or self, Episode("train", _FIRST_FORK_SEED + int(seed), 0)
+        other, episode = into or self, Episode("train", _FIRST_FORK_SEED + seed, 0)
         if other.simulator.hides_future:
             other.simulator.redraw(target, episode)
         other.episodes[target] = episode

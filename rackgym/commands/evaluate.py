@@ -10,7 +10,8 @@ from rackgym.commands.flags import command_line, flag_for, parse, peek, pick, wi
 from rackgym.envs.registry import REGISTRY, task_type
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation import tables
-from rackgym.evaluation.compare import MAX_EPISODES, compare_policies
+from rackgym.evaluation.compare import compare_policies
+from rackgym.evaluation.episodes import MAX_EPISODES
 from rackgym.evaluation.lineup import default_lineup, latest_run, named_lineup, usable
 from rackgym.evaluation.results import Evaluation
 from rackgym.folders import new_folder

@@ -65,8 +65,7 @@ def run(names: Sequence[str], flags: Sequence[str]) -> None:
         _cluster_log(QueueOptions.parse(given, env_id))
     else:
         setup = EnvSetup.load(env_id, given)
-        windows = setup.workload.samples("evaluate") if setup.workload else None
-        _show_run(env_id, setup.task().describe(), windows)
+        _show_run(env_id, setup.task().describe(), setup.samples("evaluate"))
 
 
 def _env_for(path: Path, text: str, given: Iterable[str]) -> str:

@@ -56,7 +56,7 @@ def run(flags: Sequence[str]) -> None:
     options = SimulateOptions.parse(pick(given, SimulateOptions))
     outputs, env_options = output_type.parse(pick(given, output_type)), pick(given, env_type)
     setup = EnvSetup.load(env_id, env_options)
-    windows = setup.workload.samples("evaluate") if setup.workload else None
+    windows = setup.samples("evaluate")
     if windows is not None and options.episode >= len(windows):
         raise UserError(f"there is no episode {options.episode}: the last is {len(windows) - 1}")
     spec = resolve(env_id, options.policy or fitting_baselines(setup)[0])

@@ -14,7 +14,7 @@ from rackgym.commands.flags import command_line, peek, pick, without_flag
 from rackgym.commands.train import RunOptions, folder_to_resume, plan, read_flags, resumed_with
 from rackgym.envs.registry import task_type
 from rackgym.evaluation import tables
-from rackgym.evaluation.compare import MAX_EPISODES
+from rackgym.evaluation.episodes import MAX_EPISODES
 from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import as_flags

@@ -8,7 +8,7 @@ from typing import Any
 
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.setup import EnvSetup
-from rackgym.evaluation.episodes import Played, Player, episodes_of, most_slots
+from rackgym.evaluation.episodes import MAX_EPISODES, Played, Player, episodes_of, most_slots
 from rackgym.evaluation.fairness import explain_rows
 from rackgym.evaluation.leaks import count_trained_on
 from rackgym.evaluation.lineup import default_lineup, named_lineup
@@ -17,8 +17,6 @@ from rackgym.sim.core.errors import UserError, whole_number
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.terminal import log, progress
 from rackgym.workers import Workers
-
-MAX_EPISODES = 100_000
 
 
 def evaluate(
@@ -60,9 +58,7 @@ def compare_policies(
     for spec in lineup:
         spec.refuse_changed_files(setup)
     task = setup.task()
-    episodes, windows = episodes_of(setup, split, seed, count or MAX_EPISODES)
-    if windows is None:
-        episodes = episodes[: count or task.default_episodes]
+    episodes, windows = episodes_of(setup, split, seed, count)
     described = task.describe()
     if count and len(episodes) < count:
         held = f"{len(episodes):,} window{'s' * (len(episodes) > 1)}"

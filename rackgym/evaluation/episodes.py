@@ -11,6 +11,7 @@ from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.stopwatch import running_cpu_s
 
+MAX_EPISODES = 100_000
 _MOST_SLOTS, _MOST_BYTES = 50, 2**30
 
 
@@ -53,11 +54,17 @@ def most_slots(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
 
 
 def episodes_of(
-    setup: EnvSetup, split: Split, seed: int, count: int
+    setup: EnvSetup, split: Split, seed: int, count: int | None
 ) -> tuple[list[Episode], Array | None]:
-    """`count` episodes, or on a log at most one for each window; and the windows' samples."""
-    windows = setup.workload.samples(split) if setup.workload else None
-    count = count if windows is None else min(count, len(windows))
+    """The episodes, and on a log its windows' samples. A log has one episode for each window.
+
+    Without a `count`, they are all of those, or else the env's own number.
+    """
+    windows = setup.samples(split)
+    if windows is None:
+        count = count or setup.task_type.default_episodes
+    else:
+        count = min(count or MAX_EPISODES, len(windows))
     return [Episode(split, seed, number) for number in range(count)], windows
 
 

@@ -35,7 +35,7 @@ def trained_jobs(run: PolicySpec, setup: EnvSetup) -> Array:
             if trace and trace.name == Path(options["trace"]).name:
                 with suppress(UserError):
                     earlier = EnvSetup.load(run.metadata.env, options | {"trace": trace})
-                    was_a_mix = earlier.workload and earlier.workload.samples("train") is None
+                    was_a_mix = earlier.samples("train") is None
                     return earlier.job_keys(SPLITS if was_a_mix else run.metadata.unlisted_splits)
     return run.trained_jobs
 
@@ -51,7 +51,7 @@ def changes_for_a_verdict(
             return changes  # A mix has any number of samples, so the log need not be read again.
         with suppress(UserError):
             other = setup.varied(changes)
-            samples = other.workload.samples(split) if other.workload else None
+            samples = other.samples(split)
             is_enough = samples is None or len(np.unique(samples)) >= FEWEST_SAMPLES
             if is_enough and not count_trained_on(leaked, other):
                 return changes
