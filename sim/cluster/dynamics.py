@@ -5,6 +5,8 @@ is placed or held; either way the loop then runs on to the next offer. The episo
 job that it counts has started. Until then further jobs arrive, up to a cap.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rackgym.sim.cluster.arrivals import draw_next_job
@@ -77,6 +79,30 @@ def run_to_offer(cluster: Cluster) -> None:
         else:
             _reschedule(cluster, min(departure_s, arrival_s))
     head["finished"] = True
+
+
+@subkernel
+def next_events_s(cluster: Cluster) -> tuple[float, float]:
+    """When the next job leaves, and when the next one arrives."""
+    return heap.next_time(cluster.departures, cluster.head["num_running"]), _next_arrival_s(cluster)
+
+
+@subkernel
+def take_event(
+    cluster: Cluster, choose_node: Callable[[Array, Record, int], int], time_s: float, arrives: bool
+) -> None:
+    """For a caller that keeps the clock: go to `time_s`, which is no later than the next departure.
+
+    There the next job `arrives`, or else whatever ends is released. Then all that fits is placed.
+    """
+    _pass_time(cluster, time_s)
+    if arrives:
+        _arrive(cluster)
+    else:
+        _depart(cluster)
+    while cluster.head["nodes_taken"] > 0 or _find_offer(cluster):
+        job, shape = offer(cluster)
+        _place(cluster, choose_node(cluster.nodes, shape, job), np.int64(NONE))
 
 
 @subkernel

@@ -76,7 +76,7 @@ class ClusterSimulator(Simulator):
 
     def start(self, slot: int, episode: Episode) -> None:
         draw = self.workload.draw(episode)
-        self._load(int(slot), draw)
+        self.load(int(slot), draw)
         self.state.heads[slot]["key"] = episode.key("choices")
         _let_best_fit_place(self.state, int(slot), draw.takeover_job, np.zeros(0, PLACEMENT))
 
@@ -99,12 +99,13 @@ class ClusterSimulator(Simulator):
 
     def record_best_fit(self, draw: Draw) -> Array:
         """Let BestFit play all of `draw` in slot 0, and return its placements in order."""
-        self._load(0, draw)
+        self.load(0, draw)
         runnable = draw.jobs["shape"][draw.jobs["shape"] != NONE]
         placements = np.zeros(self.workload.shapes["num_nodes"][runnable].sum(), PLACEMENT)
         return placements[: _let_best_fit_place(self.state, 0, len(draw.jobs), placements)]
 
-    def _load(self, slot: int, draw: Draw) -> None:
+    def load(self, slot: int, draw: Draw) -> None:
+        """Put `draw` into `slot`, with no event taken yet."""
         most_parts = _most_parts(draw, self.workload.shapes)
         self._make_room(draw.end_job, most_parts)
         state = self.state
