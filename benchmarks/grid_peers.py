@@ -31,9 +31,9 @@ from rackgym.envs.setup import make_task
 from rackgym.sim.core.kernel import kernel
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid.ieee13 import ieee13
-from rackgym.sim.grid.power_flow import Attachment, PowerFlow, solve
-from rackgym.sim.grid.profiles import LADDER
 from rackgym.sim.grid.scenario import read_scenario
+from rackgym.sim.physics.power_flow import Attachment, PowerFlow, solve
+from rackgym.sim.physics.profiles import LADDER
 
 ROUNDS = 3
 SECOND = Fraction(1)

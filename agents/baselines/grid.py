@@ -17,9 +17,9 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.rollout import roll_out
-from rackgym.sim.grid.datacenter import phase_share
 from rackgym.sim.grid.dynamics import KEEP, decide, measure_sensitivities
-from rackgym.sim.grid.profiles import (
+from rackgym.sim.grid.state import Shared, Site, State, site_at
+from rackgym.sim.physics.profiles import (
     HIGHEST_LOG2,
     LADDER,
     LOWEST_LOG2,
@@ -27,7 +27,7 @@ from rackgym.sim.grid.profiles import (
     logistic_slope,
     nearest_rung,
 )
-from rackgym.sim.grid.state import Shared, Site, State, site_at
+from rackgym.sim.physics.serving import phase_share
 
 
 class RuleSettings(Options):

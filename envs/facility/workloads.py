@@ -9,8 +9,8 @@ from rackgym.envs.facility.options import FacilityOptions
 from rackgym.sim.core.durations import DAY_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.facility import signals
-from rackgym.sim.facility.cooling import Plant, ReducedPlant, design_heat_kw
 from rackgym.sim.facility.fmu import FmuPlant
+from rackgym.sim.facility.power import design_heat_kw
 from rackgym.sim.facility.readers import read_log
 from rackgym.sim.facility.recorded import LogWorkload
 from rackgym.sim.facility.swf import SwfLog
@@ -18,6 +18,7 @@ from rackgym.sim.facility.synthetic import WORKLOADS
 from rackgym.sim.facility.system import FRONTIER, System, load_system
 from rackgym.sim.facility.trace import Log
 from rackgym.sim.facility.workload import FacilityWorkload, Selection, Site
+from rackgym.sim.physics.cooling import Plant, ReducedPlant
 
 _OVERRUN_S = 366 * DAY_S  # A policy may finish long after the log's own schedule did.
 

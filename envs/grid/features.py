@@ -12,9 +12,9 @@ from rackgym.envs.scaling import squash
 from rackgym.envs.task import feature_record
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.grid.datacenter import phase_share
-from rackgym.sim.grid.profiles import LOWEST_LOG2, NUM_RUNGS
 from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
+from rackgym.sim.physics.profiles import LOWEST_LOG2, NUM_RUNGS
+from rackgym.sim.physics.serving import phase_share
 
 CANDIDATE_FEATURES = {
     "rung": "0 for batch 8, up to 1 for batch 512",

@@ -7,7 +7,7 @@ from rackgym.envs.grid.task import GridTask
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.grid.feeder import bus_of
+from rackgym.sim.physics.feeder import bus_of
 
 
 @dataclass(frozen=True)

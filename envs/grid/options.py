@@ -7,7 +7,6 @@ from pydantic import BeforeValidator, Field
 
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import Options, parse_pairs
-from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.ieee13 import ieee13
 from rackgym.sim.grid.readers import read_feeder
 from rackgym.sim.grid.scenario import (
@@ -21,6 +20,7 @@ from rackgym.sim.grid.scenario import (
 )
 from rackgym.sim.grid.workload import GridWorkload
 from rackgym.sim.io.names import refuse_misspelt_name
+from rackgym.sim.physics.feeder import Feeder
 
 
 class GridOptions(Options):

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from rackgym.envs.grid.view import GridView
 from rackgym.envs.pictures import BLUE, GREEN, GREY, ORANGE, RED, literal, new_figure
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.grid.feeder import bus_of, phases_of
-from rackgym.sim.grid.profiles import LADDER
+from rackgym.sim.physics.feeder import bus_of, phases_of
+from rackgym.sim.physics.profiles import LADDER
 
 _PHASE_COLOURS = {"A": BLUE, "B": ORANGE, "C": GREEN}
 _PHASE_LABELS = ("A", "B", "C", "AB", "BC", "CA")

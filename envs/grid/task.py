@@ -12,10 +12,10 @@ from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import RETURN, Metric
 from rackgym.sim.grid.dynamics import KEEP
-from rackgym.sim.grid.profiles import LADDER, NUM_RUNGS
 from rackgym.sim.grid.scenario import Scenario
 from rackgym.sim.grid.simulator import GridSimulator
 from rackgym.sim.grid.workload import GridWorkload
+from rackgym.sim.physics.profiles import LADDER, NUM_RUNGS
 
 
 class GridTask(Task):

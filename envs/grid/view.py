@@ -8,8 +8,8 @@ import numpy as np
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.grid.dynamics import KEEP
-from rackgym.sim.grid.profiles import LADDER
 from rackgym.sim.grid.simulator import GridSimulator
+from rackgym.sim.physics.profiles import LADDER
 
 
 @dataclass(frozen=True)

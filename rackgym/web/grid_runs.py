@@ -15,9 +15,7 @@ from rackgym.envs.grid.task import GridTask
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.ieee13 import ieee13
-from rackgym.sim.grid.profiles import measured_profiles
 from rackgym.sim.grid.readers import read_feeder
 from rackgym.sim.grid.scenario import (
     MAX_DURATION_S,
@@ -28,6 +26,8 @@ from rackgym.sim.grid.scenario import (
     TapChange,
     read_scenario,
 )
+from rackgym.sim.physics.feeder import Feeder
+from rackgym.sim.physics.profiles import measured_profiles
 from rackgym.web.messages import Document
 
 Value = TypeVar("Value")

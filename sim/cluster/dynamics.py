@@ -102,7 +102,7 @@ def take_event(
         _depart(cluster)
     while cluster.head["nodes_taken"] > 0 or _find_offer(cluster):
         job, shape = offer(cluster)
-        _place(cluster, choose_node(cluster.nodes, shape, job), np.int64(NONE))
+        _place(cluster, choose_node(cluster.nodes, shape, job), NONE)
 
 
 @subkernel

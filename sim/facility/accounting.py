@@ -3,8 +3,8 @@
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.kernel import subkernel
-from rackgym.sim.facility.cooling import LIQUID_SHARE, plant_share
 from rackgym.sim.facility.state import CARBON, NEVER, PRICE, WEATHER, Facility
+from rackgym.sim.physics.cooling import LIQUID_SHARE, plant_share
 
 
 @subkernel

@@ -14,9 +14,9 @@ from pydantic import Field
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, missing_extra
 from rackgym.sim.core.options import Options
-from rackgym.sim.facility.cooling import COOLING
 from rackgym.sim.facility.system import System
 from rackgym.sim.io.inputs import note_input, read_toml
+from rackgym.sim.physics.cooling import COOLING
 
 _ZERO_C_IN_K = 273.15
 _MAX_FIXED_STEPS = 2_000_000

@@ -9,6 +9,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.facility.system import System
+from rackgym.sim.physics.cooling import LIQUID_SHARE
 
 Values: TypeAlias = Any
 """A number or an array of them."""
@@ -58,6 +59,11 @@ def idle_w(system: System) -> float:
 def peak_w(system: System) -> float:
     """IT power with every CPU and GPU fully used."""
     return idle_w(system) + system.num_nodes * float(added_w(system, node_w(system, 1.0, 1.0)))
+
+
+def design_heat_kw(system: System) -> float:
+    """The heat that reaches the coolant at peak power."""
+    return LIQUID_SHARE * (peak_w(system) - pumps_w(system)) / 1000
 
 
 def loss_w(system: System, it_w: Values) -> Values:

@@ -17,10 +17,10 @@ from rackgym.sim.core.durations import HOUR_S, format_duration
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel
 from rackgym.sim.facility import power
-from rackgym.sim.facility.cooling import COOLING, LIQUID_SHARE, Plant
 from rackgym.sim.facility.signals import Signal
 from rackgym.sim.facility.state import NEVER, SLOWDOWN_FLOOR_S, Facility
 from rackgym.sim.facility.trace import LABELS, Log, drawn_w, is_metered, ragged
+from rackgym.sim.physics.cooling import COOLING, LIQUID_SHARE, Plant
 
 USUAL_STEPS = 20_000
 MAX_CELLS = 50_000_000

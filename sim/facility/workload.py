@@ -13,11 +13,11 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.sim.core.workload import Workload
 from rackgym.sim.facility import power
-from rackgym.sim.facility.cooling import Plant
 from rackgym.sim.facility.signals import Signal
 from rackgym.sim.facility.state import JOB, NEVER
 from rackgym.sim.facility.system import MAX_NODES, System
 from rackgym.sim.facility.trace import Log
+from rackgym.sim.physics.cooling import Plant
 
 DEFAULT_NUM_JOBS = 1000
 _FEWEST_LIKELY, _NEIGHBOURS = 1000, 64

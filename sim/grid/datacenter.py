@@ -1,7 +1,4 @@
-"""The datacenter's power on each phase and its models' latency, in one tick.
-
-Each random number is addressed by its tick and purpose, so no action can shift the noise.
-"""
+"""The datacenter's power on each phase and its models' latency, in one tick."""
 
 import math
 
@@ -10,7 +7,15 @@ import numpy as np
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.core.streams import normal, uniform
-from rackgym.sim.grid.state import GPUS_PER_SERVER, Shared, Site
+from rackgym.sim.grid.state import Shared, Site
+from rackgym.sim.physics.serving import (
+    draw_power_w,
+    latency_draw,
+    phase_share,
+    power_draw,
+    serve,
+    servers_for,
+)
 
 # OpenG2G's synthetic training trace, in watts per GPU. It is scaled so that its peak is 400 W.
 _COMPUTE_W, _COMMUNICATE_W, _TRAINING_SD_W = 225.0, 175.0, 50 / math.sqrt(3)
@@ -20,52 +25,35 @@ _TRAINING_SCALE = 400 / 334.45
 
 
 @subkernel
-def servers_on(service: Record, phase: int) -> int:
-    """Each model deals its servers to phases A, B, C, A and so on."""
-    return int((service["servers"] + 2 - phase) // 3)
-
-
-@subkernel
-def phase_share(service: Record, phase: int) -> float:
-    """The share of a model's power that is on a phase."""
-    return float(servers_on(service, phase) / max(service["servers"], 1))
-
-
-@subkernel
-def serve(shared: Shared, site: Site) -> None:
+def serve_models(shared: Shared, site: Site) -> None:
     """Scale each model to its replicas, and serve a second of tokens."""
-    head, has_noise = site.head, shared.settings[0]["noise"]
+    head, has_noise, count = site.head, shared.settings[0]["noise"], len(site.services)
     head["tokens_per_s"] = 0.0
     for index, service in enumerate(site.services):
         model, point = shared.models[index], shared.points[index, service["point"]]
-        gpus = wanted_replicas(service, head["time_s"]) * model["gpus_per_replica"]
-        service["servers"] = (gpus + GPUS_PER_SERVER - 1) // GPUS_PER_SERVER
-        service["replicas"] = service["servers"] * GPUS_PER_SERVER // model["gpus_per_replica"]
-        service["latency_s"] = np.nan
-        if service["replicas"] > 0:
-            draw = _noise(site, 3 + index) if has_noise else 0.0
-            scatter_s = draw * point["latency_sd_s"] / math.sqrt(service["replicas"])
-            service["latency_s"] = max(point["latency_s"] + scatter_s, 0.0)
-            head["served_model_s"] += 1
-            head["late_model_s"] += service["latency_s"] > model["deadline_s"]
-            head["tokens_per_s"] += service["replicas"] * point["tokens_per_s"]
+        servers = servers_for(model, wanted_replicas(service, head["time_s"]))
+        draw = latency_draw(head["noise_key"], head["time_s"], count, index) if has_noise else 0.0
+        head["tokens_per_s"] += serve(model, point, service, servers, draw)
+        head["served_model_s"] += service["replicas"] > 0
+        head["late_model_s"] += service["latency_s"] > model["deadline_s"]
     head["tokens"] += head["tokens_per_s"]
 
 
 @subkernel
 def draw_power(shared: Shared, site: Site, phases_kw: Array, fitted_kw: Array) -> None:
     """Write each phase's power, and what a controller would expect of its inference servers."""
-    settings = shared.settings[0]
-    training_w = site.head["training_gpus"] * _training_w_per_gpu(settings, site.head)
+    head, settings, count = site.head, shared.settings[0], len(site.services)
+    training_w = head["training_gpus"] * _training_w_per_gpu(settings, head)
     for phase in range(3):
-        watts, variance, fitted_w = 0.0, 0.0, 0.0
+        draw = (
+            power_draw(head["noise_key"], head["time_s"], count, phase)
+            if settings["noise"]
+            else 0.0
+        )
+        watts, fitted_w = draw_power_w(shared.points, site.services, phase, draw), 0.0
         for index, service in enumerate(site.services):
-            point, servers = shared.points[index, service["point"]], servers_on(service, phase)
-            watts += servers * GPUS_PER_SERVER * point["gpu_power_w"]
-            variance += servers * (GPUS_PER_SERVER * point["gpu_power_sd_w"]) ** 2
+            point = shared.points[index, service["point"]]
             fitted_w += phase_share(service, phase) * service["replicas"] * point["fitted_power_w"]
-        if settings["noise"]:
-            watts = max(watts + math.sqrt(variance) * _noise(site, phase), 0.0)
         phases_kw[phase] = settings["base_kw"] + (watts + training_w / 3) / 1000
         fitted_kw[phase] = fitted_w / 1000
 
@@ -81,13 +69,6 @@ def redraw_stage(head: Record, generator: np.random.Generator) -> None:
 @subkernel
 def _shortest_stage_s(head: Record) -> float:
     return _COMPUTE_S if head["training_stages"] % 2 else _COMMUNICATE_S
-
-
-@subkernel
-def _noise(site: Site, purpose: int) -> float:
-    """Purposes 0 to 2 are the phases' power, and the rest are the models' latency."""
-    head = site.head
-    return normal(head["noise_key"], head["time_s"] * (3 + len(site.services)) + purpose)
 
 
 @subkernel

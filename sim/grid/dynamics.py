@@ -7,9 +7,9 @@ import numpy as np
 
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.grid.datacenter import draw_power, serve
-from rackgym.sim.grid.power_flow import solve
+from rackgym.sim.grid.datacenter import draw_power, serve_models
 from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
+from rackgym.sim.physics.power_flow import solve
 
 KEEP = NONE
 """In place of a rung: leave the batch size as it is, even if it is not on the ladder."""
@@ -21,7 +21,7 @@ def tick(shared: Shared, state: State, slot: int, time_s: int) -> bool:
     site, attached_kw = site_at(state, slot), state.attached_kw[slot]
     head, recent = site.head, state.recent[slot, time_s % RECENT_TICKS]
     head["time_s"] = time_s
-    serve(shared, site)
+    serve_models(shared, site)
     draw_power(shared, site, attached_kw, recent["fitted_kw"])
     for neighbour, peak_kw in enumerate(state.peaks_kw[slot]):
         for phase in range(3):

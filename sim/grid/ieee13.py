@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.grid.feeder import (
+from rackgym.sim.physics.feeder import (
     CONSTANT_CURRENT,
     CONSTANT_IMPEDANCE,
     CONSTANT_POWER,

@@ -13,7 +13,10 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, missing_extra
-from rackgym.sim.grid.feeder import (
+from rackgym.sim.grid.wiring import Skeleton, Wiring
+from rackgym.sim.io.inputs import note_input
+from rackgym.sim.io.notes import counted
+from rackgym.sim.physics.feeder import (
     CONSTANT_CURRENT,
     CONSTANT_IMPEDANCE,
     CONSTANT_POWER,
@@ -30,10 +33,7 @@ from rackgym.sim.grid.feeder import (
     Transformer,
     bus_of,
 )
-from rackgym.sim.grid.power_flow import PowerFlow
-from rackgym.sim.grid.wiring import Skeleton, Wiring
-from rackgym.sim.io.inputs import note_input
-from rackgym.sim.io.notes import counted
+from rackgym.sim.physics.power_flow import PowerFlow
 
 _LINEAR = ("line", "capacitor", "reactor")
 _WITHOUT_CURRENT = ("energymeter", "monitor", "sensor", "fuse", "relay", "recloser")

@@ -12,10 +12,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rackgym.sim.core.errors import unknown
 from rackgym.sim.core.options import Options
-from rackgym.sim.grid.profiles import LADDER, Profile, measured_profiles
 from rackgym.sim.grid.shapes import NUM_LOAD_SHAPES, NUM_PV_SHAPES
 from rackgym.sim.io.inputs import read_toml
 from rackgym.sim.io.names import refuse_misspelt_name
+from rackgym.sim.physics.profiles import LADDER, Profile, measured_profiles
 
 BUILT_IN = ("random-hour", "fixed-hour")
 MAX_DURATION_S = 86_400

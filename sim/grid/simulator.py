@@ -1,6 +1,5 @@
 """A batch of episodes of one scenario on one feeder."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,9 +11,6 @@ from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid import state as records
 from rackgym.sim.grid.datacenter import redraw_stage, wanted_replicas
 from rackgym.sim.grid.dynamics import measure_sensitivities, sag_pu_s, take_decisions, tick
-from rackgym.sim.grid.feeder import Feeder
-from rackgym.sim.grid.power_flow import Attachment, PowerFlow
-from rackgym.sim.grid.profiles import LADDER
 from rackgym.sim.grid.scenario import Scenario
 from rackgym.sim.grid.state import Shared, State
 from rackgym.sim.grid.workload import (
@@ -26,6 +22,10 @@ from rackgym.sim.grid.workload import (
     Period,
     neighbour_shapes,
 )
+from rackgym.sim.physics.feeder import Feeder
+from rackgym.sim.physics.power_flow import Attachment, PowerFlow
+from rackgym.sim.physics.profiles import LADDER
+from rackgym.sim.physics.serving import tabulate
 
 DATACENTER_POWER_FACTOR, LOAD_POWER_FACTOR = 0.95, 0.96
 MAX_LOG_BYTES = 2**30
@@ -165,13 +165,11 @@ class GridSimulator(Simulator):
         training_w = (scenario.training and scenario.training.constant_w_per_gpu) or 0.0
         clock = (self.duration_s, control_period_s)
         loads = (scenario.noise, scenario.base_kw_per_phase, training_w)
-        profiles = [model.measurements for model in scenario.models]
-        models = [(each.gpus_per_replica, each.deadline_ms / 1000, *each.fits) for each in profiles]
-        points = [[(math.log2(b), *each.at(b)) for b in self.batches] for each in profiles]
+        models, points = tabulate([model.measurements for model in scenario.models], self.batches)
         return Shared(
             settings=np.array([(*clock, *loads, *scenario.band_pu)], records.SETTINGS),
-            models=np.array(models, records.MODEL),
-            points=np.array(points, records.POINT),
+            models=models,
+            points=points,
             shapes=neighbour_shapes(scenario, self.duration_s),
             tap_times_s=np.array(tap_times_s, float),
             monitored=self.workload.monitored,

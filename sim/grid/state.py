@@ -6,10 +6,9 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import inlined
-from rackgym.sim.grid.power_flow import Network
-from rackgym.sim.grid.profiles import OperatingPoint
+from rackgym.sim.physics.power_flow import Network
+from rackgym.sim.physics.serving import SERVICE_FIELDS
 
-GPUS_PER_SERVER = 8
 RECENT_TICKS = 20
 
 SETTINGS = record_type(
@@ -21,14 +20,6 @@ SETTINGS = record_type(
     low_pu=np.float64,
     high_pu=np.float64,
 )
-MODEL = record_type(
-    gpus_per_replica=np.int64,
-    deadline_s=np.float64,
-    power_fit=(np.float64, 4),
-    latency_fit=(np.float64, 4),
-    throughput_fit=(np.float64, 4),
-)
-POINT = record_type(log2_batch=np.float64, **dict.fromkeys(OperatingPoint._fields, np.float64))
 HEAD = record_type(
     time_s=np.int64,  # of the last tick
     finished=np.bool_,
@@ -59,14 +50,11 @@ HEAD = record_type(
     rungs_moved=np.float64,
 )
 SERVICE = record_type(  # One model in one episode.
-    point=np.int64,  # a rung, or past the ladder for an initial size that is not on it
+    **SERVICE_FIELDS,  # Its point is a rung, or past the ladder for an initial size not on it.
     initial_replicas=np.float64,
     final_replicas=np.float64,
     ramp_start_s=np.float64,
     ramp_end_s=np.float64,
-    servers=np.int64,
-    replicas=np.int64,  # as many as fit on those servers
-    latency_s=np.float64,  # NaN without replicas
 )
 RECENT = record_type(min_pu=np.float64, fitted_kw=(np.float64, 3))
 TICK_LOG = record_type(power_kw=(np.float64, 3), tokens_per_s=np.float64)

@@ -13,7 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.grid.feeder import GROUND, PHASE_PAIRS, PHASES, Meter, Stamp
+from rackgym.sim.physics.feeder import GROUND, PHASE_PAIRS, PHASES, Meter, Stamp
 
 # Each node leaks a little, so that a delta has a solution. Admittances are in VA at base voltage.
 _LEAK_VA, _GROUNDED_VA, _SOURCE_VA = 1.0, 1e3, 1e11

@@ -10,10 +10,10 @@ from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.core.workload import Workload
-from rackgym.sim.grid.feeder import Feeder
 from rackgym.sim.grid.scenario import Neighbour, Ramp, Scenario, Span, Training
 from rackgym.sim.grid.shapes import load_shape, pv_shape
 from rackgym.sim.io.notes import counted
+from rackgym.sim.physics.feeder import Feeder
 
 SCREEN_PU_S = 1.0
 MAX_DRAWS = 100

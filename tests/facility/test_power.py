@@ -8,10 +8,11 @@ import pytest
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.facility import cooling, power, signals
+from rackgym.sim.facility import power, signals
 from rackgym.sim.facility.snapshot import save_snapshot
 from rackgym.sim.facility.system import FRONTIER, SYSTEMS, load_system
 from rackgym.sim.facility.trace import Log, cleaned, job_table, new_samples
+from rackgym.sim.physics import cooling
 from tests.facility.rig import ENV, summary, whole, write_swf
 from tests.support import played, reference, shared_file
 
@@ -92,7 +93,7 @@ def test_a_recorded_day_of_frontier_gives_the_expected_pue():
     cdu_kw, weather = table[:, 1:26] / 1000, signals.WEATHER.load(path)
     wet_bulb_c = weather.at(table[:, 0] + 5 * DAY, 5 * DAY)
     assert wet_bulb_c[:-1] == close(table[:-1, 26])
-    plant = cooling.ReducedPlant(cooling.design_heat_kw(FRONTIER))
+    plant = cooling.ReducedPlant(power.design_heat_kw(FRONTIER))
     plant_kw = plant.run(0.945 * cdu_kw, wet_bulb_c, np.full(len(table), 15.0))["plant_kw"]
     it_kw = cdu_kw.sum(axis=1) + 25 * 8.47347
     assert 1 + plant_kw.sum() / it_kw.sum() == pytest.approx(1.0365, abs=2e-4)

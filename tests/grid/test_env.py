@@ -13,8 +13,8 @@ from rackgym.envs.grid.task import GridTask
 from rackgym.envs.report import Report
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.grid.profiles import measured_profiles
 from rackgym.sim.grid.scenario import Scenario
+from rackgym.sim.physics.profiles import measured_profiles
 from tests.support import ROOT, played
 
 

@@ -11,9 +11,9 @@ from rackgym.envs.grid import report
 from rackgym.envs.report import Outputs
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.grid.feeder import bus_of
-from rackgym.sim.grid.power_flow import Attachment, PowerFlow
 from rackgym.sim.grid.readers import describe_feeder, read_feeder
+from rackgym.sim.physics.feeder import bus_of
+from rackgym.sim.physics.power_flow import Attachment, PowerFlow
 from tests.support import played, shared_file
 
 opendssdirect = pytest.importorskip("opendssdirect")

@@ -9,11 +9,11 @@ import pytest
 
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.grid.feeder import GROUND, Meter, bus_of
 from rackgym.sim.grid.ieee13 import ieee13
-from rackgym.sim.grid.power_flow import Attachment, PowerFlow
 from rackgym.sim.grid.readers import read_feeder
 from rackgym.sim.io.inputs import recording_inputs
+from rackgym.sim.physics.feeder import GROUND, Meter, bus_of
+from rackgym.sim.physics.power_flow import Attachment, PowerFlow
 from tests.support import played, reference, shared_file
 
 SMALL_FEEDER = """

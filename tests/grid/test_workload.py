@@ -11,10 +11,10 @@ from rackgym.envs.report import Report
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.grid.profiles import LADDER, measured_profiles, nearest_rung
 from rackgym.sim.grid.scenario import Scenario, read_scenario
 from rackgym.sim.grid.shapes import load_shape, pv_shape
 from rackgym.sim.grid.workload import NEVER, draw_events
+from rackgym.sim.physics.profiles import LADDER, measured_profiles, nearest_rung
 from tests.support import ROOT, played, shared_file
 
 SMALL = {"name": "Llama-3.1-8B", "replicas": 1}

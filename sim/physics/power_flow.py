@@ -15,7 +15,7 @@ from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.dense import LANES, dense
-from rackgym.sim.grid.feeder import (
+from rackgym.sim.physics.feeder import (
     CONSTANT_CURRENT,
     CONSTANT_IMPEDANCE,
     EXPONENTIAL,

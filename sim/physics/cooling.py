@@ -12,8 +12,6 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.facility import power
-from rackgym.sim.facility.system import System
 
 LIQUID_SHARE = 0.945
 """Of the racks' power, the share that reaches the coolant."""
@@ -41,11 +39,6 @@ class Plant(Protocol):
     def run(self, heat_kw: Array, wet_bulb_c: Array, step_s: Array) -> Array:
         """A COOLING record for the end of each step, given `heat_kw[step, CDU]`."""
         ...
-
-
-def design_heat_kw(system: System) -> float:
-    """The heat that reaches the coolant at peak power."""
-    return LIQUID_SHARE * (power.peak_w(system) - power.pumps_w(system)) / 1000
 
 
 @dataclass(frozen=True)
