@@ -1,4 +1,4 @@
-"""The env ids. Each package in `envs/` lists its own as `TASKS`, and loads only when used."""
+"""The env ids. Each package in `envs/` lists `TASKS` and `OPTIONS`, and loads only when used."""
 
 import importlib
 import pkgutil
@@ -12,6 +12,7 @@ from rackgym.sim.core.errors import unknown
 
 if TYPE_CHECKING:
     from rackgym.envs.task import Task
+    from rackgym.sim.core.options import Options
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,21 @@ class Registration:
     """`module:Class` of its task."""
     baselines: str | None
     """The module that lists its baselines as `BASELINES`."""
+    options: str
+    """`module:Class` of its options."""
 
 
 REGISTRY: dict[str, Registration] = {}
 
 
-def register(env_id: str, task: str, baselines: str | None = None) -> None:
-    """Make an env known to Gymnasium and to every rackgym command."""
-    REGISTRY[env_id] = Registration(task, baselines)
+def register(
+    env_id: str, task: str, baselines: str | None = None, options: str | None = None
+) -> None:
+    """Make an env known to Gymnasium and to every rackgym command.
+
+    Naming the task's `options` lets a command check its flags before it loads the task.
+    """
+    REGISTRY[env_id] = Registration(task, baselines, options or f"{task}.options_type")
     gym.register(
         env_id,
         entry_point="rackgym.envs.single:Env",
@@ -45,7 +53,8 @@ def register_domains() -> None:
             package = importlib.import_module(f"rackgym.envs.{domain.name}")
             for env_id, class_name in package.TASKS.items():
                 task = f"{package.__name__}.task:{class_name}"
-                register(env_id, task, f"rackgym.agents.baselines.{domain.name}")
+                options = f"{package.__name__}.options:{package.OPTIONS[env_id]}"
+                register(env_id, task, f"rackgym.agents.baselines.{domain.name}", options)
 
 
 def registration(env_id: str) -> Registration:
@@ -58,4 +67,10 @@ def registration(env_id: str) -> Registration:
 def task_type(env_id: str) -> "type[Task]":
     """The task class behind an id."""
     found: type[Task] = pkgutil.resolve_name(registration(env_id).task)
+    return found
+
+
+def options_type(env_id: str) -> "type[Options]":
+    """The options of an id, which load far sooner than its task."""
+    found: type[Options] = pkgutil.resolve_name(registration(env_id).options)
     return found

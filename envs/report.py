@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from rackgym.envs.task import Task
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import Metric
 from rackgym.sim.core.options import Options
@@ -13,6 +12,8 @@ from rackgym.sim.core.options import Options
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
+
+    from rackgym.envs.task import Task
 
 
 class Outputs(Options):
@@ -30,7 +31,7 @@ class Report:
     with `(task, slot, outputs)`.
     """
 
-    def __init__(self, task: Task, slot: int = 0, outputs: Outputs | None = None) -> None:
+    def __init__(self, task: "Task", slot: int = 0, outputs: Outputs | None = None) -> None:
         self.task, self.slot = task, slot
         self.outputs = outputs or output_options_type(type(task))()
 
@@ -53,7 +54,7 @@ class Report:
         """Further numbers for the summary."""
         return self._call("details", self.outputs) or {}
 
-    def export(self, folder: Path, rerun: Callable[..., Task]) -> list[str]:
+    def export(self, folder: Path, rerun: Callable[..., "Task"]) -> list[str]:
         """Write any further files, and return lines to print.
 
         `rerun(**options)` plays the same policy and episode under other options, in slot 0.
@@ -65,16 +66,16 @@ class Report:
         return function and function(self.task, self.slot, *arguments)
 
 
-def output_options_type(task_type: type[Task]) -> type[Outputs]:
+def output_options_type(task_type: type["Task"]) -> type[Outputs]:
     """The env's flags of `rackgym simulate`."""
     return _part(task_type, "output_options_type") or Outputs
 
 
-def can_render(task_type: type[Task]) -> bool:
+def can_render(task_type: type["Task"]) -> bool:
     """A `report_module` is taken to have `draw`, since loading it would load Matplotlib."""
     return bool(task_type.report_module) or hasattr(task_type, "draw")
 
 
-def _part(task_type: type[Task], name: str) -> Any:
+def _part(task_type: type["Task"], name: str) -> Any:
     module = task_type.report_module
     return getattr(importlib.import_module(module) if module else task_type, name, None)

@@ -13,9 +13,7 @@ from numba.extending import intrinsic
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.kernel import subkernel
-
-LANES = 16
-"""Output widths are multiples of this."""
+from rackgym.sim.core.lanes import LANES
 
 
 @subkernel

@@ -16,7 +16,7 @@ from rackgym.agents.contender import pretrained_files
 from rackgym.agents.learned.vec_env import VecEnv
 from rackgym.conformance import CHECKS, legal_action, trajectory
 from rackgym.envs.batch import Batch, row_of
-from rackgym.envs.registry import REGISTRY
+from rackgym.envs.registry import REGISTRY, options_type, task_type
 from rackgym.envs.setup import EnvSetup, make_task
 from tests.support import PINNED, as_flags, quick_options
 
@@ -182,6 +182,17 @@ def test_making_it_loads_no_torch(env_id):
         f"import gymnasium, sys; gymnasium.make('rackgym:{env_id}'); print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_flags_are_checked_before_any_heavy_library_loads(env_id):
+    assert options_type(env_id) is task_type(env_id).options_type
+    code = f"""
+import sys
+from rackgym.cli import main
+print(*(main([command, "--env", "{env_id}", "--typo"]) for command in ("train", "evaluate")))
+print(*sys.modules.keys() & {{"numba", "pandas", "scipy", "torch", "matplotlib"}})
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["2", "2"]
 
 
 def test_simulate_writes_summary_tables_and_pictures(env_id, rackgym_command, tmp_path):

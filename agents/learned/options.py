@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from rackgym.sim.core.lanes import LANES
 from rackgym.sim.core.options import Options, Pairs
-from rackgym.sim.dense import LANES
 
 
 class AgentOptions(Options):

@@ -15,9 +15,9 @@ from rackgym.agents.learned.scorer import Scorer, array_shapes
 from rackgym.envs.migrations import options_from_version_1, splits_seen_in_version_1
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.lanes import LANES
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Split
-from rackgym.sim.dense import LANES
 from rackgym.sim.io.stored import check_format_version, write_atomically
 
 FORMAT_VERSION = 2

@@ -5,9 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from rackgym.sim.cluster.inventory import MAX_NODES
-from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE
-from rackgym.sim.cluster.trace import MAX_JOBS
+from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE, MAX_JOBS, MAX_NODES
 from rackgym.sim.core.options import Options, Pairs
 
 NODE_SIZE_OPTIONS = ("num_gpus_per_node", "num_cpus_per_node", "memory_gib_per_node")

@@ -12,8 +12,7 @@ from rackgym.envs.report import Outputs
 from rackgym.sim.core.durations import DAY_S, Duration
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import Options
-from rackgym.sim.facility.system import MAX_NODES
-from rackgym.sim.facility.trace import MAX_JOBS
+from rackgym.sim.facility.system import MAX_JOBS, MAX_NODES
 from rackgym.sim.io.inputs import read_text
 
 _FIRST_THAT_FITS: Any = Field(None, union_mode="left_to_right")

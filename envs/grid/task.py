@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from rackgym.envs.grid import features
-from rackgym.envs.grid.options import GridOptions, grid_workload
+from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.view import GridView, checked_rungs
+from rackgym.envs.grid.workloads import grid_workload
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError

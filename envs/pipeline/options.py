@@ -5,19 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rackgym.sim.core.errors import UserError, unknown
+from rackgym.sim.core.errors import unknown
 from rackgym.sim.core.options import Pairs
-from rackgym.sim.pipeline.ops import MAX_CHUNKS, MAX_MICROBATCHES, Shape
-from rackgym.sim.pipeline.readers import read_weights
-from rackgym.sim.pipeline.schedule import Schedule
-from rackgym.sim.pipeline.torch_csv import read_schedule_with_notes
-from rackgym.sim.pipeline.workload import (
-    MAX_DURATION,
-    TIMED_KINDS,
-    Costs,
-    DurationSpec,
-    PipelineWorkload,
-)
+from rackgym.sim.pipeline.ops import MAX_CHUNKS, MAX_DURATION, MAX_MICROBATCHES, TIMED_KINDS, Shape
 
 DEFAULT_DURATIONS = {"F": 1.0, "B": 2.0, "VF": 2.0, "VB": 4.0, "GF": 0.6, "GB": 0.7}
 DEFAULT_SPREADS = {"llm_spread": 0.0, "encoder_spread": 0.6, "generator_spread": 0.6}
@@ -91,36 +81,3 @@ class PipelineOptions(Shape):
             if self.weights and getattr(self, name) is not None:
                 raise ValueError(f"{name} has no effect together with weights")
         return self
-
-    def workload(self) -> PipelineWorkload:
-        """Read and check what the options name."""
-        has_part = True, self.include_encoder, self.include_generator
-        measured, notes = read_weights(self.weights, has_part) if self.weights else (None, [])
-        imported, more = self._imported(self.schedule_file) if self.schedule_file else (None, [])
-        specs = {
-            kind: DurationSpec(
-                mean=mean, variance=self.variances.get(kind, 0), min_value=self.min_duration
-            )
-            for kind, mean in self.durations.items()
-        }
-        memory = self.encoder_memory, self.generator_memory
-        spreads = DEFAULT_SPREADS | self.model_dump(include=set(DEFAULT_SPREADS), exclude_none=True)
-        return PipelineWorkload(
-            self,
-            Costs(specs, self.latency, self.weight_grad_share, *memory),
-            self.include_encoder,
-            self.include_generator,
-            tuple(spreads.values()),
-            measured,
-            notes + more,
-            self.reorder,
-            self.memory_cap,
-            imported,
-        )
-
-    def _imported(self, path: Path) -> tuple[Schedule, list[str]]:
-        schedule, notes = read_schedule_with_notes(path)
-        sizes = schedule.num_ranks, schedule.num_microbatches
-        if sizes != (self.pp_size, self.num_microbatches):
-            raise UserError(f"{path} is for --pp-size {sizes[0]} --num-microbatches {sizes[1]}")
-        return schedule, notes

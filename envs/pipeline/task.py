@@ -7,6 +7,7 @@ import numpy as np
 from rackgym.envs.pipeline import features
 from rackgym.envs.pipeline.options import PipelineOptions
 from rackgym.envs.pipeline.view import PipelineView, checked_action, next_op
+from rackgym.envs.pipeline.workloads import pipeline_workload
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
@@ -26,7 +27,7 @@ class PipelineTask(Task):
     options: PipelineOptions
     report_module = "rackgym.envs.pipeline.report"
     options_type = PipelineOptions
-    make_workload = staticmethod(PipelineOptions.workload)
+    make_workload = staticmethod(pipeline_workload)
     workload: PipelineWorkload
     simulator: PipelineSimulator
     candidate_features = features.CANDIDATE_FEATURES

@@ -7,16 +7,11 @@ from pydantic import Field
 
 from rackgym.envs.report import Outputs
 from rackgym.sim.core.options import Options, Pairs
-from rackgym.sim.io.names import refuse_misspelt_name
 from rackgym.sim.provision.embedded import (
     Pricing,
     WorkflowName,
-    embedded_catalog,
-    embedded_workflows,
 )
 from rackgym.sim.provision.objectives import Objective
-from rackgym.sim.provision.readers import ProfileFolder, idle_notes, read_workflow
-from rackgym.sim.provision.workload import ProvisionWorkload
 
 Budget = Pairs[Annotated[int, Field(ge=0)]]
 
@@ -36,23 +31,6 @@ class ProvisionOptions(Options):
     """The prices of the embedded GPU types."""
     max_moves: int | None = Field(None, ge=1, le=100_000)
     """The move limit. Default: enough to reach any allocation."""
-
-    def workload(self) -> ProvisionWorkload:
-        """Read and check what the options name."""
-        workflows, catalog = embedded_workflows(), embedded_catalog(self.pricing)
-        named_gpus: set[str] = set()
-        notes: list[str] = []
-        if isinstance(path := self.workflow, Path):
-            refuse_misspelt_name("workflow", path, workflows)
-            workflow, catalog, named_gpus, notes = read_workflow(path, catalog)
-            workflows = {path.stem: workflow}
-        elif path:
-            workflows = {path: workflows[path]}
-        if self.profiles:
-            folder = ProfileFolder(self.profiles, catalog)
-            catalog = catalog.with_profiles(folder.profiles)
-            notes += folder.notes + idle_notes(self.profiles, folder.profiles, workflows.values())
-        return ProvisionWorkload(workflows, catalog, self.budget, self.objective, named_gpus, notes)
 
 
 class OutputOptions(Outputs):

@@ -7,6 +7,7 @@ import numpy as np
 from rackgym.envs.provision import features
 from rackgym.envs.provision.options import ProvisionOptions
 from rackgym.envs.provision.view import ProvisionView, describe_move
+from rackgym.envs.provision.workloads import provision_workload
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.metrics import Metric
@@ -25,7 +26,7 @@ class ProvisionTask(Task):
     options: ProvisionOptions
     report_module = "rackgym.envs.provision.report"
     options_type = ProvisionOptions
-    make_workload = staticmethod(ProvisionOptions.workload)
+    make_workload = staticmethod(provision_workload)
     trade_off = ("cost_usd", "ttff_s")
     workload: ProvisionWorkload
     simulator: ProvisionSimulator

@@ -9,7 +9,7 @@ from rich.table import Table
 from rackgym import speed
 from rackgym.agents.baselines import benchmarks_of
 from rackgym.commands.flags import parse, peek, pick
-from rackgym.envs.registry import REGISTRY, task_type
+from rackgym.envs.registry import REGISTRY, options_type
 from rackgym.sim.core.options import Options
 from rackgym.terminal import progress, stdout
 from rackgym.workers import Workers
@@ -25,7 +25,7 @@ class BenchOptions(Options):
 
 
 def run(flags: Sequence[str]) -> None:
-    env_types = {each: task_type(each).options_type for each in peek(flags, "env")["env"]}
+    env_types = {each: options_type(each) for each in peek(flags, "env")["env"]}
     given = parse("bench", flags, {"bench": BenchOptions, **env_types})
     options = BenchOptions.parse(pick(given, BenchOptions))
     jobs: list[tuple[str, str | None, dict[str, Any]]] = []

@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from rackgym.agents.policy_spec import PolicySpec
 from rackgym.commands.flags import command_line, flag_for, parse, peek, pick, without_flag
-from rackgym.envs.registry import REGISTRY, task_type
-from rackgym.envs.setup import EnvSetup
-from rackgym.evaluation import tables
-from rackgym.evaluation.compare import compare_policies
-from rackgym.evaluation.episodes import MAX_EPISODES
-from rackgym.evaluation.lineup import default_lineup, latest_run, named_lineup, usable
-from rackgym.evaluation.results import Evaluation
+from rackgym.envs.registry import REGISTRY, options_type
+from rackgym.evaluation import MAX_EPISODES
 from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import Options, as_flags
 from rackgym.terminal import stdout
 from rackgym.workers import MAX_WORKERS, Workers
+
+if TYPE_CHECKING:
+    from rackgym.agents.policy_spec import PolicySpec
+    from rackgym.envs.setup import EnvSetup
+    from rackgym.evaluation.results import Evaluation
 
 
 class WorkerOptions(Options):
@@ -48,13 +48,18 @@ class EvaluateOptions(WorkerOptions):
 
 def run(flags: Sequence[str]) -> None:
     named = list(dict.fromkeys(peek(flags, "env")["env"]))
-    env_types = {env_id: task_type(env_id).options_type for env_id in named}
+    env_types = {env_id: options_type(env_id) for env_id in named}
     if not named and (stray := _env_option_among(flags)):
         raise UserError(f"{stray} is an env's option, so it needs --env, as in --env cluster-v0")
     given = parse("evaluate", flags, {"evaluate": EvaluateOptions, **env_types})
     options = EvaluateOptions.parse(pick(given, EvaluateOptions))
     if options.policy and not named:
         raise UserError("--policy needs --env, to say where it should run")
+
+    # These take a second to load, so help and mistakes come first.
+    from rackgym.envs.setup import EnvSetup
+    from rackgym.evaluation import tables
+    from rackgym.evaluation.compare import compare_policies
 
     # Check all input before any work is done or any folder is made.
     plans = []
@@ -87,14 +92,15 @@ def _env_option_among(flags: Sequence[str]) -> str | None:
     typed = {flag.partition("=")[0].replace("_", "-") for flag in flags if flag.startswith("--")}
     for flag in sorted(typed - own):
         for env_id in REGISTRY:
-            if flag in map(flag_for, task_type(env_id).options_type.model_fields):
+            if flag in map(flag_for, options_type(env_id).model_fields):
                 return flag
     return None
 
 
-def conclude(folder: Path, evaluations: Sequence[Evaluation], command: str) -> None:
+def conclude(folder: Path, evaluations: Sequence["Evaluation"], command: str) -> None:
     """Write the files, and end with each policy's sentence."""
-    from rackgym.evaluation.report import write_results  # Matplotlib is slow to load.
+    from rackgym.evaluation import tables
+    from rackgym.evaluation.report import write_results
 
     write_results(folder, evaluations, command)
     console = stdout()
@@ -104,7 +110,9 @@ def conclude(folder: Path, evaluations: Sequence[Evaluation], command: str) -> N
         tables.show_sentences(evaluation, console)
 
 
-def _lineup(setup: EnvSetup, policies: Sequence[str], with_latest: bool) -> list[PolicySpec]:
+def _lineup(setup: "EnvSetup", policies: Sequence[str], with_latest: bool) -> list["PolicySpec"]:
+    from rackgym.evaluation.lineup import default_lineup, latest_run, named_lineup, usable
+
     if policies:
         return named_lineup(setup, policies)
     return default_lineup(setup) + usable(setup, latest_run(setup.env_id) if with_latest else [])

@@ -12,9 +12,8 @@ from pydantic import Field
 from rackgym.commands.evaluate import WorkerOptions, conclude
 from rackgym.commands.flags import command_line, peek, pick, without_flag
 from rackgym.commands.train import RunOptions, folder_to_resume, plan, read_flags, resumed_with
-from rackgym.envs.registry import task_type
-from rackgym.evaluation import tables
-from rackgym.evaluation.episodes import MAX_EPISODES
+from rackgym.envs.registry import options_type
+from rackgym.evaluation import MAX_EPISODES, tables
 from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import as_flags
@@ -94,7 +93,7 @@ def _plan(given: Mapping[str, Any], options: SweepOptions, command: str) -> Swee
         variants[name] = [config.replace(files=files) for config in configs]
         if ".py:" in (configs[0].agent_options["teacher"] or ""):
             raise UserError("a sweep's teacher must be a baseline or a learned policy")
-    env_type = task_type(options.env).options_type
+    env_type = options_type(options.env)
     shared = {name: value for name, value in pick(given, env_type).items() if name not in axes}
     return Sweep(
         env=options.env,

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
 from rackgym.agents.learned.options import AGENT_OPTIONS
 from rackgym.agents.recipe import recipe_for
 from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
-from rackgym.envs.registry import task_type
+from rackgym.envs.registry import options_type
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Options
 from rackgym.sim.io.inputs import read_toml
-from rackgym.training.config import RunConfig, plan_run, read_config
+
+if TYPE_CHECKING:
+    from rackgym.training.config import RunConfig
 
 
 class RunOptions(Options):
@@ -40,6 +42,8 @@ class TrainOptions(RunOptions):
 def run(flags: Sequence[str]) -> None:
     folder, out = folder_to_resume(flags), None
     if folder:
+        from rackgym.training.config import read_config
+
         config = read_config(folder)
         stored = config.model_dump(include={"env", "agent", "seed"})
         resumed_with(flags, Options, stored | config.env_options | config.agent_options)
@@ -97,21 +101,24 @@ def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dic
     """What the flags, and any file that they name, ask for. It always has `env` and `agent`."""
     early, stored = peek(flags, "env", "agent"), _read_config_files(flags)
     env_id = str((early["env"] or [stored.get("env", RunOptions().env)])[-1])
-    env_type, recipe = task_type(env_id).options_type, recipe_for(env_id)
+    env_type, recipe = options_type(env_id), recipe_for(env_id)
     agent = str((early["agent"] or [stored.get("agent", recipe.agent)])[-1])
     defaults = recipe.defaults(agent) | recipe.method | {"agent": agent}
     groups: dict[str, type[Options]] = {command: own, agent: AGENT_OPTIONS[agent], env_id: env_type}
     return stored | parse(command, flags, groups, defaults) | {"env": env_id, "agent": agent}
 
 
-def plan(given: Mapping[str, Any], own: type[RunOptions], command: str) -> RunConfig:
+def plan(given: Mapping[str, Any], own: type[RunOptions], command: str) -> "RunConfig":
     """The run that flat options describe."""
     env_id, agent = given["env"], given["agent"]
     if agent not in AGENT_OPTIONS:
         raise unknown("agent", agent, AGENT_OPTIONS)
-    env_type, agent_type = task_type(env_id).options_type, AGENT_OPTIONS[agent]
+    env_type, agent_type = options_type(env_id), AGENT_OPTIONS[agent]
     known = [*own.model_fields, *agent_type.model_fields, *env_type.model_fields]
     for name in given.keys() - known:
         raise unknown("option", name, known)
     seed = own.parse(pick(given, own)).seed
+
+    from rackgym.training.config import plan_run  # Slow to load, so mistakes come first.
+
     return plan_run(env_id, agent, seed, pick(given, env_type), pick(given, agent_type), command)

@@ -1,1 +1,3 @@
 """Paired comparisons of policies, and their reports."""
+
+MAX_EPISODES = 100_000

@@ -8,7 +8,8 @@ from typing import Any
 
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.setup import EnvSetup
-from rackgym.evaluation.episodes import MAX_EPISODES, Played, Player, episodes_of, most_slots
+from rackgym.evaluation import MAX_EPISODES
+from rackgym.evaluation.episodes import Played, Player, episodes_of, most_slots
 from rackgym.evaluation.fairness import explain_rows
 from rackgym.evaluation.leaks import count_trained_on
 from rackgym.evaluation.lineup import default_lineup, named_lineup

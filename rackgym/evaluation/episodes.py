@@ -7,11 +7,11 @@ from rackgym.agents.policy import Policy
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
+from rackgym.evaluation import MAX_EPISODES
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.stopwatch import running_cpu_s
 
-MAX_EPISODES = 100_000
 _MOST_SLOTS, _MOST_BYTES = 50, 2**30
 
 

@@ -10,19 +10,19 @@ from pydantic import Field
 
 from rackgym.agents.contender import resolve
 from rackgym.envs.grid.live import Reading, readings
-from rackgym.envs.grid.options import GridOptions, grid_workload
+from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.task import GridTask
+from rackgym.envs.grid.workloads import grid_workload
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Episode
+from rackgym.sim.grid.fields import MAX_DURATION_S, SourcePu
 from rackgym.sim.grid.ieee13 import ieee13
 from rackgym.sim.grid.readers import read_feeder
 from rackgym.sim.grid.scenario import (
-    MAX_DURATION_S,
     MAX_REPLICAS,
     Batch,
     Scenario,
-    SourcePu,
     TapChange,
     read_scenario,
 )

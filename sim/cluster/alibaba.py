@@ -19,8 +19,9 @@ from rackgym.sim.cluster.columns import (
     without_early_starts,
     without_repeats,
 )
+from rackgym.sim.cluster.limits import MAX_JOBS
 from rackgym.sim.cluster.state import WHOLE
-from rackgym.sim.cluster.trace import MAX_JOBS, Trace
+from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.io.inputs import read_free_text
 from rackgym.sim.io.tables import Header, Table, parse_rows, parse_table, possible_headers

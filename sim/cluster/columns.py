@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rackgym.sim.cluster.limits import MAX_JOBS
 from rackgym.sim.cluster.state import WHOLE
-from rackgym.sim.cluster.trace import MAX_JOBS, Trace, nearest_divisors
+from rackgym.sim.cluster.trace import Trace, nearest_divisors
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.logs import stray_times

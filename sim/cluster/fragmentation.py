@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE, WHOLE, Typical
+from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE
+from rackgym.sim.cluster.state import WHOLE, Typical
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import subkernel

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.sim.cluster.columns import model_names
-from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE, NODE, WHOLE
+from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES
+from rackgym.sim.cluster.state import NODE, WHOLE
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.io.inputs import read_free_text
 from rackgym.sim.io.notes import count_notes
 from rackgym.sim.io.tables import parse_table, possible_headers
 
-MAX_NODES = 100_000
 MAX_MODELS = 63
 _OPENB_COLUMNS = ("cpu_milli", "memory_mib", "gpu")
 _SPOT_COLUMNS = ("cpu_num", "gpu_capacity_num")

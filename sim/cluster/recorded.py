@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rackgym.sim.cluster.inventory import MAX_NODES, Inventory, NodeSize, uniform_nodes
+from rackgym.sim.cluster.inventory import Inventory, NodeSize, uniform_nodes
+from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES
 from rackgym.sim.cluster.simulator import ClusterSimulator, Rules
-from rackgym.sim.cluster.state import MAX_GPUS_PER_NODE, PLACEMENT, WHOLE
+from rackgym.sim.cluster.state import PLACEMENT, WHOLE
 from rackgym.sim.cluster.synthetic import durations_s, kinds_of
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.cluster.workload import (

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import inlined, subkernel
 
 WHOLE = 1000
 """One device, in milli-GPUs."""
-MAX_GPUS_PER_NODE = 16
 LARGE_JOB_GPUS = 4
 ANY_MODEL = -1
 SERIES_POINTS = 400

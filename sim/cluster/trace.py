@@ -15,7 +15,6 @@ from rackgym.sim.core.logs import hashed, split_rows, timed_job_keys
 from rackgym.sim.core.streams import Split
 from rackgym.sim.io.notes import count_notes
 
-MAX_JOBS = 10_000_000
 REQUEST_COLUMNS = ["cpu", "share", "devices", "models", "memory", "num_nodes"]
 _TYPICAL_KEY = REQUEST_COLUMNS[:4]
 _TYPICAL_SHARE_PCT = 95

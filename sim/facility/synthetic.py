@@ -13,7 +13,8 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
 from rackgym.sim.facility.fmu import FmuPlant
-from rackgym.sim.facility.trace import MAX_JOBS, Log, job_table, new_samples
+from rackgym.sim.facility.system import MAX_JOBS
+from rackgym.sim.facility.trace import Log, job_table, new_samples
 from rackgym.sim.facility.workload import (
     DEFAULT_NUM_JOBS,
     Draw,

@@ -14,6 +14,7 @@ from rackgym.sim.io.inputs import read_toml
 from rackgym.sim.io.names import refuse_misspelt_name
 
 MAX_NODES = 1_000_000
+MAX_JOBS = 10_000_000
 
 Count = Annotated[int, Field(ge=0, le=10_000)]
 Size = Annotated[int, Field(ge=1, le=10_000)]

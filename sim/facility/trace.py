@@ -14,11 +14,10 @@ from rackgym.sim.core.durations import MAX_DURATION_S, MAX_RUN_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.logs import peak_use, stray_times, timed_job_keys
 from rackgym.sim.facility import power
-from rackgym.sim.facility.system import MAX_NODES, System
+from rackgym.sim.facility.system import MAX_JOBS, MAX_NODES, System
 from rackgym.sim.io.notes import count_notes
 from rackgym.sim.io.repeats import REPEATED, superseded
 
-MAX_JOBS = 10_000_000
 _MOST_NAMED = 5
 _FEWEST_TO_DOUBT, _FAR_PAST_LIMIT = 3, 10
 SAMPLE = record_type(  # One node of a job, for one period.

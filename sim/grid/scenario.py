@@ -12,22 +12,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rackgym.sim.core.errors import unknown
 from rackgym.sim.core.options import Options
+from rackgym.sim.grid.fields import MAX_DURATION_S, Name, SourcePu, Tap
 from rackgym.sim.grid.shapes import NUM_LOAD_SHAPES, NUM_PV_SHAPES
 from rackgym.sim.io.inputs import read_toml
 from rackgym.sim.io.names import refuse_misspelt_name
 from rackgym.sim.physics.profiles import LADDER, Profile, measured_profiles
 
 BUILT_IN = ("random-hour", "fixed-hour")
-MAX_DURATION_S = 86_400
 MAX_MODELS = 64
 MAX_BATCH = 2048
 MAX_REPLICAS = 1_000_000
 MAX_NEIGHBOURS = 32
 MAX_TAP_CHANGES = 100
-
-
-def _as_name(value: Any) -> Any:
-    return str(value).strip().lower() if isinstance(value, int | str) else value
 
 
 def _as_list(value: Any) -> Any:
@@ -44,11 +40,7 @@ def _ordered(span: tuple[float, float]) -> tuple[float, float]:
     return span
 
 
-Name = Annotated[str, BeforeValidator(_as_name)]
-"""Of a bus or transformer. As in OpenDSS, letter case does not count."""
 Span = Annotated[tuple[float, float], BeforeValidator(_as_pair), AfterValidator(_ordered)]
-Tap = Annotated[int, Field(ge=-32, le=32)]
-SourcePu = Annotated[float, Field(ge=0.5, le=1.5)]
 Batch = Annotated[int, Field(ge=LADDER[0], le=MAX_BATCH)]
 
 

@@ -14,7 +14,8 @@ import numpy as np
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.dense import LANES, dense
+from rackgym.sim.core.lanes import LANES
+from rackgym.sim.dense import dense
 from rackgym.sim.physics.feeder import (
     CONSTANT_CURRENT,
     CONSTANT_IMPEDANCE,

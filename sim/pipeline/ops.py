@@ -12,10 +12,12 @@ MAX_RANKS = 256
 MAX_CHUNKS = 16
 MAX_MICROBATCHES = 8192
 MAX_LLM_OPS = 262_144
+MAX_DURATION = 1e9
 
 KIND_NAMES = ("F", "B", "VF", "VB", "GF", "GB", "I", "W")
 F, B, VF, VB, GF, GB, INPUT_GRAD, WEIGHT_GRAD = range(8)
 """Forward and backward of the LLM, the encoder and the generator; then the two halves of a B."""
+TIMED_KINDS = KIND_NAMES[:6]
 
 PART_NAMES = ("llm", "encoder", "generator")
 LLM, ENCODER, GENERATOR = range(3)

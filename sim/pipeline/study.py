@@ -11,10 +11,10 @@ from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.pipeline.named import describe_parts, scheduler_named
-from rackgym.sim.pipeline.ops import GF, PART_NAMES, VF, Shape
+from rackgym.sim.pipeline.ops import GF, MAX_DURATION, PART_NAMES, VF, Shape
 from rackgym.sim.pipeline.schedule import Schedule
 from rackgym.sim.pipeline.timeline import Timeline, run
-from rackgym.sim.pipeline.workload import MAX_DURATION, MAX_WEIGHT, Costs, DurationSpec, Work
+from rackgym.sim.pipeline.workload import MAX_WEIGHT, Costs, DurationSpec, Work
 
 MAX_TRIALS = 100_000
 DEFAULT_SPECS = {

@@ -21,10 +21,11 @@ from rackgym.sim.pipeline.named import SCHEDULERS, Scheduler, describe_parts
 from rackgym.sim.pipeline.ops import (
     GB,
     GF,
-    KIND_NAMES,
     LLM,
+    MAX_DURATION,
     PART_NAMES,
     PART_OF,
+    TIMED_KINDS,
     VB,
     VF,
     B,
@@ -34,10 +35,8 @@ from rackgym.sim.pipeline.ops import (
 )
 from rackgym.sim.pipeline.schedule import Schedule
 
-MAX_DURATION = 1e9
 MAX_WEIGHT = 1e6
 LIGHTEST_DRAW, HEAVIEST_DRAW = 0.1, 4.0
-TIMED_KINDS = KIND_NAMES[:6]
 
 
 class DurationSpec(Options):
