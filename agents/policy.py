@@ -1,9 +1,13 @@
 """What every policy is: something that drives the episodes of one task."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import Array
@@ -53,8 +57,15 @@ class CompiledPolicy(Policy, ABC):
     """Both routes by one kernel, which calls `roll_out` of sim/core/rollout.py."""
 
     @abstractmethod
+    def kernel(self) -> partial[None]:
+        """With its leading arguments. It takes slots, a horizon and a row of actions for each."""
+
     def roll_out(self, slots: Array, horizon: int) -> Array:
         """Run the kernel, and return each slot's last choice."""
+        choices = self.task.choice_shape[:-1]
+        actions = np.zeros((len(slots), math.prod(choices)), np.int64)
+        self.kernel()(slots, horizon, actions)
+        return actions.reshape(len(slots), *choices)
 
     def choose(self, slots: Array, observation: Observation) -> Array:
         return self.roll_out(slots, CHOOSE_ONLY)

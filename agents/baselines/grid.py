@@ -4,6 +4,7 @@ The last two follow OpenG2G. Each keeps a continuous log2 batch size for each mo
 steps accumulate in, and commands the nearest rung.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -236,11 +237,13 @@ class Controller(CompiledPolicy):
             raise UserError("no candidate keeps a batch size that is not on the ladder")
         return super().choose(slots, observation)
 
-    def roll_out(self, slots: Array, horizon: int) -> Array:
+    def kernel(self) -> partial[None]:
         simulator = self.task.simulator
-        rungs = np.zeros((len(slots), len(simulator.shared.models)), np.int64)
-        _run(simulator.shared, simulator.state, self._gains, self.memory, slots, horizon, rungs)
-        simulator.require_convergence(slots)
+        return partial(_run, simulator.shared, simulator.state, self._gains, self.memory)
+
+    def roll_out(self, slots: Array, horizon: int) -> Array:
+        rungs = super().roll_out(slots, horizon)
+        self.task.simulator.require_convergence(slots)
         return rungs
 
 

@@ -12,6 +12,7 @@ prior. `network.py` has the same network in torch, for gradients; this one decid
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -129,12 +130,17 @@ class Chooser:
     def choose(self, observation: Observation, members: Array, teachers: Array) -> Array:
         """Row r uses scorer `members[r]`. `teachers` has the teacher's actions, or -1 for none."""
         mask = observation["action_mask"]
-        masks = mask.reshape(len(mask), -1, mask.shape[-1])
-        candidates = observation["candidates"].reshape(*masks.shape, -1)
-        actions = np.array(teachers, np.int64).reshape(masks.shape[:2])
-        context = observation["context"]
-        _choose_all(self._weights, self._scratch, members, candidates, context, masks, actions)
+        advice = np.array(teachers, np.int64).reshape(len(mask), -1)
+        actions = np.zeros_like(advice)
+        choose = self.kernel(observation["candidates"], observation["context"], mask)
+        choose(members, advice, actions)
         return actions.reshape(mask.shape[:-1])
+
+    def kernel(self, candidates: Array, context: Array, mask: Array) -> partial[None]:
+        """It takes each row's scorer, the teacher's actions and the actions to fill."""
+        masks = mask.reshape(len(mask), -1, mask.shape[-1])
+        rows = candidates.reshape(*masks.shape, -1)
+        return partial(_choose_all, self._weights, self._scratch, rows, context, masks)
 
 
 def _fold(scorer: Scorer) -> list[Array]:
@@ -151,18 +157,18 @@ def _fold(scorer: Scorer) -> list[Array]:
 def _choose_all(
     weights: Weights,
     scratch: _Scratch,
-    members: Array,
     candidates: Array,
     context: Array,
     masks: Array,
+    members: Array,
+    advice: Array,
     actions: Array,
 ) -> None:
-    """`actions` comes in as the teacher's and goes out as the scorer's."""
     w = weights
     for row, m in enumerate(members):
         dense(context[row], w.context[m], w.embed_bias[m], scratch.shared)
         for choice in range(masks.shape[1]):
-            rows, mask, teacher = candidates[row, choice], masks[row, choice], actions[row, choice]
+            rows, mask, teacher = candidates[row, choice], masks[row, choice], advice[row, choice]
             _embed(w.embed[m], rows, mask, teacher, scratch)
             _attend(w.query[m], mask, scratch)
             dense(scratch.pooled[: w.pool.shape[1]], w.pool[m], w.mix_bias[m], scratch.mix_shared)

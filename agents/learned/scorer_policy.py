@@ -1,12 +1,15 @@
 """A scorer as a policy."""
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from rackgym.agents.learned.policy_file import PolicyMetadata
 from rackgym.agents.learned.scorer import TEACHER_FEATURE, Chooser, Scorer
-from rackgym.agents.policy import Policy
+from rackgym.agents.learned.whole_episodes import play_whole_episodes
+from rackgym.agents.policy import CompiledPolicy, Policy
+from rackgym.envs.compiled import CompiledTask
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
@@ -23,7 +26,7 @@ class LearnedPolicy(Policy):
         self.teacher = teacher
         self._chooser = Chooser(scorers, task.choice_shape[-1])
         self._members = task.all_slots * len(scorers) // len(task.all_slots)
-        self._agreed = np.zeros((len(task.all_slots), *task.choice_shape[:-1]))
+        self._agreed = np.zeros(len(task.all_slots), np.int64)
 
     def choose(self, slots: Array, observation: Observation) -> Array:
         if self.teacher is None:
@@ -31,18 +34,26 @@ class LearnedPolicy(Policy):
         else:
             advice = self.teacher.choose(slots, observation)
         actions = self._chooser.choose(observation, self._members[slots], advice)
-        self._agreed[slots] += actions == advice
+        self._agreed[slots] += (actions == advice).reshape(len(slots), -1).sum(axis=1)
         return actions
 
     def play(self, slots: Array) -> None:
         self._agreed[slots] = 0
-        super().play(slots)
+        task, teacher = self.task, self.teacher
+        if (
+            isinstance(task, CompiledTask)
+            and task.plays_in_one_kernel
+            and isinstance(teacher, CompiledPolicy | None)
+        ):
+            play_whole_episodes(task, self._chooser, teacher, slots, self._members, self._agreed)
+        else:
+            super().play(slots)
 
     def results(self, slot: int) -> dict[str, float]:
         if self.teacher is None:
             return super().results(slot)
-        steps = self.task.steps[slot]
-        agreement = self._agreed[slot].mean() / steps if steps else 1.0
+        choices = self.task.steps[slot] * math.prod(self.task.choice_shape[:-1])
+        agreement = self._agreed[slot] / choices if choices else 1.0
         return super().results(slot) | {AGREEMENT.name: 100 * float(agreement)}
 
 

@@ -1,5 +1,6 @@
 """The two cluster tasks: one with arrivals, departures and a queue, and one that only fills."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from rackgym.envs.cluster import features
 from rackgym.envs.cluster.options import FillOptions, QueueOptions
 from rackgym.envs.cluster.view import ClusterView, checked_action
 from rackgym.envs.cluster.workloads import inflated_workload, timed_workload
-from rackgym.envs.task import Task
+from rackgym.envs.compiled import CompiledTask, StepKernels
 from rackgym.sim.cluster.dynamics import fragmented_gpus, offer
 from rackgym.sim.cluster.simulator import ClusterSimulator, Rules, counted_jobs, take_decisions
 from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, cluster_at
@@ -56,7 +57,7 @@ _USE_METRICS = (
 )
 
 
-class ClusterTask(Task):
+class ClusterTask(CompiledTask):
     """What both tasks share. Candidate i is node i."""
 
     default_episodes = 20
@@ -68,13 +69,9 @@ class ClusterTask(Task):
         """One slot of the simulator's state."""
         return cluster_at(self.simulator.state, slot)
 
-    def fill_observation(
-        self, slots: Array, candidates: Array, context: Array, mask: Array
-    ) -> None:
-        features.observe(self.simulator.state, slots, candidates, context, mask)
-
-    def advance(self, slots: Array, actions: Array) -> None:
-        take_decisions(self.simulator.state, slots, actions, NONE)
+    def step_kernels(self) -> StepKernels:
+        state = self.simulator.state
+        return StepKernels(partial(features.observe, state), partial(take_decisions, state, NONE))
 
     def elapsed(self) -> Array:
         return self.simulator.state.heads["next_job"]
@@ -84,7 +81,7 @@ class ClusterTask(Task):
 
     def act(self, slot: int, action: Any) -> None:
         node, device = checked_action(self.cluster(slot), action)
-        take_decisions(self.simulator.state, np.array([slot]), np.array([node]), device)
+        take_decisions(self.simulator.state, device, np.array([slot]), np.array([node]))
         self.steps[slot] += 1
 
     def candidate_for(self, slot: int, action: Any) -> int:

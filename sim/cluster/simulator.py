@@ -189,7 +189,7 @@ def _note(placement: Record, head: Record, job: int, node: int, bits: int) -> No
 
 
 @kernel
-def take_decisions(state: State, slots: Array, nodes: Array, device: int) -> None:
+def take_decisions(state: State, device: int, slots: Array, nodes: Array) -> None:
     """One decision in each unfinished slot. Any index past the last node means hold."""
     for row, slot in enumerate(slots):
         cluster = cluster_at(state, slot)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from platformdirs import user_cache_path
 
 _ROOT = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("rackgym") / "kernels")
@@ -26,6 +26,7 @@ class _ExpendableCache(FunctionCache):  # type: ignore[misc]
     """What cannot be read is compiled again, and what cannot be written is not kept."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        self._use_files_of(sig)
         try:
             return super().load_overload(sig, target_context)
         except Exception:  # A damaged pickle can raise anything.
@@ -34,8 +35,15 @@ class _ExpendableCache(FunctionCache):  # type: ignore[misc]
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        self._use_files_of(sig)
         with suppress(Exception):
             super().save_overload(sig, data)
+
+    def _use_files_of(self, sig: Any) -> None:
+        """With one index for all argument types, two processes could swap each other's code."""
+        name = f"{self._impl.filename_base}.{hashlib.sha256(str(sig).encode()).hexdigest()[:12]}"
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, stamp)
 
 
 def cache_for(function: Callable[..., Any]) -> FunctionCache | None:

@@ -54,4 +54,4 @@ class Rig:
         return int(self.cluster.queue[self.head["cursor"]]["job"])
 
     def decide(self, node, device=-1):
-        take_decisions(self.simulator.state, SLOT, np.array([node]), device)
+        take_decisions(self.simulator.state, device, SLOT, np.array([node]))

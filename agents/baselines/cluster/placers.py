@@ -6,6 +6,7 @@ as rules for GPU shares, so those three are our adaptations.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -159,7 +160,5 @@ class Placer(CompiledPolicy):
         super().__init__(task)
         self.rule, self._run = rule, run
 
-    def roll_out(self, slots: Array, horizon: int) -> Array:
-        choices = np.zeros((len(slots), 1), np.int64)
-        self._run(self.task.simulator.state, self.rule, slots, horizon, choices)
-        return choices[:, 0]
+    def kernel(self) -> partial[None]:
+        return partial(self._run, self.task.simulator.state, self.rule)

@@ -6,6 +6,7 @@ gives the rule what the learners' feature `crowds_llm` tells them.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import permutations, product
 from typing import Literal
 
@@ -85,10 +86,8 @@ class Greedy(CompiledPolicy):
             _TUNED[key] = _tuned(task, _grid(task, settings))
         self.rule = _TUNED[key]
 
-    def roll_out(self, slots: Array, horizon: int) -> Array:
-        lanes = np.zeros((len(slots), 1), np.int64)
-        _run(self.task.simulator.state, self.rule, slots, horizon, lanes)
-        return lanes[:, 0]
+    def kernel(self) -> partial[None]:
+        return partial(_run, self.task.simulator.state, self.rule)
 
 
 def _grid(task: PipelineTask, settings: GreedySettings) -> Array:

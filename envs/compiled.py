@@ -1,0 +1,45 @@
+"""Tasks whose step needs no Python, so that a learned policy plays an episode in one kernel."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import NamedTuple
+
+from rackgym.envs.task import Task
+from rackgym.sim.core.arrays import Array
+
+_STEP_METHODS = ("observe", "fill_observation", "step", "advance")
+
+
+class StepKernels(NamedTuple):
+    """Two kernels, each with its leading arguments. Neither may need the state to grow."""
+
+    observe: partial[None]
+    """Takes what `Task.fill_observation` does."""
+    advance: partial[None]
+    """Takes what `Task.advance` does."""
+
+
+class CompiledTask(Task):
+    """Its simulator's state must have `heads`."""
+
+    @abstractmethod
+    def step_kernels(self) -> StepKernels:
+        """For the simulator's present state, which a reset may replace."""
+
+    def check_steps(self, slots: Array) -> None:
+        """Raise any error that the kernels have noted in the slots' state."""
+
+    @property
+    def plays_in_one_kernel(self) -> bool:
+        """False where a subclass puts Python of its own into a step."""
+        own = type(self)
+        return all(getattr(own, name) is getattr(CompiledTask, name) for name in _STEP_METHODS)
+
+    def fill_observation(
+        self, slots: Array, candidates: Array, context: Array, mask: Array
+    ) -> None:
+        self.step_kernels().observe(slots, candidates, context, mask)
+
+    def advance(self, slots: Array, actions: Array) -> None:
+        self.step_kernels().advance(slots, actions)
+        self.check_steps(slots)
