@@ -3,8 +3,10 @@
 The parts are in a module `planning` beside the task's own, or else static members of the task:
 
 - `FINDABLE` maps an option to a function from the user's `EnvSetup` to its `Search`.
-- `same_demand(reference, changes)` gives the further options that keep the demand of the
-  `reference` setup under `changes`, where it would otherwise follow them.
+- `SIZES` names the options that the demand may follow, as a load follows the number of nodes.
+  `same_demand(reference, sizes)` then gives the further options that keep the `reference` setup's
+  jobs and arrivals at other `sizes`, or None if none can.
+- `unrunnable_jobs(setup, episodes)` counts their jobs that can never run, without playing them.
 - `job_times(task, slot)` gives arrays `wait_s` and `jct_s` of a finished episode's counted jobs.
 """
 
@@ -21,6 +23,7 @@ import numpy as np
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.streams import Episode
 
 TIME_EDGES_S = np.geomspace(1, 1e9, 9 * 24 + 1)
 """Jobs' times are counted up to each of these, which lie 10 % apart."""
@@ -35,7 +38,7 @@ class Search:
     values: Sequence[Any]
     """The best first. The last should run every job that any of them can."""
     beside: Callable[[EnvSetup], Mapping[str, float]] | None = None
-    """Figures to show with a value, such as its GPUs, from the setup that has it."""
+    """Figures to show with a value, such as its GPUs. Between equal costs, the lowest win."""
     cost: str | None = None
     """Where values have no order: the metric whose lowest mean picks the answer."""
     neighbours: Callable[[Any], Sequence[Any]] | None = None
@@ -46,6 +49,8 @@ class Search:
     """The default number, if not the env's own."""
     guards: Sequence[str] = ()
     """Metrics of which a target must name one, since the others can be met by shedding work."""
+    note: str = ""
+    """A sentence on why the values begin or end where they do."""
 
 
 def steps(first: float, last: float, step: float) -> list[float]:
@@ -54,14 +59,10 @@ def steps(first: float, last: float, step: float) -> list[float]:
     return [round(first + math.copysign(step, last - first) * each, 10) for each in range(count)]
 
 
-def ladder(low: float, high: float, digits: int) -> list[float]:
-    """All numbers of so many significant digits from `low`, up to the first that reaches `high`."""
-    rungs = [
-        float(f"{leading}e{exponent - digits + 1}")
-        for exponent in range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 2)
-        for leading in range(10 ** (digits - 1), 10**digits)
-    ]
-    return rungs[np.searchsorted(rungs, low) : np.searchsorted(rungs, high) + 1]
+def node_counts(least: int, most: int) -> list[int]:
+    """Every whole number up to 1,000 and then those of three significant digits, and both ends."""
+    between = (count for count in range(least + 1, most) if len(str(count).rstrip("0")) <= 3)
+    return sorted({least, *between, most})
 
 
 def findable(task_type: type[Task]) -> dict[str, Callable[[EnvSetup], Search]]:
@@ -72,10 +73,21 @@ def findable(task_type: type[Task]) -> dict[str, Callable[[EnvSetup], Search]]:
     }
 
 
-def same_demand(reference: EnvSetup, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """The further options that keep `reference`'s jobs and arrivals under `changes`."""
-    function = _part(reference.task_type, "same_demand")
-    return function(reference, changes) if function else {}
+def sizes_among(task_type: type[Task], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the `changes` that the demand may follow."""
+    return {name: changes[name] for name in _part(task_type, "SIZES") or () if name in changes}
+
+
+def same_demand(reference: EnvSetup, changes: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The further options that keep `reference`'s jobs and arrivals under `changes`, if any can."""
+    sizes = sizes_among(reference.task_type, changes)
+    return _part(reference.task_type, "same_demand")(reference, sizes) if sizes else {}
+
+
+def unrunnable_jobs(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
+    """Jobs that can never run. They are in no figure, so dropping them makes waits look short."""
+    function = _part(setup.task_type, "unrunnable_jobs")
+    return int(function(setup, episodes)) if function else 0
 
 
 def job_counts(task: Task, slot: int) -> dict[str, Array]:

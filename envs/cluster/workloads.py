@@ -23,6 +23,7 @@ from rackgym.sim.cluster.synthetic import embedded_trace
 from rackgym.sim.cluster.trace import Trace
 from rackgym.sim.cluster.workload import Estimates, TimedWorkload
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.io.read_once import read_once
 
 DEFAULT_NODES, DEFAULT_FILL_NODES = 64, 32
 
@@ -72,7 +73,7 @@ def _as_options(uniform: Inventory) -> dict[str, int]:
 
 def _trace(options: ClusterOptions) -> Trace:
     if options.trace:
-        return read_trace(options.trace, options.columns, options.shards_per_gpu)
+        return read_once(read_trace, options.trace, options.columns, options.shards_per_gpu)
     if options.shards_per_gpu:
         raise UserError("shards_per_gpu needs a trace")
     return embedded_trace()

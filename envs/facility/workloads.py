@@ -18,6 +18,7 @@ from rackgym.sim.facility.synthetic import WORKLOADS
 from rackgym.sim.facility.system import FRONTIER, System, load_system
 from rackgym.sim.facility.trace import Log
 from rackgym.sim.facility.workload import FacilityWorkload, Selection, Site
+from rackgym.sim.io.read_once import read_once
 from rackgym.sim.physics.cooling import Plant, ReducedPlant
 
 _OVERRUN_S = 366 * DAY_S  # A policy may finish long after the log's own schedule did.
@@ -28,7 +29,7 @@ def facility_workload(options: FacilityOptions) -> FacilityWorkload:
     system = load_system(options.system) if options.system else None
     log = None
     if options.trace:
-        log = read_log(options.trace, system, options.profile, options.procs_per_node)
+        log = read_once(read_log, options.trace, system, options.profile, options.procs_per_node)
     zone: tzinfo | None = named_zone(options.time_zone)
     local = None
     if log and log.utc_offset_s is not None:

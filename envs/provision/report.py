@@ -26,6 +26,10 @@ from rackgym.sim.provision.workflow import MAX_GPUS
 from rackgym.sim.provision.workload import Problem
 
 _FRONTIER_SCALES = 2 ** np.arange(-2, 3.5, 0.5)
+_BETTER_MIXES = (
+    "Another mix may beat all of these. For the cheapest that meets your latency, run rackgym plan "
+    "with --find budget --target 'ttff_s<=SECONDS'."
+)
 _DETAILS = (
     Metric("first_s", "Time until the first chunk is made"),
     Metric("tbf_s", "Mean time between the later frames"),
@@ -76,7 +80,7 @@ def export(
         write_atomically(folder / "frontier.parquet", table.to_parquet(index=False))
         picture = figure_bytes(draw_frontier(problem, table), outputs.picture_format)
         write_atomically(folder / f"frontier.{outputs.picture_format}", picture)
-        lines += as_lines(table)
+        lines += [*as_lines(table), _BETTER_MIXES]
     return lines
 
 

@@ -1,8 +1,8 @@
 """`rackgym evaluate`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
@@ -38,6 +38,8 @@ class EvaluateOptions(WorkerOptions):
     policy: list[str] = []
     """Names, run folders, label=runs/pattern-* or file.py:Name. Default: every baseline and
     pretrained policy, and with one env also its latest run."""
+    grid: list[str] = []
+    """Env options to vary, as in: load=0.7,0.8,0.9 num_node=32,64"""
     episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
     """Episodes for each policy. Default: the env's own number, or all the windows of a log."""
     seed: int = Field(0, ge=0)
@@ -55,6 +57,11 @@ def run(flags: Sequence[str]) -> None:
     options = EvaluateOptions.parse(pick(given, EvaluateOptions))
     if options.policy and not named:
         raise UserError("--policy needs --env, to say where it should run")
+    if options.grid:
+        if len(named) != 1:
+            raise UserError("--grid needs one --env, whose options it varies")
+        _run_grid(named[0], pick(given, env_types[named[0]]), options, flags)
+        return
 
     # These take a second to load, so help and mistakes come first.
     from rackgym.envs.setup import EnvSetup
@@ -76,15 +83,40 @@ def run(flags: Sequence[str]) -> None:
             evaluations.append(evaluation)
 
     kept = without_flag(flags, "out")
-    spelled_out = []  # "The latest run" would be another one later.
-    if len(named) == 1 and not options.policy:
-        spelled_out = ["--policy", *(str(each.source or each.name) for each in plans[0][1])]
+    spelled_out = _spelled_out(options, plans[0][1]) if len(named) == 1 else []
     conclude(folder, evaluations, command_line("evaluate", [*kept, *spelled_out]))
     if len(named) == 1 and (changes := evaluations[0].for_a_verdict):
         for name in (*changes, "episodes"):
             kept = without_flag(kept, name)
         command = command_line("evaluate", [*kept, *as_flags(changes)])
         console.print(f"For a verdict, run: {command}", soft_wrap=True)
+
+
+def _run_grid(
+    env_id: str, env_options: Mapping[str, Any], options: EvaluateOptions, flags: Sequence[str]
+) -> None:
+    from rackgym.evaluation.compare import compare_settings
+    from rackgym.evaluation.grid import tables
+    from rackgym.evaluation.grid.report import write_grid
+    from rackgym.evaluation.grid.settings import load_settings, parse_axes
+    from rackgym.evaluation.lineup import usable_in_all
+
+    settings = load_settings(env_id, env_options, parse_axes(options.grid))
+    first, *others = settings.setups.values()
+    lineup = usable_in_all(others, _lineup(first, options.policy, True), bool(options.policy))
+    with Workers(options.workers, options.dask_address) as workers:
+        folder = new_folder(options.out, Path("results"), f"{env_id}-grid")
+        result = compare_settings(settings, lineup, workers, options.episodes, options.seed)
+    tables.show(result, stdout())
+    typed = [*without_flag(flags, "out"), *_spelled_out(options, lineup)]
+    write_grid(folder, result, command_line("evaluate", typed))
+    stdout().print(f"Report: {folder / 'report.html'}", soft_wrap=True)
+
+
+def _spelled_out(options: EvaluateOptions, lineup: Sequence["PolicySpec"]) -> list[str]:
+    """The default policies, since "the latest run" would be another one later."""
+    names = [str(each.source or each.name) for each in lineup]
+    return [] if options.policy else ["--policy", *names]
 
 
 def _env_option_among(flags: Sequence[str]) -> str | None:

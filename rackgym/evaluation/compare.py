@@ -1,7 +1,6 @@
 """Runs every policy on the same episodes."""
 
 import operator
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -11,8 +10,10 @@ from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation import MAX_EPISODES
 from rackgym.evaluation.episodes import Played, Player, episodes_of, most_slots
 from rackgym.evaluation.fairness import explain_rows
+from rackgym.evaluation.grid.results import GridEvaluation
+from rackgym.evaluation.grid.settings import Settings, load_settings, spelled
 from rackgym.evaluation.leaks import count_trained_on
-from rackgym.evaluation.lineup import default_lineup, named_lineup
+from rackgym.evaluation.lineup import by_row, default_lineup, named_lineup, usable_in_all
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.sim.core.errors import UserError, whole_number
 from rackgym.sim.core.streams import Episode, Split
@@ -27,22 +28,40 @@ def evaluate(
     episodes: int | None = None,
     seed: int = 0,
     workers: int | Workers = 1,
+    grid: Mapping[str, Iterable[Any]] | None = None,
     **options: Any,
-) -> Evaluation:
+) -> Any:
     """Compare `policies` on evaluation episodes of `env`, made with its `options`.
 
     A policy is a name, a run folder, or a Python object such as a function from observation to
-    action. The default is every baseline and pretrained policy.
+    action. The default is every baseline and pretrained policy. It returns an `Evaluation`, or for
+    a `grid` such as `{"load": [0.7, 0.9]}`, a `GridEvaluation` that holds one for each setting.
     """
     seed = whole_number("seed", seed)
     if episodes is not None:
         episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
-    setup = EnvSetup.load(env.removeprefix("rackgym:"), options)
+    env_id = env.removeprefix("rackgym:")
+    settings = None if grid is None else load_settings(env_id, options, grid)
+    setup, *others = settings.setups.values() if settings else [EnvSetup.load(env_id, options)]
     if policies is not None and (isinstance(policies, str) or not isinstance(policies, Iterable)):
         policies = [policies]
     lineup = default_lineup(setup) if policies is None else named_lineup(setup, policies)
+    lineup = usable_in_all(others, lineup, policies is not None)
     with nullcontext(workers) if isinstance(workers, Workers) else Workers(workers) as pool:
+        if settings:
+            return compare_settings(settings, lineup, pool, episodes, seed)
         return compare_policies(setup, lineup, pool, episodes, seed)
+
+
+def compare_settings(
+    settings: Settings, lineup: Sequence[PolicySpec], workers: Workers, count: int | None, seed: int
+) -> GridEvaluation:
+    """Compare the policies in each setting."""
+    evaluations = {}
+    for values, setup in settings.setups.items():
+        log.info("With %s:", spelled(dict(zip(settings.axes, values, strict=True))))
+        evaluations[values] = compare_policies(setup, lineup, workers, count, seed)
+    return GridEvaluation(settings, evaluations, list(by_row(lineup)))
 
 
 def compare_policies(
@@ -70,14 +89,22 @@ def compare_policies(
         log.info(line)
 
     lineup = [spec.tuned(setup) for spec in lineup]
-    groups: dict[str, list[PolicySpec]] = defaultdict(list)
-    for spec in lineup:
-        groups[spec.group or spec.name].append(spec)
-    everyone = [*lineup, *(each.untrained for each in lineup if each.untrained)]
-    played = _play_all(setup, everyone, episodes, workers, pools=windows is not None)
-    rows = [_row(name, members, played, setup, split) for name, members in groups.items()]
+    rows = play_rows(setup, lineup, episodes, workers, pools=windows is not None)
     explain_rows(rows, setup, split)
     return Evaluation(setup, setup.stated_options(), seed, described, task.metrics, rows, windows)
+
+
+def play_rows(
+    setup: EnvSetup,
+    lineup: Sequence[PolicySpec],
+    episodes: Sequence[Episode],
+    workers: Workers,
+    pools: bool,
+) -> list[Row]:
+    """What the policies, and any untrained selves, do in these episodes."""
+    everyone = [*lineup, *(each.untrained for each in lineup if each.untrained)]
+    played, split = _play_all(setup, everyone, episodes, workers, pools), episodes[0].split
+    return [_row(name, members, played, setup, split) for name, members in by_row(lineup).items()]
 
 
 def _play_all(

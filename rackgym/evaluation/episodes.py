@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rackgym.agents.policy import Policy
 from rackgym.agents.policy_spec import PolicySpec
+from rackgym.envs.planning import job_counts
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.evaluation import MAX_EPISODES
@@ -22,6 +23,8 @@ class Played(NamedTuple):
     cpu_s: float
     to_pool: list[dict[str, Array]]
     """Each episode's `Task.to_pool`, if they are windows of a log."""
+    job_counts: list[dict[str, Array]] = []
+    """Each episode's jobs by their times, for the report."""
 
 
 def play(policy: Policy, episodes: Sequence[Episode]) -> list[dict[str, float]]:
@@ -29,8 +32,10 @@ def play(policy: Policy, episodes: Sequence[Episode]) -> list[dict[str, float]]:
     return _play_timed(policy, episodes).results
 
 
-def _play_timed(policy: Policy, episodes: Sequence[Episode], pools: bool = False) -> Played:
-    task, results, cpu_s, to_pool = policy.task, [], 0.0, []
+def _play_timed(
+    policy: Policy, episodes: Sequence[Episode], pools: bool = False, counts_jobs: bool = False
+) -> Played:
+    task, results, cpu_s, to_pool, counts = policy.task, [], 0.0, [], []
     for first in range(0, len(episodes), len(task.all_slots)):
         slots = task.all_slots[: len(episodes) - first]
         for slot in slots:
@@ -40,7 +45,8 @@ def _play_timed(policy: Policy, episodes: Sequence[Episode], pools: bool = False
         cpu_s += running_cpu_s() - started_s
         results += [policy.results(slot) for slot in slots]
         to_pool += [task.to_pool(slot) for slot in slots if pools]
-    return Played(results, cpu_s, to_pool)
+        counts += [job_counts(task, slot) for slot in slots if counts_jobs]
+    return Played(results, cpu_s, to_pool, counts)
 
 
 def most_slots(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
@@ -81,4 +87,4 @@ class Player:
         if self._task is None or self._task.options.portable() != wanted.portable():
             self._task = spec.task(self.setup, self.num_slots)
             self._task.simulator.remembers_starts = True
-        return _play_timed(spec.build(self._task), episodes, self.pools)
+        return _play_timed(spec.build(self._task), episodes, self.pools, counts_jobs=True)

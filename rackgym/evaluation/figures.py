@@ -1,5 +1,8 @@
 """Pictures of an evaluation."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -7,6 +10,7 @@ from matplotlib.lines import Line2D
 from rackgym.agents.learned.policy_file import VALIDATION_FILE
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.pictures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, literal, new_figure
+from rackgym.envs.planning import TIME_EDGES_S
 from rackgym.envs.registry import task_type
 from rackgym.envs.report import Report
 from rackgym.evaluation.results import Evaluation, Row
@@ -17,6 +21,10 @@ from rackgym.sim.io.stored import read_json
 
 _KIND_COLOURS = {"baseline": GREY, "learned": BLUE, "user": ORANGE}
 _VERDICT_COLOURS = {"better": GREEN, "worse": RED}
+_MARKERS = "os^Dv<>P"
+_LINES = ("-", "--", ":", "-.")
+_TIME_NAMES = {"wait_s": "wait", "jct_s": "completion time (wait plus run)"}
+_TIME_TICKS_S = {"1 s": 1, "1 min": 60, "1 h": 3600, "1 day": 86_400, "30 days": 2_592_000}
 
 
 def comparison_figures(evaluation: Evaluation) -> dict[str, Figure]:
@@ -24,6 +32,7 @@ def comparison_figures(evaluation: Evaluation) -> dict[str, Figure]:
     figures = {
         "differences": _differences(evaluation),
         "distributions": _distributions(evaluation),
+        "job-times": job_time_figure({row.label: row for row in evaluation.rows}),
         "trade-off": _trade_off(evaluation),
         "learning-curves": _learning_curves(evaluation),
     }
@@ -36,6 +45,48 @@ def episode_figures(evaluation: Evaluation, spec: PolicySpec) -> dict[str, Figur
     task.reset(0, Episode("evaluate", evaluation.seed, 0))
     spec.build(task).play(task.all_slots)
     return Report(task).figures()
+
+
+def job_time_figure(rows: Mapping[str, Row]) -> Figure | None:
+    """For each labelled row, the share of its jobs that wait, or take, longer than each time."""
+    counted = {label: row.job_counts() for label, row in rows.items()}
+    names = list(next(iter(counted.values()), ()))
+    if not names:
+        return None
+    figure, panels = new_figure(len(names), max(2.6 * len(names), 0.25 * len(rows)), sharex=False)
+    for name, panel in zip(names, panels, strict=True):
+        counts = np.array([each[name] for each in counted.values()])
+        totals = counts.sum(axis=1, keepdims=True).clip(1)
+        longer_pct = 100 * (counts.sum(axis=1, keepdims=True) - counts.cumsum(axis=1)) / totals
+        panel.set(xscale="log", yscale="log", ylim=(min(50 / totals.max(), 1), 150))
+        for index, shares in enumerate(longer_pct[:, :-1]):
+            panel.plot(TIME_EDGES_S, shares, **line_style(index) | {"marker": ""})
+        panel.set_xticks(list(_TIME_TICKS_S.values()), list(_TIME_TICKS_S))
+        panel.set_xticks([], minor=True)
+        panel.set_xlim(1, 2 * TIME_EDGES_S[longer_pct[:, :-1].any(axis=0)].max(initial=30))
+        panel.yaxis.set_major_formatter("{x:g}")
+        panel.set(xlabel=_TIME_NAMES.get(name, name), ylabel="% of jobs above it")
+        if not longer_pct.any():
+            panel.text(0.5, 0.5, "none over a second", ha="center", transform=panel.transAxes)
+    labels = [literal(label) for label in rows]
+    figure.legend(panels[0].lines, labels, loc="outside right upper", frameon=False)
+    return figure
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """A colour, line and marker that tell a series from the others."""
+    rounds, colour = divmod(index, len(COLOURS))
+    line, marker = _LINES[rounds % len(_LINES)], _MARKERS[index % len(_MARKERS)]
+    return {"color": COLOURS[colour], "linestyle": line, "marker": marker, "markersize": 4}
+
+
+def plot_estimates(
+    panel: Any, places: Sequence[float], estimates: Sequence[Estimate], style: Mapping[str, Any]
+) -> None:
+    """A line through the means, with a bar for each interval."""
+    if estimates:
+        margins = np.hstack([_margins(each) for each in estimates])
+        panel.errorbar(places, [each.mean for each in estimates], margins, elinewidth=0.8, **style)
 
 
 def _margins(estimate: Estimate) -> Array:
@@ -86,11 +137,11 @@ def _trade_off(evaluation: Evaluation) -> Figure | None:
     if names is None:
         return None
     figure, (panel,) = new_figure(height_in=5)
-    markers, handles = "os^Dv<>P", []
+    handles = []
     for index, row in enumerate(evaluation.rows):
         x, y = (evaluation.estimate(row.name, name) for name in names)
         colour = COLOURS[index % (len(COLOURS) - 1)]
-        style = {"marker": markers[index % len(markers)], "color": colour, "markersize": 7}
+        style = {"marker": _MARKERS[index % len(_MARKERS)], "color": colour, "markersize": 7}
         style["markerfacecolor"] = "white" if row.kind == "baseline" else colour
         panel.errorbar(x.mean, y.mean, _margins(y), _margins(x), elinewidth=0.6, **style)
         handles.append(Line2D([], [], linestyle="", **style))  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 """Who is in a comparison."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,8 +42,17 @@ def usable(setup: EnvSetup, policies: Sequence[Any]) -> list[PolicySpec]:
             spec.bind(setup)
             specs.append(spec)
         except UserError as error:
-            log.info("Leaving out %s: %s", policy, error)
+            log.info("Leaving out %s: %s", getattr(policy, "name", policy), error)
     return specs
+
+
+def usable_in_all(
+    setups: Iterable[EnvSetup], lineup: list[PolicySpec], is_named: bool
+) -> list[PolicySpec]:
+    """Those that can run in every setup. It is an error if one that the user named cannot."""
+    for setup in setups:
+        lineup = named_lineup(setup, lineup) if is_named else usable(setup, lineup)
+    return lineup
 
 
 def latest_run(env_id: str, runs: Path = Path("runs")) -> list[Path]:
@@ -66,15 +75,22 @@ def named_lineup(setup: EnvSetup, policies: Sequence[Any] | Mapping[str, Any]) -
     else:
         named = [each for policy in policies for each in resolve_group(env_id, policy)]
     seen: Counter[str] = Counter()
-    specs, rows = [], defaultdict(list)
+    specs = []
     for spec in named:
         spec.bind(setup)
         seen[name := spec.name] += 1
         specs.append(replace(spec, name=f"{name} #{seen[name]}") if seen[name] > 1 else spec)
-        rows[spec.group or specs[-1].name].append(specs[-1])
-    for label, runs in rows.items():
+    for label, runs in by_row(specs).items():
         _refuse_unlike_runs(label, runs)
     return specs
+
+
+def by_row(lineup: Sequence[PolicySpec]) -> dict[str, list[PolicySpec]]:
+    """Each row's runs."""
+    rows = defaultdict(list)
+    for spec in lineup:
+        rows[spec.group or spec.name].append(spec)
+    return dict(rows)
 
 
 def _refuse_unlike_runs(label: str, runs: Sequence[PolicySpec]) -> None:

@@ -5,11 +5,12 @@ import csv
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
+from matplotlib.figure import Figure
 
 from rackgym.envs.pictures import figure_bytes
 from rackgym.evaluation import tables
@@ -33,29 +34,56 @@ _LATEX_SPECIALS = {
 
 def write_results(folder: Path, evaluations: Sequence[Evaluation], command: str) -> None:
     """Write every file. The data come first, so that nothing is lost if a picture fails."""
-    write_atomically(folder / "episodes.csv", _episodes_csv(evaluations))
     summaries = {evaluation.env: evaluation.summary() for evaluation in evaluations}
-    summary = {"format_version": FORMAT_VERSION, "command": command, "envs": summaries}
-    write_json(folder / "summary.json", summary)
+    records = (record for evaluation in evaluations for record in evaluation.records())
+    write_data(folder, command, {"envs": summaries}, records)
+    sections = [_section(evaluation, folder / "figures") for evaluation in evaluations]
+    write_tables(folder, sections, command)
+    page = templates().get_template("report.html.j2")
+    write_atomically(folder / "report.html", page.render(sections=sections, command=command))
+
+
+def write_data(
+    folder: Path,
+    command: str,
+    summary: Mapping[str, Any],
+    records: Iterable[Sequence[Any]],
+    further_columns: Sequence[str] = (),
+) -> None:
+    """The episodes, the summary, the command, and a folder for figures."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(("env", "policy", "episode", "metric", "value", *further_columns))
+    writer.writerows(map(_csv_cell, record) for record in records)
+    write_atomically(folder / "episodes.csv", text.getvalue())
+    header = {"format_version": FORMAT_VERSION, "command": command}
+    write_json(folder / "summary.json", header | dict(summary))
     write_atomically(folder / "command.txt", command + "\n")
     (folder / "figures").mkdir(exist_ok=True)
-    sections = [_section(evaluation, folder / "figures") for evaluation in evaluations]
-    templates = _templates()
-    for name in ("table.md", "table.tex", "report.html"):
-        text = templates.get_template(f"{name}.j2").render(sections=sections, command=command)
+
+
+def write_tables(folder: Path, sections: Sequence[Mapping[str, Any]], command: str) -> None:
+    """As Markdown and LaTeX. Each section is like `words_of` an evaluation."""
+    for name in ("table.md", "table.tex"):
+        text = templates().get_template(f"{name}.j2").render(sections=sections, command=command)
         write_atomically(folder / name, text)
 
 
-def _episodes_csv(evaluations: Sequence[Evaluation]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("env", "policy", "episode", "metric", "value"))
-    for evaluation in evaluations:
-        for env, policy, episode, metric, value in evaluation.records():
-            # A spreadsheet would run a name that looks like a formula.
-            name = "'" + policy if policy.startswith(("=", "+", "-", "@", "\t", "\r")) else policy
-            writer.writerow((env, name, episode, metric, "" if math.isnan(value) else value))
-    return text.getvalue()
+def words_of(evaluation: Evaluation) -> dict[str, Any]:
+    """All of a report's section but its pictures."""
+    return {
+        "heading": tables.heading(evaluation),
+        "workload": " ".join(evaluation.workload),
+        "grids": tables.grids(evaluation),
+        "footnotes": tables.footnotes(evaluation),
+        "sentences": tables.sentences(evaluation),
+    }
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, str):  # A spreadsheet would run a name that looks like a formula.
+        return "'" * value.startswith(("=", "+", "-", "@", "\t", "\r")) + value
+    return "" if value is None or math.isnan(value) else value
 
 
 def _section(evaluation: Evaluation, figure_folder: Path) -> dict[str, Any]:
@@ -69,28 +97,27 @@ def _section(evaluation: Evaluation, figure_folder: Path) -> dict[str, Any]:
     for row in best_of_each.values():
         for name, figure in episode_figures(evaluation, row.specs[0]).items():
             pictures.append((f"{row.label}, first episode: {name}", figure))
-    return {
+    return words_of(evaluation) | {
         "evaluation": evaluation,
-        "heading": tables.heading(evaluation),
-        "grids": tables.grids(evaluation),
-        "footnotes": tables.footnotes(evaluation),
-        "sentences": tables.sentences(evaluation),
-        "pictures": [
-            (caption, base64.b64encode(figure_bytes(figure, "png")).decode())
-            for caption, figure in pictures
-        ],
+        "pictures": [(caption, inline_png(figure)) for caption, figure in pictures],
     }
 
 
-def _templates() -> Environment:
-    templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+def inline_png(figure: Figure) -> str:
+    """A figure as a page holds it."""
+    return base64.b64encode(figure_bytes(figure, "png")).decode()
+
+
+def templates(*folders: Path) -> Environment:
+    """Those of this package, and of any further folders."""
+    loaded = Environment(
+        loader=FileSystemLoader([Path(__file__).parent, *folders]),
         autoescape=select_autoescape(["html.j2"]),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["latex"] = lambda text: text.translate(str.maketrans(_LATEX_SPECIALS))
-    templates.filters["markdown"] = lambda text: re.sub(r"([\\`*|<>\[\]&$]|\b_|_\b)", r"\\\1", text)
-    return templates
+    loaded.filters["latex"] = lambda text: text.translate(str.maketrans(_LATEX_SPECIALS))
+    loaded.filters["markdown"] = lambda text: re.sub(r"([\\`*|<>\[\]&$]|\b_|_\b)", r"\\\1", text)
+    return loaded

@@ -56,6 +56,11 @@ class Row:
         """[run, episode]."""
         return _values(self.played, metric)
 
+    def job_counts(self) -> dict[str, Array]:
+        """The jobs of all runs and episodes, by their times."""
+        episodes = [counts for played in self.played for counts in played.job_counts]
+        return {name: np.sum([each[name] for each in episodes], axis=0) for name in episodes[0]}
+
 
 @dataclass
 class Evaluation:
@@ -133,12 +138,16 @@ class Evaluation:
         """A row by name."""
         return _named("policy", policy, self.rows)
 
+    def metric(self, name: str | None) -> Metric:
+        """A metric by name; by default the ranking one."""
+        return _named("metric", name or self.ranking.name, self.metrics)
+
     def estimate(self, policy: str, metric: str | None = None) -> Estimate:
         """A policy's mean and interval; by default of the ranking metric.
 
         A metric that is `pooled` has its figure for all windows together, with no interval.
         """
-        declared = self._metric(metric)
+        declared = self.metric(metric)
         if declared in self.pooled:
             figures = [_pooled(played, declared) for played in self.row(policy).played]
             return Estimate(float(np.mean(figures)), np.nan, np.nan)
@@ -146,7 +155,7 @@ class Evaluation:
 
     def compare(self, policy: str, against: str, metric: str | None = None) -> Comparison:
         """The paired comparison of any two rows."""
-        declared, rows = self._metric(metric), (self.row(policy), self.row(against))
+        declared, rows = self.metric(metric), (self.row(policy), self.row(against))
         values, others = (row.values(declared.name) for row in rows)
         return _unless_leaked(compare(values, others, declared, against, self.samples), *rows)
 
@@ -205,9 +214,6 @@ class Evaluation:
         """Best first. Without a baseline, the best row stands in."""
         return [row for row in self.rows if row.kind == "baseline" and not row.flags] or self.rows
 
-    def _metric(self, name: str | None) -> Metric:
-        return _named("metric", name or self.ranking.name, self.metrics)
-
     def _rank(self, row: Row) -> float:
         mean = summarise(row.values(self.ranking.name), self.ranking).mean
         return np.inf if np.isnan(mean) else -self.ranking.sign * mean
@@ -221,12 +227,10 @@ class Evaluation:
             "flags": row.flags,
             "notes": row.notes,
             "decision_ms": row.decision_ms,
-            "metrics": {name: _plain(self.estimate(row.name, name)) for name in names},
-            "against_best_baseline": {
-                name: _plain(self.against_rival(row, name)) for name in names
-            },
-            "against_untrained": _plain(self.against_untrained(row)),
-            "teacher_agreement_pct": _plain(self.agreement(row)),
+            "metrics": {name: plain(self.estimate(row.name, name)) for name in names},
+            "against_best_baseline": {name: plain(self.against_rival(row, name)) for name in names},
+            "against_untrained": plain(self.against_untrained(row)),
+            "teacher_agreement_pct": plain(self.agreement(row)),
         }
 
 
@@ -252,7 +256,8 @@ def _values(played: Sequence[Played], metric: str) -> Array:
     return np.array([[results[metric] for results in run.results] for run in played])
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """An estimate or a comparison, for JSON."""
     if isinstance(value, Estimate | Comparison):
-        return {name: _plain(part) for name, part in value._asdict().items()}
+        return {name: plain(part) for name, part in value._asdict().items()}
     return value

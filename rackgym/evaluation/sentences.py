@@ -127,7 +127,7 @@ def _asides(evaluation: "Evaluation", row: "Row", comparison: Comparison) -> lis
             whose = "a window's " * (metric in evaluation.pooled)
             worse.append(f"{whose}{metric.name} by {figure(-gain.mean)}{unit}")
     if worse:
-        clauses.append(f"it is worse in {_listed(worse)}")
+        clauses.append(f"it is worse in {listed(worse)}")
     elif comparison.verdict == "better":
         clauses.append("no other metric is measurably worse")
     if comparison.verdict != "better" and row.kind != "baseline":
@@ -140,7 +140,7 @@ def _asides(evaluation: "Evaluation", row: "Row", comparison: Comparison) -> lis
         ]
         others = len(beaten) - _MOST_NAMED
         names = [*beaten[:_MOST_NAMED], f"{others} weaker ones"] if others > 1 else beaten
-        clauses += [f"it beats {_listed(names)}"] * bool(beaten)
+        clauses += [f"it beats {listed(names)}"] * bool(beaten)
     return clauses
 
 
@@ -154,7 +154,8 @@ def _beaten_by_add_on(evaluation: "Evaluation", row: "Row") -> list[str]:
     return []
 
 
-def _listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str]) -> str:
+    """Such as `a, b and c`."""
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 

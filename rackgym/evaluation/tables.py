@@ -3,6 +3,7 @@
 import io
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich import box
@@ -133,7 +134,12 @@ def _interest(row: Row) -> tuple[bool, bool]:
 def show(evaluation: Evaluation, console: Console) -> None:
     """Print the tables."""
     console.print(heading(evaluation), style="bold")
-    for grid in grids(evaluation):
+    show_grids(grids(evaluation), footnotes(evaluation), console)
+
+
+def show_grids(shown: Sequence[Grid], notes: Sequence[str], console: Console) -> None:
+    """Print tables, and the notes under them."""
+    for grid in shown:
         for part in _fitting_parts(grid, console.width):
             table = Table(title=part.title, title_justify="left", box=box.SIMPLE_HEAD, padding=0)
             for index, name in enumerate(part.headings):
@@ -146,18 +152,23 @@ def show(evaluation: Evaluation, console: Console) -> None:
                 table.add_row(*styled)
             table.padding = (0, 1, 0, 0)
             console.print(table)
-    for line in footnotes(evaluation):
+    for line in notes:
         console.print(line, soft_wrap=True)
 
 
 def as_text(evaluation: Evaluation) -> str:
     """The tables as plain text."""
-    text = io.StringIO()
-    console = Console(file=text, width=200, markup=False, highlight=False, emoji=False)
-    show(evaluation, console)
-    console.print()
-    show_sentences(evaluation, console)
-    return text.getvalue()
+    console = plain_console()
+    with console.capture() as text:
+        show(evaluation, console)
+        console.print()
+        show_sentences(evaluation, console)
+    return text.get()
+
+
+def plain_console() -> Console:
+    """One whose output has no colours, to be captured."""
+    return Console(file=io.StringIO(), width=200, markup=False, highlight=False, emoji=False)
 
 
 def interval(estimate: Estimate, metric: Metric | None = None, sign: str = "") -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import FileResponse
 
+from rackgym import planning
 from rackgym.agents.learned.policy_file import (
     CONFIG_FILE,
     POLICY_FILE,
@@ -32,6 +33,7 @@ MAX_DEPTH = 6
 SUMMARY_FILE, REPORT_FILE = "summary.json", "report.html"
 _FILES_BY_KIND = {
     "evaluation": (SUMMARY_FILE, "episodes.csv"),
+    "plan": (planning.PLAN_FILE,),
     "sweep": (SWEEP_FILE,),
     "run": (VALIDATION_FILE, CONFIG_FILE),
 }
@@ -68,8 +70,8 @@ def routes(root: Path) -> APIRouter:
     @router.get("/api/results/{entry_id}")
     def result(entry_id: str) -> Response:
         entry, folder = find(entry_id)
-        describe = {"evaluation": _evaluation, "sweep": _sweep, "run": _run}[entry.kind]
-        return reply(as_json(asdict(entry) | describe(folder)))
+        describe = {"evaluation": _evaluation, "plan": _plan, "sweep": _sweep, "run": _run}
+        return reply(as_json(asdict(entry) | describe[entry.kind](folder)))
 
     @router.get("/results/{entry_id}/report")
     def full_report(entry_id: str) -> Response:
@@ -113,9 +115,21 @@ def _evaluation(folder: Path) -> Document:
     return {
         "command": summary.get("command"),
         "envs": summary["envs"],
-        "metrics": {env: _metrics(env) for env in summary["envs"]},
+        "metrics": {name: _metrics(_env_of(name, each)) for name, each in summary["envs"].items()},
         "has_report": _is_plain_file(folder / REPORT_FILE),
     }
+
+
+def _env_of(name: str, summary: Any) -> str:
+    """A grid names its summaries after their settings."""
+    return str(summary.get("env", name)) if isinstance(summary, dict) else name
+
+
+def _plan(folder: Path) -> Document:
+    plan = _stored(folder / planning.PLAN_FILE, planning.FORMAT_VERSION, "answers", dict)
+    shown = ("command", "heading", "find", "answers", "policies", "notes")
+    has_report = _is_plain_file(folder / REPORT_FILE)
+    return {name: plan.get(name) for name in shown} | {"has_report": has_report}
 
 
 def _run(folder: Path) -> Document:

@@ -12,13 +12,16 @@ from tests.web.rig import MARKUP, refusal, serving
 
 SWEEP = "sweep --env cluster-fill-v0 --num-node 8 --agent es --steps 4000 --pairs 2 --seeds 1"
 SWEEP += " --validations 2 --validation-episodes 2 --episodes 4 --grid sigma=0.1,0.2 --out sweep"
+FILL = "--env cluster-fill-v0 --num-node 8 --policy fgd --episodes 2"
+PLAN = f"plan {FILL} --find demand --values 0.5 1.3 --target allocation_pct>=60 --out plan"
+GRID = f"evaluate {FILL} --grid demand=0.5,0.9 --out grid"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("work")
     with chdir(folder):
-        assert main(SWEEP.split()) == 0
+        assert [main(command.split()) for command in (SWEEP, PLAN, GRID)] == [0, 0, 0]
     run = shutil.copytree(next(folder.glob("sweep/1-*")), folder / "runs" / MARKUP)
     (evaluation,) = folder.glob("sweep/results-*")
     summary = evaluation.rename(folder / "sweep" / "report") / "summary.json"
@@ -51,6 +54,8 @@ def test_only_results_under_the_folder_can_be_reached(server):
         "linked-report": "evaluation",
         f"runs/{MARKUP}": "run",
         "later": "run",
+        "plan": "plan",
+        "grid": "evaluation",
     }
     report = server.get(f"/results/{listed['sweep/report']['id']}/report")
     assert report.headers["content-security-policy"].startswith("sandbox;")
@@ -77,6 +82,16 @@ def test_an_evaluation_and_its_report(page, folder):
     page.get_by_role("link", name="Open the full report").click()
     expect(page).to_have_title("rackgym evaluation")
     assert page.locator("img").first.evaluate("picture => picture.naturalWidth") > 100
+
+
+def test_a_plan_and_a_grid(page, folder):
+    show(page, "plan")
+    answer = json.loads((folder / "plan/plan.json").read_text())["answers"]["fgd"]
+    expect(page.locator("td")).to_have_text(["fgd", str(answer)])
+    page.get_by_role("link", name="Open the full report").click()
+    expect(page).to_have_title("rackgym plan")
+    show(page, "grid")
+    expect(page.locator("#detail h2").last).to_contain_text("cluster-fill-v0 with demand=0.9: 2")
 
 
 def test_a_run_a_sweep_and_an_error(page, folder):

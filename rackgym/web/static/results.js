@@ -1,7 +1,7 @@
 import { drawLines, padded, valueAt } from "./charts.js";
 import { $, addTooltip, api, element, facts, latestOnly, legendItem, number, setOptions, shape, table } from "./page.js";
 
-const KIND_NAMES = { evaluation: "Evaluation", run: "Training run", sweep: "Sweep" };
+const KIND_NAMES = { evaluation: "Evaluation", plan: "Plan", run: "Training run", sweep: "Sweep" };
 const VERDICT_WORDS = { better: "better", worse: "worse", same: "same", unclear: "tie" };
 const COLOURS = ["#3b7ddd", "#e09112", "#1f9d74", "#d65c9f", "#8b5cd6", "#cf5a1e", "#8a9a1b", "#6b7785"];
 let entries = [], redraw = () => {};
@@ -43,6 +43,12 @@ function evaluationCard(env, { policies, ranked_by: ranking, episodes, workload 
   );
 }
 
+function planCard({ heading, find, answers, policies, notes }) {
+  const rows = Object.entries(answers).map(([name, value]) => [name, String(value ?? "none")]);
+  const sentences = Object.values(policies).map(({ sentence }) => element("p", {}, sentence));
+  return card(element("h2", {}, heading), table(["Policy", find], rows), sentences, quiet(notes.join(" ")));
+}
+
 function curvesCard({ curves, metrics }) {
   const recorded = Object.keys(curves[0]?.validations[0] ?? {}).filter((name) => name !== "steps");
   const variants = [...new Set(curves.map(({ name }) => name))];
@@ -80,6 +86,7 @@ function options(title, values) {
 
 const VIEWS = {
   evaluation: (result) => [heading(result), ...Object.entries(result.envs).map(([env, each]) => evaluationCard(env, each, result.metrics[env]))],
+  plan: (plan) => [heading(plan), planCard(plan)],
   run: (run) => [
     heading(
       run,

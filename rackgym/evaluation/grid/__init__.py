@@ -1,0 +1,1 @@
+"""Every policy in every setting of some options, on the same episodes."""

@@ -1,0 +1,99 @@
+"""A grid's evaluation as rows of text."""
+
+import math
+
+from rich.console import Console
+
+from rackgym.evaluation import tables
+from rackgym.evaluation.grid.results import GridEvaluation, Setting
+from rackgym.evaluation.grid.settings import spelled, spelled_value
+from rackgym.evaluation.statistics import FEWEST_SAMPLES
+from rackgym.evaluation.tables import Cell, Grid, interval
+from rackgym.sim.core.metrics import Metric
+
+
+def heading(result: GridEvaluation) -> str:
+    """One line that says what was compared."""
+    counts = sorted({each.num_episodes for _, each in result})
+    unit = "paired episode" if result.first.windows is None else "disjoint window"
+    played = f"{' or '.join(map(str, counts))} {unit}{'s' * (counts[-1] > 1)}"
+    settings = f"{len(result.evaluations)} setting{'s' * (len(result.evaluations) > 1)}"
+    return f"{result.first.env}: {settings} of {' and '.join(result.settings.axes)}, {played} each"
+
+
+def label(result: GridEvaluation, setting: Setting) -> str:
+    """A setting, and the jobs that it drops."""
+    dropped = result.dropped_jobs(setting)
+    return spelled(setting) + f" (drops {dropped:,} job{'s' * (dropped > 1)})" * bool(dropped)
+
+
+def grids(result: GridEvaluation) -> list[Grid]:
+    """Each policy in each setting, and then what each option changes."""
+    metrics = result.metrics
+    names = [metric.name for metric in metrics]
+    labels = [label(result, setting) for setting, _ in result]
+    means = [
+        [
+            Cell(f"{evaluation.row(policy).label}, {setting}"),
+            *(Cell(interval(evaluation.estimate(policy, each.name), each)) for each in metrics),
+        ]
+        for policy in result.policies
+        for setting, (_, evaluation) in zip(labels, result, strict=True)
+    ]
+    shown = [Grid("Every policy in every setting", ["policy and setting", *names], means)]
+    pairs = [(*pair, label(result, pair[1])) for pair in result.pairs()]
+    for axis, values in result.settings.axes.items():
+        rows = [
+            [Cell(f"{policy}, {text}"), *(_change(result, policy, a, b, each) for each in metrics)]
+            for policy in result.policies
+            for option, a, b, text in pairs
+            if option == axis
+        ]
+        title = f"Paired differences from {axis}={spelled_value(values[0])}"
+        shown += [Grid(title, ["policy and setting", *names], rows)] * bool(rows)
+    return shown
+
+
+def footnotes(result: GridEvaluation) -> list[str]:
+    """What a reader should know about the settings, and the notes that all of them share."""
+    lines, pairs = list(result.settings.notes), [pair[1:] for pair in result.pairs()]
+    if not all(result.have_same_jobs(*pair) for pair in pairs):
+        lines.append(
+            "Settings that do not count the same jobs get no interval and no verdict. A job that "
+            "can never run is in no figure, which flatters the setting that drops it."
+        )
+    samples = [result.num_samples(*pair) for pair in pairs]
+    if result.first.windows is not None and min(samples, default=FEWEST_SAMPLES) < FEWEST_SAMPLES:
+        lines.append(
+            f"A difference needs {FEWEST_SAMPLES} windows that no backlog ties together in either "
+            f"setting, and {sum(count < FEWEST_SAMPLES for count in samples)} of these "
+            f"{len(samples)} have fewer, so they get no interval."
+        )
+    if any(metric.geometric for metric in result.metrics):
+        lines.append("Metrics that are averaged as logarithms differ by a factor, as in x 1.2.")
+    each_setting = [tables.footnotes(evaluation) for _, evaluation in result]
+    return lines + [n for n in each_setting[0] if all(n in notes for notes in each_setting)]
+
+
+def show(result: GridEvaluation, console: Console) -> None:
+    """Print the tables."""
+    console.print(heading(result), style="bold")
+    tables.show_grids(grids(result), footnotes(result), console)
+
+
+def as_text(result: GridEvaluation) -> str:
+    """The tables as plain text."""
+    console = tables.plain_console()
+    with console.capture() as text:
+        show(result, console)
+    return text.get()
+
+
+def _change(
+    result: GridEvaluation, policy: str, setting: Setting, against: Setting, metric: Metric
+) -> Cell:
+    comparison = result.difference(policy, setting, against, metric.name)
+    verdict = comparison.verdict if metric.better else ""
+    if metric.geometric and comparison.ratio and not math.isnan(comparison.ratio.mean):
+        return Cell(f"x {interval(comparison.ratio, metric)}", verdict)
+    return Cell(interval(comparison.difference, sign="+"), verdict)
