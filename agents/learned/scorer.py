@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.envs.task import Observation
-from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.dense import dense
 
@@ -116,6 +116,8 @@ class _Scratch(NamedTuple):
     mixed: Array
     pooled: Array
     attention: Array  # (K,)
+    logits: Array  # (K,)
+    legal: Array  # the legal candidates, and room for the rest
 
 
 class Chooser:
@@ -124,8 +126,9 @@ class Chooser:
     def __init__(self, scorers: Sequence[Scorer], num_candidates: int) -> None:
         self._weights = Weights(*map(np.stack, zip(*map(_fold, scorers), strict=True)))
         hidden, mix = self._weights.mix.shape[1:]
-        shapes = ((num_candidates, hidden), hidden, mix, mix, hidden, num_candidates)
-        self._scratch = _Scratch(*(np.zeros(shape, np.float32) for shape in shapes))
+        shapes = ((num_candidates, hidden), hidden, mix, mix, hidden, *[num_candidates] * 2)
+        floats = (np.zeros(shape, np.float32) for shape in shapes)
+        self._scratch = _Scratch._make([*floats, np.zeros(num_candidates, np.uint32)])
 
     def choose(self, observation: Observation, members: Array, teachers: Array) -> Array:
         """Row r uses scorer `members[r]`. `teachers` has the teacher's actions, or -1 for none."""
@@ -168,55 +171,65 @@ def _choose_all(
     for row, m in enumerate(members):
         dense(context[row], w.context[m], w.embed_bias[m], scratch.shared)
         for choice in range(masks.shape[1]):
-            rows, mask, teacher = candidates[row, choice], masks[row, choice], advice[row, choice]
-            _embed(w.embed[m], rows, mask, teacher, scratch)
-            _attend(w.query[m], mask, scratch)
+            rows, teacher = candidates[row, choice], advice[row, choice]
+            legal = scratch.legal[: _list_legal(masks[row, choice], scratch.legal)]
+            _embed(w.embed[m], rows, legal, teacher, scratch)
+            _attend(w.query[m], legal, scratch)
             dense(scratch.pooled[: w.pool.shape[1]], w.pool[m], w.mix_bias[m], scratch.mix_shared)
             actions[row, choice] = _best(
-                w.mix[m], w.out[m], w.linear[m], rows, mask, teacher, scratch
+                w.mix[m], w.out[m], w.linear[m], rows, legal, teacher, scratch
             )
 
 
 @subkernel
-def _embed(embed: Array, rows: Array, mask: Array, teacher: int, scratch: _Scratch) -> None:
+def _list_legal(mask: Array, legal: Array) -> int:
+    """With no branch, since the processor cannot guess a mask."""
+    count = 0
     for candidate in range(len(mask)):
-        if mask[candidate]:
-            hidden = scratch.hidden[candidate]
-            dense(rows[candidate], embed, scratch.shared, hidden)
-            if candidate == teacher:
-                for unit in range(len(hidden)):
-                    hidden[unit] += embed[-1, unit]
+        legal[np.uint64(count)] = candidate
+        count += mask[candidate] != 0
+    return count
 
 
 @subkernel
-def _attend(query: Array, mask: Array, scratch: _Scratch) -> None:
+def _embed(embed: Array, rows: Array, legal: Array, teacher: int, scratch: _Scratch) -> None:
+    for candidate in legal:
+        dense(rows[candidate], embed, scratch.shared, scratch.hidden[candidate])
+    if teacher != NONE:
+        for unit in range(len(scratch.shared)):
+            scratch.hidden[teacher, unit] += embed[-1, unit]
+
+
+@subkernel
+def _attend(query: Array, legal: Array, scratch: _Scratch) -> None:
     if len(query) == 0:
         return
     highest, total = np.float32(-np.inf), np.float32(0.0)
-    for candidate in range(len(mask)):
-        if mask[candidate]:
-            scratch.attention[candidate] = _rectified_dot(scratch.hidden[candidate], query)
-            highest = max(highest, scratch.attention[candidate])
+    for candidate in legal:
+        scratch.attention[candidate] = _rectified_dot(scratch.hidden[candidate], query)
+        highest = max(highest, scratch.attention[candidate])
     for unit in range(len(query)):
         scratch.pooled[unit] = 0.0
-    for candidate in range(len(mask)):
-        if mask[candidate]:
-            weight = np.float32(math.exp(scratch.attention[candidate] - highest))
-            total += weight
-            for unit in range(len(query)):
-                scratch.pooled[unit] += weight * _rectify(scratch.hidden[candidate, unit])
+    for candidate in legal:
+        weight = np.float32(math.exp(scratch.attention[candidate] - highest))
+        total += weight
+        for unit in range(len(query)):
+            scratch.pooled[unit] += weight * _rectify(scratch.hidden[candidate, unit])
     for unit in range(len(query)):
         scratch.pooled[unit] /= total
 
 
 @subkernel
 def _best(
-    mix: Array, out: Array, linear: Array, rows: Array, mask: Array, teacher: int, scratch: _Scratch
+    mix: Array,
+    out: Array,
+    linear: Array,
+    rows: Array,
+    legal: Array,
+    teacher: int,
+    scratch: _Scratch,
 ) -> int:
-    best, best_logit = -1, np.float32(0.0)
-    for candidate in range(len(mask)):
-        if not mask[candidate]:
-            continue
+    for candidate in legal:
         last = scratch.hidden[candidate]
         if len(scratch.mixed) > 0:
             for unit in range(len(last)):
@@ -226,11 +239,13 @@ def _best(
         logit = _rectified_dot(last, out)
         for feature in range(rows.shape[1]):
             logit += rows[candidate, feature] * linear[feature]
-        if candidate == teacher:
-            logit += linear[-1]
-        if best < 0 or logit > best_logit:
-            best, best_logit = candidate, logit
-    return best
+        scratch.logits[candidate] = logit
+    if teacher != NONE:
+        scratch.logits[teacher] += linear[-1]
+    best = legal[0]
+    for candidate in legal:
+        best = candidate if scratch.logits[candidate] > scratch.logits[best] else best
+    return int(best)
 
 
 @subkernel

@@ -10,7 +10,7 @@ from rackgym.agents.policy import CompiledPolicy
 from rackgym.envs.compiled import CompiledTask
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.calls import Call, bind, run
-from rackgym.sim.core.kernel import kernel
+from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.rollout import CHOOSE_ONLY
 
 
@@ -75,8 +75,8 @@ def _play(
     for slot in slots:
         step.slot[0], step.member[0] = slot, of.members[slot]
         while not of.finished[slot]:
-            step.features.fill(0)
-            step.mask.fill(0)
+            _zero(step.features)
+            _zero(step.mask)
             run(observe)
             run(advise)
             run(choose)
@@ -84,3 +84,9 @@ def _play(
                 of.agreed[slot] += step.actions[choice] == step.advice[choice]
             of.steps[slot] += 1
             run(advance)
+
+
+@subkernel
+def _zero(values: Array) -> None:
+    for index in range(len(values)):  # Numba's `fill` is ten times slower.
+        values[index] = 0

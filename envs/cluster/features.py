@@ -7,13 +7,15 @@ import numpy as np
 
 from rackgym.envs.scaling import squash
 from rackgym.envs.task import feature_record
-from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_score
-from rackgym.sim.cluster.dynamics import can_hold, fragmented_gpus, is_large
+from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
+from rackgym.sim.cluster.dynamics import can_hold, fragmented_gpus
 from rackgym.sim.cluster.fragmentation import fgd_merit, placement_gain
-from rackgym.sim.cluster.nodes import can_take, device_by_rule, is_sharing
+from rackgym.sim.cluster.nodes import device_by_rule, is_sharing
 from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
+from rackgym.sim.cluster.waiting import is_large, offer
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.prefetch import prefetch
 
 NODE_FEATURES = {
     "free_cpu": "Free cores / 128",
@@ -93,17 +95,16 @@ _MAX_SIZE = 50.0
 def observe(state: State, slots: Array, candidates: Array, context: Array, mask: Array) -> None:
     """Fill the observation. The arrays' shapes say which groups of features are wanted."""
     for row, slot in enumerate(slots):
+        if row + 1 < len(slots):
+            prefetch(state.nodes[slots[row + 1]])
         _observe(cluster_at(state, slot), candidates[row], context[row], mask[row])
 
 
 @subkernel
 def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -> None:
     head, nodes, typical = cluster.head, cluster.nodes, cluster.typical
-    # At the end the last arrival stands in for an offer, so that a critic sees a usual state.
-    job = head["next_job"] - 1
-    if not head["finished"]:
-        job = cluster.queue[head["cursor"]]["job"]
-    shape, estimate_s = cluster.shapes[cluster.jobs[job]["shape"]], cluster.jobs[job]["estimate_s"]
+    job, shape = offer(cluster)
+    estimate_s = cluster.jobs[job]["estimate_s"]
     has_queue, has_estimates = len(mask) > len(nodes), len(context) > _QUEUE_CONTEXT_END
     common = context[:_CONTEXT_END].view(_CONTEXT)[0]
     _common_context(cluster, shape, common)
@@ -119,29 +120,24 @@ def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -
         told = context[_QUEUE_CONTEXT_END:].view(_ESTIMATE_CONTEXT)[0]
         told["job_estimate"] = squash(estimate_s, _HOUR_S)
 
-    for index, node in enumerate(nodes):
-        mask[index] = can_take(node, shape, job)
-    fitting, tightest, best_score = 0, 0, -(2**62)
-    for index, node in enumerate(nodes):
-        if has_queue and not mask[index]:  # While filling, a critic needs to see every node.
-            continue
-        row = candidates[index]
-        _resources(typical, node, index / len(nodes), row[:_NODE_END].view(_NODE)[0])
-        if mask[index]:
-            _effects(head, typical, node, shape, row[:_NODE_END].view(_NODE)[0])
-            if has_queue:
-                out = row[_NODE_END:_QUEUE_NODE_END].view(_QUEUE_NODE)[0]
-                _drain(node, head["now_s"], most_free, out)
-                out["spoils"] = 0.0 if is_large(shape) else nearly_empty_share(node)
-                out["spoils_for_waiting"] = out["spoils"] * large_waiting
-            if has_estimates:
-                timing = row[_QUEUE_NODE_END:].view(_ESTIMATE_NODE)[0]
-                _estimates(node, head["now_s"], estimate_s, timing)
-            fitting += 1
-            score = best_fit_score(node, shape)
-            if score > best_score:
-                tightest, best_score = index, score
-    common["scarcity"] = 1.0 / max(fitting, 1)
+    if not has_queue:  # While filling, a critic needs to see every node.
+        for index, node in enumerate(nodes):
+            out = candidates[index, :_NODE_END].view(_NODE)[0]
+            _resources(typical, node, index / len(nodes), out)
+    for index in cluster.takers[: cluster.head["num_takers"]]:
+        node, row, mask[index] = nodes[index], candidates[index], 1
+        _effects(head, typical, node, shape, row[:_NODE_END].view(_NODE)[0])
+        if has_queue:
+            _resources(typical, node, index / len(nodes), row[:_NODE_END].view(_NODE)[0])
+            out = row[_NODE_END:_QUEUE_NODE_END].view(_QUEUE_NODE)[0]
+            _drain(node, head["now_s"], most_free, out)
+            out["spoils"] = 0.0 if is_large(shape) else nearly_empty_share(node)
+            out["spoils_for_waiting"] = out["spoils"] * large_waiting
+        if has_estimates:
+            timing = row[_QUEUE_NODE_END:].view(_ESTIMATE_NODE)[0]
+            _estimates(node, head["now_s"], estimate_s, timing)
+    common["scarcity"] = 1.0 / max(head["num_takers"], 1)
+    tightest = max(best_fit_node(cluster), 0)
     mask[tightest] = 1
     if not head["finished"] and can_hold(cluster):
         mask[-1] = 1
@@ -178,8 +174,8 @@ def _effects(head: Record, typical: Typical, node: Record, shape: Record, out: R
 @subkernel
 def _drain(node: Record, now_s: float, most_free: int, out: Record) -> None:
     out["jobs"], out["oldest_age"] = _jobs(node), _oldest_age(node, now_s)
-    if node["num_parts"] > 0:
-        out["mean_age"] = squash(now_s - node["mean_start_s"], 2 * _HOUR_S)
+    mean_age_s = now_s - node["total_start_s"] / node["num_parts"]
+    out["mean_age"] = squash(mean_age_s if node["num_parts"] > 0 else 0.0, 2 * _HOUR_S)
     out["lead"] = squash(most_free - node["gpu_free"], 1.0 * WHOLE)
 
 
@@ -212,7 +208,8 @@ def _oldest_age(node: Record, now_s: float) -> float:
 @subkernel
 def nearly_empty_share(node: Record) -> float:
     """Near 1 only where a large job could soon fit."""
-    return float(min(node["gpu_free"] * (1 / GPU_SCALE), 1.0) ** 4)
+    share = min(node["gpu_free"] * (1 / GPU_SCALE), 1.0)
+    return float((share * share) * (share * share))
 
 
 @subkernel
@@ -250,7 +247,7 @@ def _waiting_context(cluster: Cluster, job: int, out: Record) -> None:
     head = cluster.head
     if not head["finished"]:
         out["job_wait"] = squash(head["now_s"] - cluster.jobs[job]["arrival_s"], _HOUR_S / 6)
-        out["job_holds"] = cluster.queue[head["cursor"]]["holds"] / max(head["max_holds"], 1)
+        out["job_holds"] = cluster.jobs[job]["holds"] / max(head["max_holds"], 1)
     out["gpu_waiting"] = squash(head["gpu_waiting"], 0.1 * head["gpu"])
 
 
@@ -260,8 +257,8 @@ def _room_context(nodes: Array, now_s: float, out: Record) -> int:
     emptiest, most_free, nearly_empty = 0, 0, 0.0
     for index, node in enumerate(nodes):
         nearly_empty += nearly_empty_share(node)
-        if node["gpu_free"] > most_free:
-            emptiest, most_free = index, node["gpu_free"]
+        emptiest = index if node["gpu_free"] > most_free else emptiest
+        most_free = max(most_free, node["gpu_free"])
     out["nearly_empty_nodes"] = squash(nearly_empty, 2.0 * len(nodes) / 64)
     out["most_free_gpu"] = most_free * (1 / GPU_SCALE)
     out["emptiest_jobs"] = _jobs(nodes[emptiest])

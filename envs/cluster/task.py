@@ -10,9 +10,10 @@ from rackgym.envs.cluster.options import FillOptions, QueueOptions
 from rackgym.envs.cluster.view import ClusterView, checked_action
 from rackgym.envs.cluster.workloads import inflated_workload, timed_workload
 from rackgym.envs.compiled import CompiledTask, StepKernels
-from rackgym.sim.cluster.dynamics import fragmented_gpus, offer
+from rackgym.sim.cluster.dynamics import fragmented_gpus
 from rackgym.sim.cluster.simulator import ClusterSimulator, Rules, counted_jobs, take_decisions
 from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, cluster_at
+from rackgym.sim.cluster.waiting import offer
 from rackgym.sim.cluster.workload import ClusterWorkload, TimedWorkload
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.metrics import (

@@ -46,8 +46,11 @@ def redraw_run_times(state: State, slot: int, run_times_s: Array) -> None:
     """For each job that waits or runs, from the ascending `run_times_s` of its kind."""
     cluster = cluster_at(state, slot)
     head = cluster.head
-    for waiting in cluster.queue[: head["num_waiting"]]:
-        _redraw(cluster, waiting["job"], 0.0, run_times_s)
+    for line in cluster.lines[: head["num_lines"]]:
+        waiting = line["first"]
+        while waiting != NONE:
+            _redraw(cluster, waiting, 0.0, run_times_s)
+            waiting = cluster.jobs[waiting]["behind"]
     for size in range(head["num_running"]):
         index = cluster.departures[size]["item"]
         part = cluster.parts[index]

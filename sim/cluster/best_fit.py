@@ -2,8 +2,9 @@
 
 import math
 
-from rackgym.sim.cluster.nodes import can_take
-from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.cluster.state import Cluster
+from rackgym.sim.cluster.waiting import offer
+from rackgym.sim.core.arrays import NONE, Record
 from rackgym.sim.core.kernel import subkernel
 
 # The FGD simulator scales every node by these, whatever its size.
@@ -20,12 +21,10 @@ def best_fit_score(node: Record, shape: Record) -> int:
 
 
 @subkernel
-def best_fit_node(nodes: Array, shape: Record, job: int) -> int:
-    """The node with the highest score; the first on ties."""
-    best, best_score = NONE, -(2**62)
-    for index, node in enumerate(nodes):
-        if can_take(node, shape, job):
-            score = best_fit_score(node, shape)
-            if score > best_score:
-                best, best_score = index, score
+def best_fit_node(cluster: Cluster) -> int:
+    """The taker with the highest score; the first on ties."""
+    best, best_score, (_, shape) = NONE, -(2**62), offer(cluster)
+    for index in cluster.takers[: cluster.head["num_takers"]]:
+        score = best_fit_score(cluster.nodes[index], shape)
+        best, best_score = index if score > best_score else best, max(score, best_score)
     return best

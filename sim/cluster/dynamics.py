@@ -10,25 +10,21 @@ from collections.abc import Callable
 import numpy as np
 
 from rackgym.sim.cluster.arrivals import draw_next_job
-from rackgym.sim.cluster.nodes import attach, detach, device_bits, device_by_rule, fits, is_sharing
+from rackgym.sim.cluster.nodes import attach, detach, device_bits, device_by_rule, is_sharing
 from rackgym.sim.cluster.rescheduler import reschedule
-from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, is_counted
+from rackgym.sim.cluster.state import WHOLE, Cluster, is_counted
+from rackgym.sim.cluster.waiting import (
+    begin_pass,
+    find_offer,
+    hold,
+    join_queue,
+    leave_queue,
+    offer,
+    put_on_offer,
+)
 from rackgym.sim.core import heap
-from rackgym.sim.core.arrays import NONE, Array, Record
-from rackgym.sim.core.kernel import inlined, subkernel
-
-
-@inlined
-def offer(cluster: Cluster) -> tuple[int, Record]:
-    """The job on offer, and its shape."""
-    waiting = cluster.queue[cluster.head["cursor"]]
-    return waiting["job"], cluster.shapes[waiting["shape"]]
-
-
-@subkernel
-def is_large(shape: Record) -> bool:
-    """Whether the job counts towards `large_job_mean_wait_s`."""
-    return bool(shape["gpu"] * shape["num_nodes"] >= LARGE_JOB_GPUS * WHOLE)
+from rackgym.sim.core.arrays import NONE, Record
+from rackgym.sim.core.kernel import subkernel
 
 
 @subkernel
@@ -39,7 +35,7 @@ def can_hold(cluster: Cluster) -> bool:
         not head["rejects"]
         and head["num_running"] > 0
         and head["nodes_taken"] == 0
-        and cluster.queue[head["cursor"]]["holds"] < head["max_holds"]
+        and cluster.jobs[head["offered_job"]]["holds"] < head["max_holds"]
     )
 
 
@@ -51,8 +47,7 @@ def decide(cluster: Cluster, node: int, device: int) -> None:
     """
     head = cluster.head
     if node == NONE:
-        cluster.queue[head["cursor"]]["holds"] += 1
-        head["cursor"] += 1
+        hold(cluster)
     else:
         _place(cluster, node, device)
     head["decisions"] += 1
@@ -65,7 +60,7 @@ def run_to_offer(cluster: Cluster) -> None:
     """Take events until a job can be offered or the episode has ended."""
     head = cluster.head
     while _is_unsettled(head):
-        if _find_offer(cluster):
+        if find_offer(cluster):
             return
         departure_s = heap.next_time(cluster.departures, head["num_running"])
         arrival_s = _next_arrival_s(cluster)
@@ -79,6 +74,7 @@ def run_to_offer(cluster: Cluster) -> None:
         else:
             _reschedule(cluster, min(departure_s, arrival_s))
     head["finished"] = True
+    put_on_offer(cluster, head["next_job"] - 1)  # So that a critic sees a usual state.
 
 
 @subkernel
@@ -89,7 +85,7 @@ def next_events_s(cluster: Cluster) -> tuple[float, float]:
 
 @subkernel
 def take_event(
-    cluster: Cluster, choose_node: Callable[[Array, Record, int], int], time_s: float, arrives: bool
+    cluster: Cluster, choose_node: Callable[[Cluster], int], time_s: float, arrives: bool
 ) -> None:
     """For a caller that keeps the clock: go to `time_s`, which is no later than the next departure.
 
@@ -100,9 +96,8 @@ def take_event(
         _arrive(cluster)
     else:
         _depart(cluster)
-    while cluster.head["nodes_taken"] > 0 or _find_offer(cluster):
-        job, shape = offer(cluster)
-        _place(cluster, choose_node(cluster.nodes, shape, job), NONE)
+    while cluster.head["nodes_taken"] > 0 or find_offer(cluster):
+        _place(cluster, choose_node(cluster), NONE)
 
 
 @subkernel
@@ -126,15 +121,6 @@ def occupy(cluster: Cluster, job_index: int, node: int, bits: int, start_s: floa
     )
     if job["node"] == NONE:
         job["node"], job["wait_s"] = node, start_s - job["arrival_s"]
-
-
-@subkernel
-def join_queue(cluster: Cluster, job: int) -> None:
-    """Put a job at the back of the queue."""
-    waiting = cluster.queue[cluster.head["num_waiting"]]
-    waiting["job"], waiting["shape"] = job, cluster.jobs[job]["shape"]
-    waiting["holds"], waiting["fits_nowhere"] = 0, False
-    _count_waiting(cluster.head, job, cluster.shapes[waiting["shape"]], np.int64(1))
 
 
 @subkernel
@@ -164,59 +150,9 @@ def _place(cluster: Cluster, node_index: int, device: int) -> None:
     if head["nodes_taken"] == 0:
         if head["next_job"] == head["end_job"] and is_counted(head, job):
             head["late_starts"] += head["now_s"] > cluster.jobs[head["end_job"] - 1]["arrival_s"]
-        _leave_queue(cluster)
-
-
-@subkernel
-def _find_offer(cluster: Cluster) -> bool:
-    """Move the cursor to the next waiting job that fits."""
-    head = cluster.head
-    while head["cursor"] < head["num_waiting"]:
-        waiting = cluster.queue[head["cursor"]]
-        shape = cluster.shapes[waiting["shape"]]
-        is_hopeless = (
-            waiting["fits_nowhere"]
-            and head["freed_node"] != NONE
-            and not fits(cluster.nodes[head["freed_node"]], shape)
-        )
-        waiting["fits_nowhere"] = is_hopeless or not _has_room(cluster.nodes, shape)
-        if not waiting["fits_nowhere"]:
-            return True
-        if head["rejects"]:
-            if is_counted(head, waiting["job"]):
-                head["rejected_jobs"] += 1
-                head["rejected_gpu"] += shape["gpu"] * shape["num_nodes"]
-            _leave_queue(cluster)
-        else:
-            head["cursor"] += 1
-    return False
-
-
-@subkernel
-def _has_room(nodes: Array, shape: Record) -> bool:
-    missing = shape["num_nodes"]
-    for node in nodes:
-        missing -= fits(node, shape)
-        if missing == 0:
-            return True
-    return False
-
-
-@subkernel
-def _leave_queue(cluster: Cluster) -> None:
-    head = cluster.head
-    job, shape = offer(cluster)
-    _count_waiting(head, job, shape, np.int64(-1))
-    for position in range(head["cursor"], head["num_waiting"]):
-        cluster.queue[position] = cluster.queue[position + 1]
-
-
-@subkernel
-def _count_waiting(head: Record, job: int, shape: Record, change: np.int64) -> None:
-    head["num_waiting"] += change
-    head["counted_waiting"] += change * is_counted(head, job)
-    head["large_waiting"] += change * is_large(shape)
-    head["gpu_waiting"] += change * shape["gpu"] * shape["num_nodes"]
+        leave_queue(cluster)
+    else:
+        put_on_offer(cluster, job)
 
 
 @subkernel
@@ -261,7 +197,7 @@ def _arrive(cluster: Cluster) -> None:
 def _depart(cluster: Cluster) -> None:
     """Release everything that ends now, and begin a new pass over the queue."""
     head = cluster.head
-    released = 0
+    released, freed_node = 0, NONE
     while heap.next_time(cluster.departures, head["num_running"]) == head["now_s"]:
         index, head["num_running"] = heap.pop(cluster.departures, head["num_running"])
         part = cluster.parts[index]
@@ -273,7 +209,9 @@ def _depart(cluster: Cluster) -> None:
         detach(cluster, index)
         part["next"], head["unused_part"] = head["unused_part"], index
         released += 1
-        head["cursor"], head["freed_node"] = 0, part["node"] if released == 1 else NONE
+        freed_node = part["node"] if released == 1 else NONE
+    if released > 0:
+        begin_pass(cluster, freed_node)
 
 
 @subkernel
@@ -281,7 +219,7 @@ def _reschedule(cluster: Cluster, next_event_s: float) -> None:
     head = cluster.head
     rounds_on = 1.0
     if reschedule(cluster) > 0:
-        head["cursor"], head["freed_node"] = 0, NONE
+        begin_pass(cluster, int(np.int64(NONE)))
     else:  # Until the next event, further rounds would find nothing either.
         rounds_on = np.ceil((next_event_s - head["now_s"]) / head["re_time_s"])
     head["next_round_s"] += rounds_on * head["re_time_s"]

@@ -90,21 +90,21 @@ def fgd_score(gain: float) -> int:
 
 @subkernel
 def _steps_within(typical: Typical, cpu: int) -> int:
-    low, high = 0, len(typical.cpu_steps)
-    while low < high:
-        middle = (low + high) >> 1
-        fits = typical.cpu_steps[middle] <= cpu
-        low = middle + 1 if fits else low
-        high = high if fits else middle
+    """A binary search in arithmetic, since its branches would mispredict."""
+    steps, low, size = typical.cpu_steps, 0, len(typical.cpu_steps)
+    while size > 0:
+        half = (size + 1) >> 1
+        low += half & ~((cpu - steps[low + half - 1]) >> 63)
+        size >>= 1
     return low
 
 
 @subkernel
 def _usable_alone(fitting: Array, node: Record) -> int:
     usable = 0
-    for device in range(node["devices"]):
-        free = np.int64(node["share_free"][device])
-        usable += free * fitting[free]
+    for device in range(MAX_GPUS_PER_NODE):  # A fixed count unrolls; absent devices have 0 free.
+        free = np.uint16(node["share_free"][device])
+        usable += np.int64(free) * fitting[free]
     return usable
 
 

@@ -3,10 +3,19 @@
 import numpy as np
 
 from rackgym.sim.cluster.fragmentation import fgd_score, fragments, placement_gain
-from rackgym.sim.cluster.state import FGD_DEVICE, RANDOM_DEVICE, WHOLE, Cluster, Typical
-from rackgym.sim.core.arrays import NONE, Record
+from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE
+from rackgym.sim.cluster.state import (
+    FGD_DEVICE,
+    RANDOM_DEVICE,
+    WHOLE,
+    Cluster,
+    Typical,
+)
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.core.streams import uniform
+
+_UNFIT = (WHOLE + 1) * MAX_GPUS_PER_NODE
 
 
 @subkernel
@@ -36,12 +45,11 @@ def is_sharing(shape: Record) -> bool:
 @subkernel
 def tightest_device(node: Record, share: int) -> int:
     """The device with the least free that holds `share`; the lowest index on ties."""
-    best, least = NONE, WHOLE + 1
-    for device in range(node["devices"]):
-        free = node["share_free"][device]
-        if share <= free < least:
-            best, least = device, free
-    return best
+    least = _UNFIT
+    for device in range(node["devices"]):  # Without branches: too little room wraps around.
+        left = int((np.int64(node["share_free"][device]) - share) & 0xFFFF)
+        least = min(least, left * MAX_GPUS_PER_NODE + device)
+    return int(least % MAX_GPUS_PER_NODE) if least < _UNFIT else NONE
 
 
 @subkernel
@@ -100,7 +108,13 @@ def attach(cluster: Cluster, part_index: int) -> None:
     """Give a part its resources on the node that it names."""
     part = cluster.parts[part_index]
     node = cluster.nodes[part["node"]]
-    part["next"], node["first_part"] = node["first_part"], part_index
+    if node["first_part"] == NONE:
+        node["oldest_start_s"], node["total_start_s"], node["expected_end_s"] = np.inf, 0.0, -np.inf
+    else:
+        cluster.parts[node["first_part"]]["previous"] = part_index
+    part["previous"], part["next"], node["first_part"] = NONE, node["first_part"], part_index
+    node["total_start_s"] += part["start_s"]
+    _widen_span(node, part)
     _account(cluster, node, part, np.int64(-1))
 
 
@@ -109,13 +123,16 @@ def detach(cluster: Cluster, part_index: int) -> None:
     """Return a part's resources to its node."""
     part = cluster.parts[part_index]
     node = cluster.nodes[part["node"]]
-    if node["first_part"] == part_index:
+    if part["previous"] == NONE:
         node["first_part"] = part["next"]
     else:
-        before = cluster.parts[node["first_part"]]
-        while before["next"] != part_index:
-            before = cluster.parts[before["next"]]
-        before["next"] = part["next"]
+        cluster.parts[part["previous"]]["next"] = part["next"]
+    if part["next"] != NONE:
+        cluster.parts[part["next"]]["previous"] = part["previous"]
+    node["total_start_s"] -= part["start_s"]
+    was_due_last = cluster.head["now_s"] < part["expected_end_s"] == node["expected_end_s"]
+    if was_due_last or part["start_s"] == node["oldest_start_s"]:
+        _measure_span(cluster.parts, node)
     _account(cluster, node, part, np.int64(1))
 
 
@@ -135,7 +152,6 @@ def _account(cluster: Cluster, node: Record, part: Record, sign: np.int64) -> No
         largest_share = max(largest_share, node["share_free"][device])
     node["idle_devices"], node["largest_share"] = idle_devices, largest_share
     measure_fragments(head, cluster.typical, node)
-    _summarise_ages(cluster, node)
 
 
 @subkernel
@@ -147,15 +163,15 @@ def measure_fragments(head: Record, typical: Typical, node: Record) -> None:
 
 
 @subkernel
-def _summarise_ages(cluster: Cluster, node: Record) -> None:
-    oldest_s, sum_s, expected_end_s = np.inf, 0.0, -np.inf
+def _measure_span(parts: Array, node: Record) -> None:
+    node["oldest_start_s"], node["expected_end_s"] = np.inf, -np.inf
     index = node["first_part"]
     while index != NONE:
-        part = cluster.parts[index]
-        oldest_s = min(oldest_s, part["start_s"])
-        sum_s += part["start_s"]
-        expected_end_s = max(expected_end_s, part["expected_end_s"])
-        index = part["next"]
-    node["oldest_start_s"] = oldest_s
-    node["mean_start_s"] = sum_s / max(node["num_parts"], 1)
-    node["expected_end_s"] = expected_end_s
+        _widen_span(node, parts[index])
+        index = parts[index]["next"]
+
+
+@subkernel
+def _widen_span(node: Record, part: Record) -> None:
+    node["oldest_start_s"] = min(node["oldest_start_s"], part["start_s"])
+    node["expected_end_s"] = max(node["expected_end_s"], part["expected_end_s"])

@@ -6,27 +6,29 @@ import numpy as np
 
 from rackgym.sim.cluster.arrivals import redraw_run_times
 from rackgym.sim.cluster.best_fit import best_fit_node
-from rackgym.sim.cluster.dynamics import decide, join_queue, occupy, offer, run_to_offer
+from rackgym.sim.cluster.dynamics import decide, occupy, run_to_offer
 from rackgym.sim.cluster.nodes import device_bits, measure_fragments, tightest_device
 from rackgym.sim.cluster.state import (
     DEVICE_RULES,
     HEAD,
     JOB,
+    LINE,
     NODE,
     PART,
     PLACEMENT,
     SAMPLE,
     SERIES_POINTS,
-    WAITING,
     WHOLE,
     Cluster,
     State,
     cluster_at,
 )
+from rackgym.sim.cluster.waiting import end_pass, join_queue, offer
 from rackgym.sim.cluster.workload import ClusterWorkload, Draw
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.core.simulator import Simulator, SlotRows
 from rackgym.sim.core.streams import Episode
 
@@ -51,7 +53,7 @@ class ClusterSimulator(Simulator):
     shared_fields = State._fields[State._fields.index("shapes") :]
     live_lengths = {
         "jobs": "num_drawn",
-        "queue": "num_waiting",
+        "lines": "num_lines",
         "parts": "parts_used",
         "departures": "num_running",
         "series": "num_samples",
@@ -64,7 +66,8 @@ class ClusterSimulator(Simulator):
             np.zeros(num_slots, HEAD),
             np.zeros((num_slots, workload.num_nodes), NODE),
             np.zeros((num_slots, 0), JOB),
-            np.zeros((num_slots, 0), WAITING),
+            np.zeros((num_slots, 0), LINE),
+            np.zeros((num_slots, workload.num_nodes), np.int32),
             np.zeros((num_slots, 0), PART),
             np.zeros((num_slots, 0), EVENT),
             np.zeros((num_slots, SERIES_POINTS), SAMPLE),
@@ -123,7 +126,8 @@ class ClusterSimulator(Simulator):
         _begin(state, slot, draw.running, min(draw.takeover_job, len(draw.jobs)))
 
     def _make_room(self, num_jobs: int, num_parts: int) -> None:
-        self.make_room(jobs=num_jobs, queue=num_jobs, parts=num_parts, departures=num_parts)
+        num_lines = min(num_jobs, len(self.workload.shapes))
+        self.make_room(jobs=num_jobs, lines=num_lines, parts=num_parts, departures=num_parts)
 
 
 def _most_parts(draw: Draw, shapes: Array) -> int:
@@ -158,7 +162,8 @@ def _carry_over(cluster: Cluster, running: Array, num_carried: int) -> None:
     for job in range(num_carried):
         if cluster.jobs[job]["node"] == NONE:
             join_queue(cluster, job)
-    head["cursor"], head["next_job"] = head["num_waiting"], num_carried
+    end_pass(cluster)
+    head["next_job"] = num_carried
     if head["num_drawn"] > 0:
         head["now_s"] = cluster.jobs[num_carried]["arrival_s"]
 
@@ -171,7 +176,7 @@ def _let_best_fit_place(state: State, slot: int, num_arrivals: int, placements: 
     run_to_offer(cluster)
     while not head["finished"] and head["next_job"] <= num_arrivals:
         job, shape = offer(cluster)
-        node = best_fit_node(cluster.nodes, shape, job)
+        node = best_fit_node(cluster)
         device = tightest_device(cluster.nodes[node], shape["share"])
         if count < len(placements):
             _note(
@@ -192,9 +197,24 @@ def _note(placement: Record, head: Record, job: int, node: int, bits: int) -> No
 def take_decisions(state: State, device: int, slots: Array, nodes: Array) -> None:
     """One decision in each unfinished slot. Any index past the last node means hold."""
     for row, slot in enumerate(slots):
+        if row + 1 < len(slots):
+            _prefetch_step(cluster_at(state, slots[row + 1]))
         cluster = cluster_at(state, slot)
         if not cluster.head["finished"]:
             decide(cluster, nodes[row] if nodes[row] < len(cluster.nodes) else NONE, device)
+
+
+@subkernel
+def _prefetch_step(cluster: Cluster) -> None:
+    head = cluster.head
+    prefetch(cluster.parts[head["unused_part"] :][:1])
+    prefetch(cluster.jobs[head["next_job"] - 1 :][:4])
+    prefetch(cluster.lines[: head["num_lines"] + 1])
+    prefetch(cluster.takers)
+    prefetch(cluster.departures[: head["num_running"]])
+    prefetch(cluster.nodes)
+    if head["num_running"] > 0:
+        prefetch(cluster.parts[cluster.departures[0]["item"] :][:1])
 
 
 def counted_jobs(cluster: Cluster) -> Array:

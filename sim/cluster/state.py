@@ -47,8 +47,8 @@ NODE = record_type(
     is_target=np.bool_,  # in the current rescheduling round
     is_source=np.bool_,
     oldest_start_s=np.float64,
-    mean_start_s=np.float64,
-    expected_end_s=np.float64,  # of its last job, by the run-time estimates
+    total_start_s=np.float64,
+    expected_end_s=np.float64,  # of its last job, by the estimates; a past time may be any
 )
 JOB = record_type(
     arrival_s=np.float64,
@@ -58,6 +58,8 @@ JOB = record_type(
     shape=np.int32,  # NONE if not even the empty cluster could run it
     node=np.int32,  # its first node
     row=np.int32,  # in the log
+    behind=np.int32,  # while it waits: the next job in its line
+    holds=np.int32,
 )
 POOLED = record_type(  # A job of the log, as a mix draws it.
     duration_s=np.float32,  # NaN where the log has none
@@ -82,11 +84,13 @@ PLACEMENT = record_type(  # Where and when a job took one node.
     arrivals=np.int32,  # how many jobs had arrived by then
     start_s=np.float64,
 )
-WAITING = record_type(
-    job=np.int32,
+LINE = record_type(  # The waiting jobs of one shape, linked oldest first.
     shape=np.int32,
-    holds=np.int16,
-    fits_nowhere=np.bool_,  # when last tried, so only nodes freed since then need a look
+    first=np.int32,
+    last=np.int32,
+    next=np.int32,  # the next that this pass may offer
+    ahead=np.int32,  # the job before that one
+    lacked_room=np.bool_,  # when last tried, so only nodes freed since then need a look
 )
 PART = record_type(  # What one running job holds on one node.
     job=np.int32,
@@ -94,6 +98,7 @@ PART = record_type(  # What one running job holds on one node.
     node=np.int32,
     device_bits=np.int32,
     next=np.int32,  # on the same node, or in the list of unused parts
+    previous=np.int32,
     moved_after=np.int32,  # while the rescheduler tries moves: the part that it moved before
     home_bits=np.int32,  # and this one's earlier `device_bits`
     start_s=np.float64,
@@ -145,7 +150,11 @@ HEAD = record_type(  # An episode's scalars.
     counted_waiting=np.int64,
     large_waiting=np.int64,
     gpu_waiting=np.int64,
-    cursor=np.int64,  # the queue position of the job on offer
+    num_lines=np.int64,
+    offered_line=np.int64,
+    offered_job=np.int64,
+    offered_shape=np.int64,
+    num_takers=np.int64,
     nodes_taken=np.int64,  # by the job on offer, so far
     freed_node=np.int64,  # the only node freed since the last pass, if there is just one
     # Totals of the counted jobs, or over the time in which they arrive.
@@ -179,7 +188,8 @@ class State(NamedTuple):
     heads: Array
     nodes: Array
     jobs: Array
-    queue: Array
+    lines: Array
+    takers: Array
     parts: Array
     departures: Array
     series: Array
@@ -196,7 +206,8 @@ class Cluster(NamedTuple):
     head: Record
     nodes: Array
     jobs: Array  # in order of arrival
-    queue: Array  # oldest first
+    lines: Array  # of the shapes that have waiting jobs
+    takers: Array  # the nodes that can take the job on offer, ascending
     parts: Array
     departures: Array  # a heap of parts
     series: Array
@@ -220,7 +231,8 @@ def cluster_at(state: State, slot: int) -> Cluster:
         head,
         state.nodes[slot],
         state.jobs[slot],
-        state.queue[slot],
+        state.lines[slot],
+        state.takers[slot],
         state.parts[slot],
         state.departures[slot],
         state.series[slot],

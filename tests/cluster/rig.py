@@ -51,7 +51,7 @@ class Rig:
 
     @property
     def offered(self):
-        return int(self.cluster.queue[self.head["cursor"]]["job"])
+        return int(self.head["offered_job"])
 
     def decide(self, node, device=-1):
         take_decisions(self.simulator.state, device, SLOT, np.array([node]))

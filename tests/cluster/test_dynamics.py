@@ -47,7 +47,7 @@ def fickle(job, nodes, options):
 def drive(rig, nodes, jobs, choose, check=lambda: None):
     while not rig.head["finished"]:
         view, job = ClusterView(rig.cluster, []), copy.copy(jobs[rig.offered])
-        job.holds = int(rig.cluster.queue[rig.head["cursor"]]["holds"])
+        job.holds = int(rig.cluster.jobs[rig.offered]["holds"])
         free = zip(view.cpu_milli_free, view.gpu_milli_free.tolist(), strict=True)
         options = np.flatnonzero(view.fits).tolist()
         node = choose(job, [Node(cpu, 0, shares) for cpu, shares in free], options)

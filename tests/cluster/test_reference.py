@@ -76,7 +76,7 @@ def test_small_runs_decision_by_decision(number, policy):
         events = sorted((time, i) for i, row in enumerate(run["jobs"]) for time in row[5:])
     baseline = baselines_of("cluster-v0")[NAMES[policy]]
     rig = Rig(nodes, jobs, Rules(rejects=True, **baseline.method))
-    placer = baseline.build(SimpleNamespace(simulator=rig.simulator), None)
+    placer = baseline.build(SimpleNamespace(choice_shape=(0,), simulator=rig.simulator), None)
     cluster = rig.cluster
     while not rig.head["finished"]:
         job = rig.offered

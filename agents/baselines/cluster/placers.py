@@ -14,10 +14,11 @@ import numpy as np
 from rackgym.agents.policy import CompiledPolicy
 from rackgym.envs.cluster.task import ClusterTask
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
-from rackgym.sim.cluster.dynamics import decide, offer
+from rackgym.sim.cluster.dynamics import decide
 from rackgym.sim.cluster.fragmentation import fgd_score, placement_gain
-from rackgym.sim.cluster.nodes import can_take, is_sharing, tightest_device
-from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
+from rackgym.sim.cluster.nodes import is_sharing, tightest_device
+from rackgym.sim.cluster.state import WHOLE, Cluster, State, cluster_at
+from rackgym.sim.cluster.waiting import offer
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.rollout import roll_out
@@ -77,45 +78,30 @@ def _hops_key(node: Record, shape: Record) -> int:
 
 
 @subkernel
-def _fgd_node(nodes: Array, typical: Typical, shape: Record, job: int) -> int:
+def _fgd_node(cluster: Cluster, shape: Record) -> int:
     best, best_score, best_gain = NONE, -1, -np.inf
-    for index, node in enumerate(nodes):
-        if can_take(node, shape, job):
-            gain = placement_gain(typical, node, shape, NONE)
-            if gain > best_gain:  # Only then can the score rise, which spares most exponentials.
-                best_gain, score = gain, fgd_score(gain)
-                if score > best_score:
-                    best, best_score = index, score
+    for index in cluster.takers[: cluster.head["num_takers"]]:
+        gain = placement_gain(cluster.typical, cluster.nodes[index], shape, NONE)
+        if gain > best_gain:  # Only then can the score rise, which spares most exponentials.
+            best_gain, score = gain, fgd_score(gain)
+            if score > best_score:
+                best, best_score = index, score
     return best
 
 
 @subkernel
-def _random_node(nodes: Array, shape: Record, job: int, draw: float) -> int:
-    count = 0
-    for node in nodes:
-        count += can_take(node, shape, job)
-    to_skip = int(draw * count)
-    for index, node in enumerate(nodes):
-        to_skip -= can_take(node, shape, job)
-        if to_skip < 0:
-            return index
-    return NONE
-
-
-@subkernel
 def _choose_node(cluster: Cluster, rule: int) -> int:
-    head, nodes = cluster.head, cluster.nodes
-    job, shape = offer(cluster)
+    head, nodes, (_, shape) = cluster.head, cluster.nodes, offer(cluster)
     if rule == FGD:
-        return _fgd_node(nodes, cluster.typical, shape, job)
+        return _fgd_node(cluster, shape)
     if rule == BEST_FIT:
-        return best_fit_node(nodes, shape, job)
+        return best_fit_node(cluster)
     if rule == RANDOM:
-        return _random_node(nodes, shape, job, uniform(head["key"], 2 * head["decisions"] + 1))
+        draw = uniform(head["key"], 2 * head["decisions"] + 1)
+        return int(cluster.takers[int(draw * head["num_takers"])])
     best, best_score = NONE, -(2**62)
-    for index, node in enumerate(nodes):
-        if not can_take(node, shape, job):
-            continue
+    for index in cluster.takers[: cluster.head["num_takers"]]:
+        node = nodes[index]
         if rule == DOT_PROD:
             score = dot_prod_score(node, shape)
         elif rule == GPU_PACKING:

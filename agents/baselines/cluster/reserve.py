@@ -15,9 +15,9 @@ from rackgym.agents.baselines.tuning import knock_out, losses_on
 from rackgym.envs.cluster.features import backlog, nearly_empty_share
 from rackgym.envs.cluster.task import QueueTask
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
-from rackgym.sim.cluster.dynamics import can_hold, is_large, offer
-from rackgym.sim.cluster.nodes import can_take
+from rackgym.sim.cluster.dynamics import can_hold
 from rackgym.sim.cluster.state import State, cluster_at
+from rackgym.sim.cluster.waiting import is_large, offer
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
@@ -81,17 +81,15 @@ def _run(state: State, weights: _Weights, slots: Array, horizon: int, choices: A
 def _choose(state: State, slot: int, weights: _Weights, choice: Array) -> None:
     cluster = cluster_at(state, slot)
     nodes = cluster.nodes
-    job, shape = offer(cluster)
+    _, shape = offer(cluster)
     queue_length, large_waiting = backlog(cluster, shape)
     spoiling = (weights.spoils + weights.spoils_for_waiting * large_waiting) * (not is_large(shape))
-    tightest = best_fit_node(nodes, shape, job)
+    tightest = best_fit_node(cluster)
     best, best_score = tightest, -np.inf
-    for index, node in enumerate(nodes):
-        if can_take(node, shape, job):
-            score = _tightness(node) - spoiling * nearly_empty_share(node)
-            score += BEST_FIT_BONUS * (index == tightest)
-            if score > best_score:
-                best, best_score = index, score
+    for index in cluster.takers[: cluster.head["num_takers"]]:
+        score = _tightness(nodes[index]) - spoiling * nearly_empty_share(nodes[index])
+        score += BEST_FIT_BONUS * (index == tightest)
+        best, best_score = index if score > best_score else best, max(score, best_score)
     holding = _tightness(nodes[tightest]) - weights.is_hold - weights.hold_backlog * queue_length
     choice[0] = len(nodes) if holding > best_score and can_hold(cluster) else best
 
