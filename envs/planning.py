@@ -7,6 +7,7 @@ The parts are in a module `planning` beside the task's own, or else static membe
   `same_demand(reference, sizes)` then gives the further options that keep the `reference` setup's
   jobs and arrivals at other `sizes`, or None if none can.
 - `unrunnable_jobs(setup, episodes)` counts their jobs that can never run, without playing them.
+  `same_jobs(setup, stricter)` gives any options that leave those of `stricter` out of `setup` too.
 - `job_times(task, slot)` gives arrays `wait_s` and `jct_s` of a finished episode's counted jobs.
 """
 
@@ -88,6 +89,12 @@ def unrunnable_jobs(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
     """Jobs that can never run. They are in no figure, so dropping them makes waits look short."""
     function = _part(setup.task_type, "unrunnable_jobs")
     return int(function(setup, episodes)) if function else 0
+
+
+def same_jobs(setup: EnvSetup, stricter: EnvSetup) -> dict[str, Any]:
+    """The options, if there are any, under which `setup` drops the jobs that `stricter` does."""
+    function = _part(setup.task_type, "same_jobs")
+    return function(setup, stricter) if function else {}
 
 
 def job_counts(task: Task, slot: int) -> dict[str, Array]:

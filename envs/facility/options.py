@@ -72,6 +72,8 @@ class FacilityOptions(Options):
     """Share of the nodes that jobs ask for, in the default workload or with Poisson arrivals."""
     power_cap_mw: float | None = Field(None, gt=0, le=1e6)
     """The most IT power that running jobs may draw together."""
+    job_cap_mw: float | None = Field(None, gt=0, le=1e6)
+    """Leave out the jobs that this power cap could never run, without capping the others."""
     price: float | Path | None = _FIRST_THAT_FITS
     """$/kWh, or a table with time and usd_per_kwh. Default: a day and night tariff."""
     carbon: float | Path | None = _FIRST_THAT_FITS

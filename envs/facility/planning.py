@@ -70,6 +70,14 @@ def unrunnable_jobs(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
     return sum(setup.workload.draw(episode).num_unrunnable for episode in episodes)
 
 
+def same_jobs(setup: EnvSetup, stricter: EnvSetup) -> dict[str, Any]:
+    """Without the jobs that alone break the other's cap."""
+    own, other = (each.options.model_dump() for each in (setup, stricter))
+    caps_mw = [options[name] for options in (own, other) for name in ("power_cap_mw", "job_cap_mw")]
+    differs = own["power_cap_mw"] != other["power_cap_mw"]
+    return {"job_cap_mw": min(filter(None, caps_mw))} if differs else {}
+
+
 def job_times(task: FacilityTask, slot: int) -> dict[str, Array]:
     """A job that never started counts with its wait so far, as in the metrics."""
     facility = task.facility(slot)

@@ -45,6 +45,7 @@ def facility_workload(options: FacilityOptions) -> FacilityWorkload:
         drains=options.drain,
         is_poisson=options.poisson_arrivals,
         load=options.load,
+        job_cap_w=options.job_cap_mw and options.job_cap_mw * 1e6,
     )
     if log is None:
         name, site = options.workload, _site(options, system or FRONTIER, zone, local)

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from rackgym.agents.policy_spec import PolicySpec
@@ -57,11 +58,18 @@ def compare_settings(
     settings: Settings, lineup: Sequence[PolicySpec], workers: Workers, count: int | None, seed: int
 ) -> GridEvaluation:
     """Compare the policies in each setting."""
-    evaluations = {}
-    for values, setup in settings.setups.items():
-        log.info("With %s:", spelled(dict(zip(settings.axes, values, strict=True))))
-        evaluations[values] = compare_policies(setup, lineup, workers, count, seed)
-    return GridEvaluation(settings, evaluations, list(by_row(lineup)))
+
+    def compare_in(setup: EnvSetup, about: str) -> Evaluation:
+        log.info("%s:", about)
+        return compare_policies(setup, lineup, workers, count, seed)
+
+    evaluations = {
+        values: compare_in(setup, f"With {spelled(dict(zip(settings.axes, values, strict=True)))}")
+        for values, setup in settings.setups.items()
+    }
+    result = GridEvaluation(settings, evaluations, list(by_row(lineup)))
+    result.level_jobs(partial(compare_in, about="Again, without the jobs that another drops"))
+    return result
 
 
 def compare_policies(

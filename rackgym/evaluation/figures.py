@@ -62,7 +62,7 @@ def job_time_figure(rows: Mapping[str, Row]) -> Figure | None:
         for index, shares in enumerate(longer_pct[:, :-1]):
             panel.plot(TIME_EDGES_S, shares, **line_style(index) | {"marker": ""})
         panel.set_xticks(list(_TIME_TICKS_S.values()), list(_TIME_TICKS_S))
-        panel.set_xticks([], minor=True)
+        panel.minorticks_off()
         panel.set_xlim(1, 2 * TIME_EDGES_S[longer_pct[:, :-1].any(axis=0)].max(initial=30))
         panel.yaxis.set_major_formatter("{x:g}")
         panel.set(xlabel=_TIME_NAMES.get(name, name), ylabel="% of jobs above it")

@@ -94,7 +94,7 @@ class SyntheticWorkload(FacilityWorkload):
 
     def describe(self) -> list[str]:
         sample = self._records(self.columns(np.random.default_rng(0), _SAMPLE_JOBS, 0))
-        share = (sample["peak_w"] > self.room_w).mean()
+        share = (sample["peak_w"] > self.job_room_w).mean()
         rejected = f"About {100 * share:.3g} % of jobs alone break the power cap and can never run."
         return self.about() + [rejected] * bool(share)
 

@@ -76,6 +76,8 @@ class Selection:
     """Jobs arrive for `duration_s`, and the episode goes on until they have ended."""
     is_poisson: bool = False
     load: float | None = None
+    job_cap_w: float | None = None
+    """Jobs that alone would break this cap are left out, whatever the site's own is."""
 
     def stop_s(self, begin_s: int) -> int:
         """When the clock stops."""
@@ -99,6 +101,9 @@ class FacilityWorkload(Workload[Draw]):
         if cap_w is not None and cap_w < idle_w:
             raise UserError(f"the power cap is below the idle power of {idle_w / 1e6:.4g} MW")
         self.room_w = NEVER if cap_w is None else math.floor(cap_w - idle_w)
+        self.job_room_w = self.room_w
+        if selection.job_cap_w is not None:
+            self.job_room_w = min(self.room_w, math.floor(selection.job_cap_w - idle_w))
 
     @abstractmethod
     def likely_jobs(self, clock_s: int, count: int, generator: np.random.Generator) -> Array:
@@ -120,7 +125,7 @@ class FacilityWorkload(Workload[Draw]):
     def can_run(self, jobs: Array) -> Array:
         """Which JOB records fit the empty machine, in nodes and under the power cap."""
         return np.asarray(
-            (jobs["nodes"] <= self.system.num_nodes) & (jobs["peak_w"] <= self.room_w)
+            (jobs["nodes"] <= self.system.num_nodes) & (jobs["peak_w"] <= self.job_room_w)
         )
 
     @abstractmethod

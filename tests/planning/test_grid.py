@@ -73,17 +73,21 @@ def test_clusters_that_count_other_jobs_get_no_verdict(tmp_path):
 
 def test_the_facility_command_gives_the_cost_of_caps_on_kth(rackgym_command):
     flags = ["--env", "facility-v0", "--trace", kth(), "--policy", "easy", "--out", "caps"]
-    status, output, errors = rackgym_command("evaluate", *flags, "--grid", "power-cap-mw=none,0.24")
+    status, output, errors = rackgym_command("evaluate", *flags, "--grid", "power-cap-mw=none,0.2")
     assert status == 0, errors
     assert "Paired differences from power_cap_mw=none" in output
     episodes = pd.read_csv("caps/episodes.csv").query("metric == 'mean_wait_s'")
-    free, capped = episodes[episodes["power_cap_mw"].isna()], episodes.dropna()
-    alone = rackgym.evaluate("facility-v0", "easy", trace=kth(), power_cap_mw=0.24)
-    assert capped["value"].tolist() == pytest.approx(waits(alone))
+    alone = rackgym.evaluate("facility-v0", "easy", trace=kth(), power_cap_mw=0.2)
+    assert episodes.dropna()["value"].tolist() == pytest.approx(waits(alone))
+    free = rackgym.evaluate("facility-v0", "easy", trace=kth(), job_cap_mw=0.2)
+    dropped = [each.rows[0].values("unrunnable_jobs").sum() for each in (alone, free)]
+    assert f"power_cap_mw=0.2 (drops {dropped[0]:.0f} jobs)" in output
+    assert dropped[0] == dropped[1]
+    assert free.estimate("easy", "peak_mw").mean > 0.2
     (difference,) = json.loads(Path("caps/summary.json").read_text())["differences"]
     cost_s = difference["metrics"]["mean_wait_s"]["difference"]
     assert difference["same_jobs"]
-    assert cost_s["mean"] == pytest.approx(capped["value"].mean() - free["value"].mean())
+    assert cost_s["mean"] == pytest.approx(waits(alone).mean() - waits(free).mean())
     assert cost_s["low"] < cost_s["mean"] < cost_s["high"]
     assert Path("caps/figures/facility-v0-mean_wait_s.pdf").is_file()
     assert "Single jobs under easy" in Path("caps/report.html").read_text()

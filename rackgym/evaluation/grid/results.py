@@ -1,13 +1,13 @@
 """An evaluation for each setting, and the paired differences between them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rackgym.envs.planning import unrunnable_jobs
+from rackgym.envs.planning import same_jobs, unrunnable_jobs
+from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.grid.settings import Settings, spelled, spelled_value
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import Comparison, compare
@@ -34,6 +34,9 @@ class GridEvaluation:
     settings: Settings
     evaluations: Mapping[tuple[Any, ...], Evaluation]
     policies: Sequence[str]
+    _stand_ins: dict[tuple[int, int], Evaluation] = field(default_factory=dict)
+    """By the `id`s of two evaluations: the first again, without the jobs that the second drops."""
+    _known_jobs: dict[int, _Jobs] = field(default_factory=dict)
 
     def __str__(self) -> str:
         from rackgym.evaluation.grid.tables import as_text
@@ -75,11 +78,20 @@ class GridEvaluation:
                 if setting[option] != values[0]:
                     yield option, setting, setting | {option: values[0]}
 
+    def level_jobs(self, evaluate: Callable[[EnvSetup], Evaluation]) -> None:
+        """Where one of two compared settings drops jobs, evaluate the other without them too."""
+        for _, *pair in self.pairs():
+            both = (self.at(**each) for each in pair)
+            looser, stricter = sorted(both, key=lambda each: self._jobs(each).unrunnable)
+            drops = self._jobs(looser).unrunnable < self._jobs(stricter).unrunnable
+            if drops and (changes := same_jobs(looser.setup, stricter.setup)):
+                self._stand_ins[id(looser), id(stricter)] = evaluate(looser.setup.varied(changes))
+
     def difference(
         self, policy: str, setting: Setting, against: Setting, metric: str | None = None
     ) -> Comparison:
         """One policy in two settings. There is no verdict unless both count the same jobs."""
-        both, name = (self.at(**setting), self.at(**against)), spelled(against)
+        both, name = self._compared(setting, against), spelled(against)
         declared = both[1].metric(both[0].metric(metric).name)
         rows = [each.row(policy) for each in both]
         values, others = (row.values(declared.name) for row in rows)
@@ -92,12 +104,12 @@ class GridEvaluation:
 
     def have_same_jobs(self, setting: Setting, other: Setting) -> bool:
         """False if one drops jobs that the other runs, or if they play other parts of a log."""
-        one, another = self.at(**setting), self.at(**other)
-        return self._jobs[id(one)] == self._jobs[id(another)]
+        one, another = self._compared(setting, other)
+        return self._jobs(one) == self._jobs(another)
 
     def num_samples(self, setting: Setting, other: Setting) -> int:
         """How many independent samples a difference between two settings rests on."""
-        one, another = self.at(**setting), self.at(**other)
+        one, another = self._compared(setting, other)
         if one.num_episodes != another.num_episodes:
             return 1
         samples = _common_samples(one, another)
@@ -106,13 +118,20 @@ class GridEvaluation:
     def dropped_jobs(self, setting: Setting) -> int:
         """How many more jobs can never run in it than in a setting that it is compared with."""
         others = [b if a == setting else a for _, a, b in self.pairs() if setting in (a, b)]
-        own, *theirs = (self._jobs[id(self.at(**each))] for each in (setting, *others))
+        own, *theirs = (self._jobs(self.at(**each)) for each in (setting, *others))
         return own.unrunnable - min(each.unrunnable for each in (own, *theirs))
 
-    @cached_property
-    def _jobs(self) -> dict[int, _Jobs]:
-        """By the `id` of the evaluation."""
-        return {id(each): _jobs_of(each) for each in self.evaluations.values()}
+    def _compared(self, setting: Setting, other: Setting) -> tuple[Evaluation, Evaluation]:
+        one, another = self.at(**setting), self.at(**other)
+        return (
+            self._stand_ins.get((id(one), id(another)), one),
+            self._stand_ins.get((id(another), id(one)), another),
+        )
+
+    def _jobs(self, evaluation: Evaluation) -> _Jobs:
+        if id(evaluation) not in self._known_jobs:
+            self._known_jobs[id(evaluation)] = _jobs_of(evaluation)
+        return self._known_jobs[id(evaluation)]
 
 
 def _jobs_of(evaluation: Evaluation) -> _Jobs:

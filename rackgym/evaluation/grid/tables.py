@@ -15,7 +15,7 @@ from rackgym.sim.core.metrics import Metric
 def heading(result: GridEvaluation) -> str:
     """One line that says what was compared."""
     counts = sorted({each.num_episodes for _, each in result})
-    unit = "paired episode" if result.first.windows is None else "disjoint window"
+    unit = "paired episode" if result.first.windows is None or counts == [1] else "disjoint window"
     played = f"{' or '.join(map(str, counts))} {unit}{'s' * (counts[-1] > 1)}"
     settings = f"{len(result.evaluations)} setting{'s' * (len(result.evaluations) > 1)}"
     return f"{result.first.env}: {settings} of {' and '.join(result.settings.axes)}, {played} each"
@@ -57,12 +57,15 @@ def grids(result: GridEvaluation) -> list[Grid]:
 def footnotes(result: GridEvaluation) -> list[str]:
     """What a reader should know about the settings, and the notes that all of them share."""
     lines, pairs = list(result.settings.notes), [pair[1:] for pair in result.pairs()]
-    if not all(result.have_same_jobs(*pair) for pair in pairs):
+    is_fair = [result.have_same_jobs(*pair) for pair in pairs]
+    if any(result.dropped_jobs(setting) for setting, _ in result):
         lines.append(
-            "Settings that do not count the same jobs get no interval and no verdict. A job that "
-            "can never run is in no figure, which flatters the setting that drops it."
+            "A job that can never run is in no figure, which flatters the setting that drops it."
+            + " Each difference leaves such jobs out of both settings." * all(is_fair)
         )
-    samples = [result.num_samples(*pair) for pair in pairs]
+    if not all(is_fair):
+        lines.append("Settings that do not count the same jobs get no interval and no verdict.")
+    samples = [result.num_samples(*pair) for pair in pairs if result.at(**pair[0]).num_episodes > 1]
     if result.first.windows is not None and min(samples, default=FEWEST_SAMPLES) < FEWEST_SAMPLES:
         lines.append(
             f"A difference needs {FEWEST_SAMPLES} windows that no backlog ties together in either "
