@@ -4,7 +4,6 @@ Every feature is a share, a ratio or a squashed voltage, so none grows with the 
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +12,10 @@ from rackgym.envs.task import feature_record
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
+from rackgym.sim.physics.power_flow import against_band
 from rackgym.sim.physics.profiles import LOWEST_LOG2, NUM_RUNGS
 from rackgym.sim.physics.serving import phase_share
+from rackgym.sim.simd import Floats, gather, greater, if_less, lesser, scatter, spread
 
 CANDIDATE_FEATURES = {
     "rung": "0 for batch 8, up to 1 for batch 512",
@@ -50,129 +51,105 @@ _LARGEST_RATIO = 3.0
 _TREND_TICKS = 5
 
 
-class Forecast(NamedTuple):
-    """Scratch space with an entry for each candidate, then one for each rung taken by all."""
-
-    extra_kw: Array  # [phase, entry]
-    min_pu: Array
-    max_pu: Array
-    violation_pu: Array
-
-
-def new_forecast(num_models: int) -> Forecast:
-    """Room for one slot's forecast."""
-    entries = (num_models + 1) * NUM_RUNGS
-    entries += -entries % 8  # Whole vector registers.
-    return Forecast(np.zeros((3, entries)), *np.zeros((3, entries)))
-
-
 @kernel
 def observe(
     shared: Shared,
     state: State,
-    forecast: Forecast,
     full_tokens_per_s: float,
     slots: Array,
     candidates: Array,
     context: Array,
+    mask: Array,
 ) -> None:
-    """Write the slots' features."""
+    """Write the slots' features. A model's rungs are worked out side by side, as `Floats`."""
     rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
-    joint = len(shared.models) * NUM_RUNGS
+    mask.fill(1)
     for row, slot in enumerate(slots):
         site = site_at(state, slot)
         head, sensitivities = site.head, state.sensitivities[slot]
-        _forecast_power(shared, site, forecast.extra_kw)
-        violation_pu = _forecast_voltages(shared, site, sensitivities, forecast)
+        under_pu, over_pu, _, _, _ = against_band(site.voltages, shared.monitored, low_pu, high_pu)
         mean, worst, trend, deviation = _look_back(head, state.recent[slot], sensitivities)
-        capacity = 0.0
+        capacity, joint_a, joint_b, joint_c = 0.0, spread(0.0), spread(0.0), spread(0.0)
         for index, service in enumerate(site.services):
-            points = shared.points[index]
+            points, out = shared.points[index], rows[row, index]
             capacity += service["replicas"] * points[NUM_RUNGS - 1]["tokens_per_s"]
-            for rung in range(NUM_RUNGS):
-                out, entry = rows[row, index, rung], index * NUM_RUNGS + rung
-                _describe_size(shared.models[index], service, points, rung, full_tokens_per_s, out)
-                change_pu = forecast.min_pu[entry] - head["min_pu"]
-                out["voltage_change"] = squash(change_pu, _CHANGE_PU)
-                out["low_margin"] = squash(forecast.min_pu[entry] - low_pu, _MARGIN_PU)
-                out["worst_low_margin"] = squash(
-                    head["min_pu"] + worst + change_pu - low_pu, _CHANGE_PU
-                )
-                out["high_margin"] = squash(high_pu - forecast.max_pu[entry], _MARGIN_PU)
-                out["violation_change"] = squash(
-                    forecast.violation_pu[entry] - violation_pu, _CHANGE_PU
-                )
-                out["joint_low_margin"] = squash(forecast.min_pu[joint + rung] - low_pu, _MARGIN_PU)
-        out = contexts[row]
-        out["present_low_margin"] = squash(head["min_pu"] - low_pu, _MARGIN_PU)
-        out["present_high_margin"] = squash(high_pu - head["max_pu"], _MARGIN_PU)
-        out["mean_low_margin"] = squash(head["min_pu"] + mean - low_pu, _MARGIN_PU)
-        out["trend"] = squash(trend, _CHANGE_PU)
-        out["volatility"] = squash(deviation, _CHANGE_PU)
-        out["smallest_low_margin"] = squash(forecast.min_pu[joint] - low_pu, _MARGIN_PU)
-        out["largest_low_margin"] = squash(
-            forecast.min_pu[joint + NUM_RUNGS - 1] - low_pu, _MARGIN_PU
-        )
-        out["fleet_token_share"] = _ratio(head["tokens_per_s"], capacity)
-        out["fleet_size"] = _ratio(capacity, full_tokens_per_s)
+            _describe_sizes(shared.models[index], service, points, full_tokens_per_s, out)
+            a, b, c = _extra_kw(service, points)
+            joint_a, joint_b, joint_c = joint_a + a, joint_b + b, joint_c + c
+            min_pu, max_pu, violation_pu = _forecast(shared, site, sensitivities, a, b, c)
+            change_pu = min_pu - head["min_pu"]
+            scatter(out["voltage_change"], squash(change_pu, _CHANGE_PU))
+            scatter(out["low_margin"], squash(min_pu - low_pu, _MARGIN_PU))
+            scatter(
+                out["worst_low_margin"],
+                squash(head["min_pu"] + worst + change_pu - low_pu, _CHANGE_PU),
+            )
+            scatter(out["high_margin"], squash(high_pu - max_pu, _MARGIN_PU))
+            scatter(
+                out["violation_change"], squash(violation_pu - (under_pu + over_pu), _CHANGE_PU)
+            )
+        joint_pu, _, _ = _forecast(shared, site, sensitivities, joint_a, joint_b, joint_c)
+        joint_margin = squash(joint_pu - low_pu, _MARGIN_PU)
+        for index in range(len(site.services)):
+            scatter(rows[row, index]["joint_low_margin"], joint_margin)
+        site_out = contexts[row]
+        site_out["present_low_margin"] = squash(head["min_pu"] - low_pu, _MARGIN_PU)
+        site_out["present_high_margin"] = squash(high_pu - head["max_pu"], _MARGIN_PU)
+        site_out["mean_low_margin"] = squash(head["min_pu"] + mean - low_pu, _MARGIN_PU)
+        site_out["trend"] = squash(trend, _CHANGE_PU)
+        site_out["volatility"] = squash(deviation, _CHANGE_PU)
+        site_out["smallest_low_margin"] = rows[row, 0, 0]["joint_low_margin"]
+        site_out["largest_low_margin"] = rows[row, 0, NUM_RUNGS - 1]["joint_low_margin"]
+        site_out["fleet_token_share"] = _ratio(head["tokens_per_s"], capacity)
+        site_out["fleet_size"] = _ratio(capacity, full_tokens_per_s)
 
 
 @subkernel
-def _describe_size(
-    model: Record, service: Record, points: Array, rung: int, full_tokens_per_s: float, out: Record
+def _describe_sizes(
+    model: Record, service: Record, points: Array, full_tokens_per_s: float, out: Array
 ) -> None:
     """The features that do not depend on the feeder."""
-    point, current = points[rung], points[service["point"]]
-    gain = service["replicas"] * (point["tokens_per_s"] - current["tokens_per_s"])
+    current, largest = points[service["point"]], points[NUM_RUNGS - 1]
+    log2_batch, tokens_per_s = gather(points["log2_batch"]), gather(points["tokens_per_s"])
+    latency_s, moved = gather(points["fitted_latency_s"]), abs(log2_batch - current["log2_batch"])
+    gain = service["replicas"] * (tokens_per_s - current["tokens_per_s"])
     observed = service["latency_s"] / model["deadline_s"] if service["replicas"] else 0.0
-    out["rung"] = (point["log2_batch"] - LOWEST_LOG2) / (NUM_RUNGS - 1)
-    out["is_current"] = rung == service["point"]
-    out["rungs_moved"] = abs(point["log2_batch"] - current["log2_batch"])
-    out["token_share"] = _ratio(point["tokens_per_s"], points[NUM_RUNGS - 1]["tokens_per_s"])
-    out["token_gain"] = squash(gain, _TOKEN_GAIN * full_tokens_per_s)
-    out["efficiency"] = point["log10_tokens_per_watt"]
-    out["fitted_latency"] = _ratio(point["fitted_latency_s"], model["deadline_s"])
-    out["observed_latency"] = min(observed, _LARGEST_RATIO)
-    out["expected_latency"] = _ratio(
-        observed * point["fitted_latency_s"], current["fitted_latency_s"]
+    scatter(out["rung"], (log2_batch - LOWEST_LOG2) / (NUM_RUNGS - 1))
+    scatter(out["is_current"], if_less(0.0, moved, 0.0, 1.0))
+    scatter(out["rungs_moved"], moved)
+    scatter(out["token_share"], _ratios(tokens_per_s, largest["tokens_per_s"]))
+    scatter(out["token_gain"], squash(gain, _TOKEN_GAIN * full_tokens_per_s))
+    scatter(out["efficiency"], gather(points["log10_tokens_per_watt"]))
+    scatter(out["fitted_latency"], _ratios(latency_s, model["deadline_s"]))
+    scatter(out["observed_latency"], min(observed, _LARGEST_RATIO))
+    scatter(out["expected_latency"], _ratios(observed * latency_s, current["fitted_latency_s"]))
+
+
+@subkernel
+def _extra_kw(service: Record, points: Array) -> tuple[Floats, Floats, Floats]:
+    """What each rung would add to phases A, B and C."""
+    watts = gather(points["fitted_power_w"]) - points[service["point"]]["fitted_power_w"]
+    return (
+        phase_share(service, 0) * service["replicas"] / 1000 * watts,
+        phase_share(service, 1) * service["replicas"] / 1000 * watts,
+        phase_share(service, 2) * service["replicas"] / 1000 * watts,
     )
 
 
 @subkernel
-def _forecast_power(shared: Shared, site: Site, extra_kw: Array) -> None:
-    joint = len(site.services) * NUM_RUNGS
-    for phase in range(3):
-        for rung in range(NUM_RUNGS):
-            extra_kw[phase, joint + rung] = 0.0
-        for index, service in enumerate(site.services):
-            points = shared.points[index]
-            kw_per_replica_w = phase_share(service, phase) * service["replicas"] / 1000
-            for rung in range(NUM_RUNGS):
-                watts = points[rung]["fitted_power_w"] - points[service["point"]]["fitted_power_w"]
-                extra_kw[phase, index * NUM_RUNGS + rung] = kw_per_replica_w * watts
-                extra_kw[phase, joint + rung] += kw_per_replica_w * watts
-
-
-@subkernel
-def _forecast_voltages(
-    shared: Shared, site: Site, sensitivities: Array, forecast: Forecast
-) -> float:
-    """Fill in the forecast from its `extra_kw`, and return the present violation."""
+def _forecast(
+    shared: Shared, site: Site, sensitivities: Array, a_kw: Floats, b_kw: Floats, c_kw: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The lowest voltage, the highest and the violation, with so much more on each phase."""
     low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
-    extra_kw, min_pu, max_pu, violation_pu = forecast
-    for entry in range(len(min_pu)):
-        min_pu[entry], max_pu[entry], violation_pu[entry] = np.inf, 0.0, 0.0
-    present = 0.0
+    min_pu, max_pu, violation_pu = spread(np.inf), spread(0.0), spread(0.0)
     for row, node in enumerate(shared.monitored):
-        now = site.voltages[node]
         a, b, c = sensitivities[row, 0], sensitivities[row, 1], sensitivities[row, 2]
-        present += max(low_pu - now, now - high_pu, 0.0)
-        for entry in range(len(min_pu)):
-            then = now + a * extra_kw[0, entry] + b * extra_kw[1, entry] + c * extra_kw[2, entry]
-            min_pu[entry], max_pu[entry] = min(min_pu[entry], then), max(max_pu[entry], then)
-            violation_pu[entry] += max(low_pu - then, then - high_pu, 0.0)
-    return present
+        then = site.voltages[node] + a * a_kw + b * b_kw + c * c_kw
+        min_pu, max_pu = lesser(min_pu, then), greater(max_pu, then)
+        violation_pu = violation_pu + greater(greater(low_pu - then, then - high_pu), 0.0)
+    return min_pu, max_pu, violation_pu
 
 
 @subkernel
@@ -202,3 +179,8 @@ def _look_back(
 @subkernel
 def _ratio(value: float, whole: float) -> float:
     return min(value / whole, _LARGEST_RATIO) if whole > 0 else 0.0
+
+
+@subkernel
+def _ratios(values: Floats, whole: float) -> Floats:
+    return lesser(values / whole, _LARGEST_RATIO) if whole > 0 else spread(0.0)

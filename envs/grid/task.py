@@ -1,25 +1,26 @@
 """grid-v0: each step, choose one of seven batch sizes for each model."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rackgym.envs.compiled import CompiledTask, StepKernels
 from rackgym.envs.grid import features
 from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.view import GridView, checked_rungs
 from rackgym.envs.grid.workloads import grid_workload
-from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import RETURN, Metric
-from rackgym.sim.grid.dynamics import KEEP
+from rackgym.sim.grid.dynamics import KEEP, take_decisions
 from rackgym.sim.grid.scenario import Scenario
 from rackgym.sim.grid.simulator import GridSimulator
 from rackgym.sim.grid.workload import GridWorkload
 from rackgym.sim.physics.profiles import LADDER, NUM_RUNGS
 
 
-class GridTask(Task):
+class GridTask(CompiledTask):
     """grid-v0: choose each model's batch size, and keep the feeder's voltages in band.
 
     Candidate k of model m is batch size `LADDER[k]`. No candidate is ever masked.
@@ -66,18 +67,17 @@ class GridTask(Task):
         largest = self.simulator.shared.points["tokens_per_s"][:, NUM_RUNGS - 1]
         self.full_tokens_per_s = float(largest @ [model.replicas for model in scenario.models])
         """What the initial replicas serve at batch 512."""
-        self._forecast = features.new_forecast(len(scenario.models))
         super().__init__(options, num_slots, record=record)
 
-    def fill_observation(
-        self, slots: Array, candidates: Array, context: Array, mask: Array
-    ) -> None:
-        shared, state, full = self.simulator.shared, self.simulator.state, self.full_tokens_per_s
-        features.observe(shared, state, self._forecast, full, slots, candidates, context)
-        mask[:] = 1
+    def step_kernels(self) -> StepKernels:
+        shared, state = self.simulator.shared, self.simulator.state
+        return StepKernels(
+            partial(features.observe, shared, state, self.full_tokens_per_s),
+            partial(take_decisions, shared, state),
+        )
 
-    def advance(self, slots: Array, actions: Array) -> None:
-        self.simulator.decide(slots, actions)
+    def check_steps(self, slots: Array) -> None:
+        self.simulator.require_convergence(slots)
 
     def returns(self) -> Array:
         heads, options = self.simulator.state.heads, self.options

@@ -9,7 +9,7 @@ from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.grid.datacenter import draw_power, serve_models
 from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
-from rackgym.sim.physics.power_flow import solve
+from rackgym.sim.physics.power_flow import against_band, solve
 
 KEEP = NONE
 """In place of a rung: leave the batch size as it is, even if it is not on the ladder."""
@@ -106,14 +106,9 @@ def _set_batches(shared: Shared, site: Site, rungs: Array) -> None:
 @subkernel
 def _score_voltages(shared: Shared, site: Site) -> None:
     head, settings = site.head, shared.settings[0]
-    under, over, lowest, highest, lowest_node = 0.0, 0.0, np.inf, 0.0, 0
-    for row, node in enumerate(shared.monitored):
-        voltage = site.voltages[node]
-        under += max(settings["low_pu"] - voltage, 0.0)
-        over += max(voltage - settings["high_pu"], 0.0)
-        highest = max(highest, voltage)
-        if voltage < lowest:
-            lowest, lowest_node = voltage, row
+    under, over, lowest, highest, lowest_node = against_band(
+        site.voltages, shared.monitored, settings["low_pu"], settings["high_pu"]
+    )
     head["min_pu"], head["max_pu"], head["lowest_node"] = lowest, highest, lowest_node
     head["under_pu_s"] += under
     head["over_pu_s"] += over

@@ -13,8 +13,10 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, missing_extra
+from rackgym.sim.grid.ieee13 import ieee13
 from rackgym.sim.grid.wiring import Skeleton, Wiring
 from rackgym.sim.io.inputs import note_input
+from rackgym.sim.io.names import refuse_misspelt_name
 from rackgym.sim.io.notes import counted
 from rackgym.sim.physics.feeder import (
     CONSTANT_CURRENT,
@@ -71,6 +73,14 @@ class _Finding(Enum):
     RATINGS = "rated far from the supply's voltage, so drawing another power: {}", "load"
     REBASED = "another of the VoltageBases than OpenDSS chose fits {}", "bus", "buses"
     OFF_BASE = "transformer ratios are over 2 % off the base voltage at {}", "bus", "buses"
+
+
+def load_feeder(source: str | Path) -> Feeder:
+    """An embedded feeder by name, or that of the user's file."""
+    if not isinstance(source, Path):
+        return ieee13(standard=source == "ieee13-standard")
+    refuse_misspelt_name("feeder", source, ("ieee13", "ieee13-standard", "a .dss file"))
+    return read_feeder(source)
 
 
 def read_feeder(path: Path) -> Feeder:

@@ -10,12 +10,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rackgym.sim.core.errors import unknown
+from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Options
 from rackgym.sim.grid.fields import MAX_DURATION_S, Name, SourcePu, Tap
 from rackgym.sim.grid.shapes import NUM_LOAD_SHAPES, NUM_PV_SHAPES
 from rackgym.sim.io.inputs import read_toml
 from rackgym.sim.io.names import refuse_misspelt_name
+from rackgym.sim.physics.feeder import Feeder
 from rackgym.sim.physics.profiles import LADDER, Profile, measured_profiles
 
 BUILT_IN = ("random-hour", "fixed-hour")
@@ -26,11 +27,11 @@ MAX_NEIGHBOURS = 32
 MAX_TAP_CHANGES = 100
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _as_pair(value: Any) -> Any:
+def as_pair(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value, value]
 
 
@@ -40,7 +41,7 @@ def _ordered(span: tuple[float, float]) -> tuple[float, float]:
     return span
 
 
-Span = Annotated[tuple[float, float], BeforeValidator(_as_pair), AfterValidator(_ordered)]
+Span = Annotated[tuple[float, float], BeforeValidator(as_pair), AfterValidator(_ordered)]
 Batch = Annotated[int, Field(ge=LADDER[0], le=MAX_BATCH)]
 
 
@@ -65,7 +66,7 @@ class Deployment(Options):
 
     name: str = Field(min_length=1, max_length=100)
     replicas: int = Field(ge=1, le=MAX_REPLICAS)
-    initial_batch: Annotated[tuple[Batch, ...], BeforeValidator(_as_list)] = Field(
+    initial_batch: Annotated[tuple[Batch, ...], BeforeValidator(as_list)] = Field(
         (128,), min_length=1, max_length=16
     )
     """A size, or sizes to draw from. It need not be on the ladder."""
@@ -166,6 +167,29 @@ class Scenario(Options):
         for change in changes:
             settings.append({**settings[-1], **change.taps})
         return [change.time_s for change in changes], settings
+
+    def connected_at(self, bus: str | None) -> Self:
+        """With the datacenter at another bus, if one is given. Its voltage then counts."""
+        if bus is None:
+            return self
+        unmonitored = self.unmonitored and [each for each in self.unmonitored if each != bus]
+        return self.replace(datacenter_bus=bus, unmonitored=unmonitored)
+
+    def moved_to(self, feeder: Feeder, bus: str | None) -> Self:
+        """The built-in scenarios name parts of IEEE 13. On another feeder, all goes to one bus."""
+        if self.customer_buses <= set(feeder.buses):
+            has_taps = self.taps.keys() <= feeder.transformers.keys()
+            return self if has_taps else self.replace(taps={})
+        if bus is None:
+            raise UserError(
+                f"say where the datacenter is on {feeder.name}: give datacenter_bus (and scale "
+                "the site to suit), or a scenario file such as examples/grid_ieee34.toml"
+            )
+        return self.replace(taps={}, source_pu=None, **self._neighbours_at(bus))
+
+    def _neighbours_at(self, bus: str) -> dict[str, Any]:
+        kinds = {"pv": self.pv, "loads": self.loads}
+        return {kind: [each.replace(bus=bus) for each in group] for kind, group in kinds.items()}
 
     def scaled(self, factor: float) -> Self:
         """The same with `factor` times the replicas, base load, training GPUs, PV and loads."""

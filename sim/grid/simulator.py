@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rackgym.sim.core.arrays import Array, Record
+from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.simulator import Simulator
-from rackgym.sim.core.streams import Episode
+from rackgym.sim.core.streams import Episode, Key
 from rackgym.sim.grid import state as records
-from rackgym.sim.grid.datacenter import redraw_stage, wanted_replicas
 from rackgym.sim.grid.dynamics import measure_sensitivities, sag_pu_s, take_decisions, tick
+from rackgym.sim.grid.events import begin_events, noise_keys, redraw_events
 from rackgym.sim.grid.scenario import Scenario
 from rackgym.sim.grid.state import Shared, State
 from rackgym.sim.grid.workload import (
@@ -18,16 +18,12 @@ from rackgym.sim.grid.workload import (
     SCREEN_PU_S,
     Events,
     GridWorkload,
-    Past,
-    Period,
     neighbour_shapes,
 )
 from rackgym.sim.physics.feeder import Feeder
-from rackgym.sim.physics.power_flow import Attachment, PowerFlow
 from rackgym.sim.physics.profiles import LADDER
 from rackgym.sim.physics.serving import tabulate
 
-DATACENTER_POWER_FACTOR, LOAD_POWER_FACTOR = 0.95, 0.96
 MAX_LOG_BYTES = 2**30
 _PROBE_KW = 10.0
 # A draw is first judged on a sample of its ticks, and on all of them unless that is this clear.
@@ -67,7 +63,8 @@ class GridSimulator(Simulator):
         return self.workload.scenario
 
     def start(self, slot: int, episode: Episode) -> None:
-        self._set_up(slot, episode, self._screened_events(slot, episode))
+        keys = noise_keys(episode)
+        self._set_up(slot, keys, self._screened_events(slot, episode, keys))
         if tick(self.shared, self.state, slot, 0):
             sensitivities = self.state.sensitivities[slot]
             measure_sensitivities(self.shared, self.state, slot, _PROBE_KW, sensitivities)
@@ -76,24 +73,7 @@ class GridSimulator(Simulator):
     def redraw(self, slot: int, episode: Episode) -> None:
         """The neighbours' peaks count as known: so are their shapes, and their power is metered."""
         head, services = self.state.heads[slot], self.state.services[slot]
-        now_s, models = int(head["time_s"]), self.scenario.models
-        training = _seen(head["training_start_s"], head["training_end_s"], now_s)
-        ramps = [
-            (
-                _seen(each["ramp_start_s"], each["ramp_end_s"], now_s),
-                wanted_replicas(each, now_s) / model.replicas,
-            )
-            for each, model in zip(services, models, strict=True)
-        ]
-        gpus = head["training_gpus"] if training.start_s <= now_s else 0.0
-        future = self.workload.future(Past(now_s, training, gpus, ramps), episode)
-        head["noise_key"], head["training_key"] = episode.key("noise"), episode.key("training")
-        head["training_start_s"], head["training_end_s"] = future.training
-        head["training_gpus"] = future.training_gpus
-        if self.scenario.noise and head["training_stages"]:
-            redraw_stage(head, episode.generator("stage"))
-        for service, model, (ramp, share) in zip(services, models, future.ramps, strict=True):
-            _bend_ramp(service, now_s, ramp, round(share * model.replicas))
+        redraw_events(head, services, self.workload, episode)
 
     def live(self, slot: int) -> Mapping[str, slice]:
         ticks = slice(self.state.heads[slot]["time_s"] + 1)
@@ -116,9 +96,9 @@ class GridSimulator(Simulator):
                 f"at bus {self.scenario.datacenter_bus}; lower load_scale or choose another bus"
             )
 
-    def _screened_events(self, slot: int, episode: Episode) -> Events:
+    def _screened_events(self, slot: int, episode: Episode, keys: tuple[Key, Key]) -> Events:
         for events in self.workload.draw(episode):
-            if not self.scenario.screen or self._can_be_held(slot, episode, events):
+            if not self.scenario.screen or self._can_be_held(slot, keys, events):
                 return events
         raise UserError(
             f"in {MAX_DRAWS} draws, the datacenter at bus {self.scenario.datacenter_bus} of "
@@ -126,11 +106,11 @@ class GridSimulator(Simulator):
             "batch size at 8; lower load_scale, raise taps or source_pu, or set screen = false"
         )
 
-    def _can_be_held(self, slot: int, episode: Episode, events: Events) -> bool:
+    def _can_be_held(self, slot: int, keys: tuple[Key, Key], events: Events) -> bool:
         smallest = events._replace(initial_batches=[LADDER[0]] * len(events.initial_batches))
 
         def sag(stride_s: int, enough_pu_s: float) -> float:
-            self._set_up(slot, episode, smallest)
+            self._set_up(slot, keys, smallest)
             return sag_pu_s(self.shared, self.state, slot, stride_s, enough_pu_s)
 
         estimate = sag(_SCREEN_STRIDE_S, SCREEN_PU_S * _CLEAR_FACTOR)
@@ -138,30 +118,18 @@ class GridSimulator(Simulator):
             estimate = sag(1, SCREEN_PU_S)
         return estimate < SCREEN_PU_S
 
-    def _set_up(self, slot: int, episode: Episode, events: Events) -> None:
+    def _set_up(self, slot: int, keys: tuple[Key, Key], events: Events) -> None:
         state = self.state
         for array in state:
-            array[slot] = 0
-        head = state.heads[slot]
-        head["noise_key"], head["training_key"] = episode.key("noise"), episode.key("training")
-        head["training_start_s"], head["training_end_s"] = events.training
-        head["training_gpus"], head["lowest_pu"] = events.training_gpus, np.inf
-        for index, model in enumerate(self.scenario.models):
-            service, (ramp, share) = state.services[slot, index], events.ramps[index]
-            service["point"] = self.batches.index(events.initial_batches[index])
-            service["initial_replicas"] = model.replicas
-            service["final_replicas"] = round(share * model.replicas)
-            service["ramp_start_s"], service["ramp_end_s"] = ramp
+            array[slot : slot + 1].view(np.uint8).fill(0)
+        begin_events(state.heads[slot], state.services[slot], self.scenario, events, keys)
+        state.heads["lowest_pu"][slot] = np.inf
+        state.services["point"][slot] = list(map(self.batches.index, events.initial_batches))
         state.peaks_kw[slot] = events.peaks_kw
         state.u[slot] = self.shared.network.nominal_u[0]
 
     def _new_shared(self, control_period_s: int) -> Shared:
-        scenario, feeder = self.scenario, self.feeder
-        attachments = [Attachment(scenario.datacenter_bus, DATACENTER_POWER_FACTOR)]
-        attachments += [Attachment(each.bus, 1.0, each.min_pu) for each in scenario.pv]
-        attachments += [Attachment(x.bus, LOAD_POWER_FACTOR, x.min_pu) for x in scenario.loads]
-        tap_times_s, tap_settings = scenario.tap_schedule()
-        network = PowerFlow(feeder, attachments, tap_settings, scenario.source_pu).network
+        scenario, feeder, network = self.scenario, self.feeder, self.workload.network()
         training_w = (scenario.training and scenario.training.constant_w_per_gpu) or 0.0
         clock = (self.duration_s, control_period_s)
         loads = (scenario.noise, scenario.base_kw_per_phase, training_w)
@@ -170,11 +138,11 @@ class GridSimulator(Simulator):
             settings=np.array([(*clock, *loads, *scenario.band_pu)], records.SETTINGS),
             models=models,
             points=points,
-            shapes=neighbour_shapes(scenario, self.duration_s),
-            tap_times_s=np.array(tap_times_s, float),
+            shapes=neighbour_shapes(scenario, np.arange(self.duration_s)),
+            tap_times_s=np.array(scenario.tap_schedule()[0], float),
             monitored=self.workload.monitored,
             network=network,
-            probe_u=np.zeros_like(network.next_u),
+            probe_u=np.zeros_like(network.currents),
             probe_v=np.zeros((2, len(feeder.meters))),
         )
 
@@ -200,18 +168,3 @@ class GridSimulator(Simulator):
             service_log=np.zeros((slots, logged_ticks, models), records.SERVICE_LOG),
             voltage_log=np.zeros((slots, logged_ticks, nodes)),
         )
-
-
-def _seen(start_s: float, end_s: float, now_s: int) -> Period:
-    return Period(start_s if start_s <= now_s else np.inf, end_s if end_s <= now_s else np.inf)
-
-
-def _bend_ramp(service: Record, now_s: int, ramp: Period, final_replicas: int) -> None:
-    """Give a ramp another end. One that is under way goes there from the present replicas."""
-    is_fixed = (service["ramp_end_s"], service["final_replicas"]) == (ramp.end_s, final_replicas)
-    if ramp.start_s < now_s < ramp.end_s and not is_fixed:
-        done = (now_s - ramp.start_s) / (ramp.end_s - ramp.start_s)
-        present = wanted_replicas(service, now_s)
-        service["initial_replicas"] = (present - done * final_replicas) / (1 - done)
-    service["ramp_start_s"], service["ramp_end_s"] = ramp
-    service["final_replicas"] = final_replicas

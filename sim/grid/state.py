@@ -6,6 +6,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import inlined
+from rackgym.sim.grid.events import EVENT_FIELDS, RAMP_FIELDS
 from rackgym.sim.physics.power_flow import Network
 from rackgym.sim.physics.serving import SERVICE_FIELDS
 
@@ -21,18 +22,10 @@ SETTINGS = record_type(
     high_pu=np.float64,
 )
 HEAD = record_type(
-    time_s=np.int64,  # of the last tick
+    **EVENT_FIELDS,
     finished=np.bool_,
     diverged=np.bool_,
     tap_setting=np.int64,
-    noise_key=np.uint64,
-    training_key=np.uint64,
-    training_gpus=np.float64,
-    training_start_s=np.float64,
-    training_end_s=np.float64,
-    training_stages=np.int64,  # begun so far; the odd ones compute
-    stage_start_s=np.float64,  # since the job began, as is the next
-    stage_end_s=np.float64,
     min_pu=np.float64,  # over the monitored nodes, in the last tick
     max_pu=np.float64,
     lowest_node=np.int64,  # among the monitored ones
@@ -51,10 +44,7 @@ HEAD = record_type(
 )
 SERVICE = record_type(  # One model in one episode.
     **SERVICE_FIELDS,  # Its point is a rung, or past the ladder for an initial size not on it.
-    initial_replicas=np.float64,
-    final_replicas=np.float64,
-    ramp_start_s=np.float64,
-    ramp_end_s=np.float64,
+    **RAMP_FIELDS,
 )
 RECENT = record_type(min_pu=np.float64, fitted_kw=(np.float64, 3))
 TICK_LOG = record_type(power_kw=(np.float64, 3), tokens_per_s=np.float64)

@@ -14,7 +14,9 @@ from rackgym.sim.grid.scenario import Neighbour, Ramp, Scenario, Span, Training
 from rackgym.sim.grid.shapes import load_shape, pv_shape
 from rackgym.sim.io.notes import counted
 from rackgym.sim.physics.feeder import Feeder
+from rackgym.sim.physics.power_flow import Attachment, Network, PowerFlow
 
+DATACENTER_POWER_FACTOR, LOAD_POWER_FACTOR = 0.95, 0.96
 SCREEN_PU_S = 1.0
 MAX_DRAWS = 100
 # Where a ramp without a start may lie in an hour; other durations stretch these.
@@ -101,26 +103,46 @@ class GridWorkload(Workload[Iterator[Events]]):
         """The feeder's meters that count."""
         return self.feeder.monitored(self.scenario.unmonitored, self.scenario.customer_buses)
 
+    def network(self, *further: Attachment) -> Network:
+        """With the datacenter attached, then each PV plant and load, then the `further` ones."""
+        scenario = self.scenario
+        attachments = [
+            Attachment(scenario.datacenter_bus, DATACENTER_POWER_FACTOR),
+            *(Attachment(each.bus, 1.0, each.min_pu) for each in scenario.pv),
+            *(Attachment(each.bus, LOAD_POWER_FACTOR, each.min_pu) for each in scenario.loads),
+            *further,
+        ]
+        _, tap_settings = scenario.tap_schedule()
+        return PowerFlow(self.feeder, attachments, tap_settings, scenario.source_pu).network
+
     def describe(self) -> list[str]:
         scenario, feeder = self.scenario, self.feeder
         gpus = sum(each.replicas * each.measurements.gpus_per_replica for each in scenario.models)
+        lines = [
+            f"{self.title}: {self.duration_s:,} s of {len(scenario.models)} "
+            f"model{'s' * (len(scenario.models) > 1)} on {gpus:,} GPUs, at bus "
+            f"{scenario.datacenter_bus} of {feeder.name}.",
+            *self.describe_feeder(),
+        ]
+        if scenario.screen:
+            lines.append(
+                f"Episodes that sag by {SCREEN_PU_S:g} pu·s even at batch 8 are drawn again."
+            )
+        return lines
+
+    def describe_feeder(self) -> list[str]:
+        """Sentences on its band, its taps and its reader's notes."""
+        scenario, feeder = self.scenario, self.feeder
         taps = [
             f"{name} {round(tap):+d}"
             for name, tap in {**feeder.taps, **scenario.taps}.items()
             if round(tap) or name in scenario.taps
         ]
         lines = [
-            f"{self.title}: {self.duration_s:,} s of {len(scenario.models)} "
-            f"model{'s' * (len(scenario.models) > 1)} on {gpus:,} GPUs, at bus "
-            f"{scenario.datacenter_bus} of {feeder.name}.",
             f"{len(self.monitored):,} of {len(feeder.meters):,} nodes should stay from "
             f"{scenario.band_pu[0]:g} to {scenario.band_pu[1]:g} pu. The source is at "
             f"{scenario.source_pu or feeder.source_pu:g} pu; taps: {', '.join(taps) or 'all 0'}.",
         ]
-        if scenario.screen:
-            lines.append(
-                f"Episodes that sag by {SCREEN_PU_S:g} pu·s even at batch 8 are drawn again."
-            )
         if feeder.three_phases(scenario.datacenter_bus)[0].is_line_to_line:
             lines.append("The datacenter is connected in delta.")
         customers = scenario.customer_buses | feeder.loaded_buses
@@ -149,9 +171,8 @@ def draw_events(scenario: Scenario, generator: np.random.Generator) -> Events:
     )
 
 
-def neighbour_shapes(scenario: Scenario, duration_s: int) -> Array:
+def neighbour_shapes(scenario: Scenario, times_s: Array) -> Array:
     """[tick, neighbour]: what each PV plant and load draws, as a share of its peak."""
-    times_s = np.arange(duration_s)
 
     def shape(neighbour: Neighbour, is_pv: bool) -> Array:
         if isinstance(neighbour.shape, int):
@@ -161,7 +182,7 @@ def neighbour_shapes(scenario: Scenario, duration_s: int) -> Array:
 
     rows = [-shape(each, True) for each in scenario.pv]
     rows += [shape(each, False) for each in scenario.loads]
-    return np.reshape(rows, (len(rows), duration_s)).T.copy()
+    return np.reshape(rows, (len(rows), len(times_s))).T.copy()
 
 
 def _widest_gap(training: Period, hours: float) -> Period:
@@ -195,12 +216,12 @@ def _rest_of_training(
         return past.training, gpus
     length, start, size = generator.random(3)
     room_s = np.inf if job.start_s else scenario.duration_s - min(start_s, past.now_s)
-    length_s = _within(job.duration_s, length, past.now_s - start_s, room_s)
+    length_s = within(job.duration_s, length, past.now_s - start_s, room_s)
     if start_s == np.inf:
-        start_s = _within(
+        start_s = within(
             job.start_s or (0, max(scenario.duration_s - length_s, 0)), start, past.now_s
         )
-        gpus = round(_within(job.gpus, size))
+        gpus = round(within(job.gpus, size))
     return Period(start_s, start_s + length_s), gpus
 
 
@@ -210,19 +231,19 @@ def _rest_of_ramp(
     if ramp is None or seen.end_s < np.inf:
         return seen, share
     (length, start, size), start_s = draws, seen.start_s
-    length_s = _within(ramp.duration_s, length, now_s - start_s)
+    length_s = within(ramp.duration_s, length, now_s - start_s)
     if seen == NEVER and ramp.start_s:
-        start_s = _within(ramp.start_s, start, now_s)
+        start_s = within(ramp.start_s, start, now_s)
     elif seen == NEVER:
         if _length_s(gap) < ramp.duration_s[0]:
             return NEVER, 1.0
         length_s = min(length_s, _length_s(gap))
         start_s = gap.start_s + start * (_length_s(gap) - length_s)
     onwards = (share, np.inf) if share > 1 else (0.0, share if share < 1 else np.inf)
-    return Period(start_s, start_s + length_s), _within(ramp.to_share, size, *onwards)
+    return Period(start_s, start_s + length_s), within(ramp.to_share, size, *onwards)
 
 
-def _within(span: Span, draw: float, least: float = 0.0, most: float = np.inf) -> float:
+def within(span: Span, draw: float, least: float = 0.0, most: float = np.inf) -> float:
     """A uniform `draw` from as much of `span` as lies between `least` and `most`."""
     low = min(max(span[0], least), span[1])
     return float(low + draw * (max(min(span[1], most), low) - low))

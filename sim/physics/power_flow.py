@@ -2,7 +2,7 @@
 
 The network is linear, so the voltages u across the load branches are `u0 - M j`, where j is what
 each branch draws beyond its nominal admittance. A solve repeats that from the last u until it
-settles. Kernels see a complex vector as real and imaginary parts in turn.
+settles. Kernels see a complex vector in blocks: `WIDTH` real parts, then their imaginary parts.
 """
 
 import math
@@ -14,8 +14,6 @@ import numpy as np
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.core.lanes import LANES
-from rackgym.sim.dense import dense
 from rackgym.sim.physics.feeder import (
     CONSTANT_CURRENT,
     CONSTANT_IMPEDANCE,
@@ -25,13 +23,37 @@ from rackgym.sim.physics.feeder import (
     LoadBranch,
     Meter,
 )
+from rackgym.sim.simd import (
+    WIDTH,
+    Floats,
+    all_less,
+    gather,
+    if_less,
+    lesser,
+    load,
+    root,
+    scatter,
+    spread,
+    store,
+)
 
 TOLERANCE_PU = 1e-6
 MAX_ITERATIONS = 100
 MAX_MATRIX_BYTES = 2**30
 
-_LIMITS = ("model", "min_pu", "max_pu", "collapse_pu", "watt_exponent", "var_exponent")
-_BRANCH = record_type(watts=np.float64, vars=np.float64, **dict.fromkeys(_LIMITS, np.float64))
+_BLOCK = 2 * WIDTH
+_FLOATS = (np.float64, WIDTH)
+_BRANCHES = record_type(  # A block of load branches.
+    watts=_FLOATS,  # of an attached one: for 1 kW
+    vars=_FLOATS,
+    is_own=_FLOATS,  # 1 for the feeder's own loads, whose nominal admittance the matrices hold
+    is_current=_FLOATS,
+    min_pu=_FLOATS,
+    max_pu=_FLOATS,
+    collapse_pu=_FLOATS,
+    shedding=_FLOATS,  # how its current falls with the voltage, between the last two
+)
+_EXPONENTIAL = record_type(index=np.int64, watt_exponent=np.float64, var_exponent=np.float64)
 
 
 class Attachment(NamedTuple):
@@ -45,14 +67,14 @@ class Attachment(NamedTuple):
 class Network(NamedTuple):
     """What a solve needs. The first axis of the voltages and matrices is the tap setting."""
 
-    branches: Array  # The attached ones first, with the power of 1 kW.
+    branches: Array  # The attached ones first.
+    exponential: Array  # Those of that model.
     nominal_u: Array  # Across each branch, when every j is 0.
-    u_per_current: Array
+    u_per_current: Array  # [block, a block for each branch's current]
     nominal_v: Array  # At each meter.
     v_per_current: Array
-    currents: Array  # This and the rest are scratch space.
-    next_u: Array
-    phasors: Array
+    scales: Array  # Scratch space: each attached branch's kW, and 1 for the others.
+    currents: Array  # Scratch space.
 
 
 class PowerFlow:
@@ -70,19 +92,26 @@ class PowerFlow:
         attached = [branch for each in attachments for branch in _branches_of(feeder, each)]
         varying = [*attached, *(each for each in feeder.loads if each.model != CONSTANT_IMPEDANCE)]
         entries = len(tap_settings) * len(varying) * (len(varying) + len(feeder.nodes))
-        if 32 * entries > MAX_MATRIX_BYTES:
+        if 16 * entries > MAX_MATRIX_BYTES:
             raise UserError(f"{len(tap_settings)} tap settings of {feeder.name} need over 1 GiB")
         reduced = [self._reduce(taps, varying) for taps in tap_settings]
         nominal_u, u_per_current, nominal_v, v_per_current = map(
             np.stack, zip(*reduced, strict=True)
         )
-        rows = [
-            (each.power_va.real, each.power_va.imag, *(getattr(each, name) for name in _LIMITS))
-            for each in varying
+        exponential = [
+            (index, each.watt_exponent, each.var_exponent)
+            for index, each in enumerate(varying)
+            if each.model == EXPONENTIAL
         ]
-        scratch = map(np.zeros, (2 * len(varying), nominal_u.shape[1], nominal_v.shape[1]))
         self.network = Network(
-            np.array(rows, _BRANCH), nominal_u, u_per_current, nominal_v, v_per_current, *scratch
+            _in_blocks(varying, len(attached)),
+            np.array(exponential, _EXPONENTIAL),
+            nominal_u,
+            u_per_current,
+            nominal_v,
+            v_per_current,
+            np.ones(nominal_u.shape[1] // 2),
+            np.zeros(nominal_u.shape[1]),
         )
         self._num_attached = len(attached)
 
@@ -125,28 +154,46 @@ def _incidence(feeder: Feeder, branches: Sequence[LoadBranch | Meter]) -> Array:
 
 
 def _as_real(rows: Array) -> tuple[Array, Array]:
-    """The offset and matrix with which `dense` gives `rows[0] + currents @ rows[1:]`."""
-    padded = np.ascontiguousarray(np.pad(rows, ((0, 0), (0, -rows.shape[1] % (LANES // 2)))))
-    matrix = np.repeat(padded[1:], 2, axis=0)
-    matrix[1::2] *= 1j
-    return padded[0].view(float), matrix.view(float)
+    """The offset and matrix with which `_phasors` gives `rows[0] + currents @ rows[1:]`."""
+    padded = np.pad(rows, ((0, -(len(rows) - 1) % WIDTH), (0, -rows.shape[1] % WIDTH)))
+    blocks = padded.reshape(len(padded), -1, WIDTH)
+    parts = np.concatenate([blocks.real, blocks.imag], axis=2)
+    by_block = parts[1:].swapaxes(0, 1).reshape(parts.shape[1], _BLOCK * (len(parts) - 1))
+    return parts[0].ravel(), np.ascontiguousarray(by_block)
+
+
+def _in_blocks(branches: Sequence[LoadBranch], num_attached: int) -> Array:
+    padded = [*branches, *[LoadBranch(GROUND, GROUND, 1.0, 0j)] * (-len(branches) % WIDTH)]
+    rows = []
+    for index, each in enumerate(padded):
+        is_current, low, collapse = each.model == CONSTANT_CURRENT, each.min_pu, each.collapse_pu
+        shedding = (
+            ((1 if is_current else 1 / low) - collapse) / (low - collapse) if low > collapse else 0
+        )
+        kinds = index >= num_attached, is_current
+        power = each.power_va.real, each.power_va.imag
+        rows.append((*power, *kinds, low, each.max_pu, collapse, shedding))
+    blocks = np.array(rows).reshape(-1, WIDTH, len(_BRANCHES.names or ())).swapaxes(1, 2)
+    return np.array([tuple(block) for block in blocks], _BRANCHES)
 
 
 @kernel
 def solve(network: Network, setting: int, attached_kw: Array, u: Array, voltages: Array) -> bool:
     """Iterate from `u`, and write each meter's magnitude. False if it does not converge."""
-    currents, next_u, phasors = network.currents, network.next_u, network.phasors
+    for index, kw in enumerate(attached_kw):
+        network.scales[index] = kw
     for _ in range(MAX_ITERATIONS):
-        _draw_currents(network.branches, attached_kw, u, currents)
-        dense(currents, network.u_per_current[setting], network.nominal_u[setting], next_u)
+        _draw_currents(network, u)
         settled = True
-        for part in range(len(u)):
-            settled &= abs(next_u[part] - u[part]) < TOLERANCE_PU
-            u[part] = next_u[part]
+        for block in range(len(network.branches)):
+            first, matrix = _BLOCK * block, network.u_per_current[setting, block]
+            real, imaginary = _phasors(network.nominal_u[setting], first, matrix, network.currents)
+            settled &= all_less(abs(real - load(u, first)), TOLERANCE_PU)
+            settled &= all_less(abs(imaginary - load(u, first + WIDTH)), TOLERANCE_PU)
+            store(u, first, real)
+            store(u, first + WIDTH, imaginary)
         if settled:
-            dense(currents, network.v_per_current[setting], network.nominal_v[setting], phasors)
-            for meter in range(len(voltages)):
-                voltages[meter] = math.sqrt(phasors[2 * meter] ** 2 + phasors[2 * meter + 1] ** 2)
+            _read_meters(network, setting, voltages)
             return True
     for part in range(len(u)):
         u[part] = network.nominal_u[setting, part]
@@ -154,36 +201,91 @@ def solve(network: Network, setting: int, attached_kw: Array, u: Array, voltages
 
 
 @subkernel
-def _draw_currents(branches: Array, attached_kw: Array, u: Array, currents: Array) -> None:
-    for index, branch in enumerate(branches):
-        real, imaginary = u[2 * index], u[2 * index + 1]
-        watt_share, var_share = _admittance_shares(branch, real * real + imaginary * imaginary)
-        if index < len(attached_kw):
-            watt_share, var_share = watt_share * attached_kw[index], var_share * attached_kw[index]
-        else:  # The matrices already hold the nominal admittance of the feeder's own loads.
-            watt_share, var_share = watt_share - 1, var_share - 1
-        watts, reactive = branch["watts"] * watt_share, branch["vars"] * var_share
-        currents[2 * index] = watts * real + reactive * imaginary
-        currents[2 * index + 1] = watts * imaginary - reactive * real
+def against_band(
+    voltages: Array, monitored: Array, low_pu: float, high_pu: float
+) -> tuple[float, float, float, float, int]:
+    """The pu under and over the band in all, the lowest and highest, and which is the lowest."""
+    under, over, lowest, highest, lowest_row = 0.0, 0.0, np.inf, 0.0, 0
+    for row, node in enumerate(monitored):
+        voltage = voltages[node]
+        under += max(low_pu - voltage, 0.0)
+        over += max(voltage - high_pu, 0.0)
+        highest = max(highest, voltage)
+        if voltage < lowest:
+            lowest, lowest_row = voltage, row
+    return under, over, lowest, highest, lowest_row
 
 
 @subkernel
-def _admittance_shares(branch: Record, squared_pu: float) -> tuple[float, float]:
-    """A branch's conductance and susceptance at a voltage, over those at its rated voltage."""
-    low, high, collapse = branch["min_pu"], branch["max_pu"], branch["collapse_pu"]
-    is_current = branch["model"] == CONSTANT_CURRENT
-    if squared_pu <= collapse * collapse:
-        share = 1.0
-    elif squared_pu <= low * low:  # The current falls in a straight line, so the load sheds power.
-        magnitude, current_at_low = math.sqrt(squared_pu), 1.0 if is_current else 1 / low
-        slope = (current_at_low - collapse) / (low - collapse)
-        share = (collapse + slope * (magnitude - collapse)) / magnitude
-    elif branch["model"] == EXPONENTIAL and squared_pu <= high * high:
-        return (
-            squared_pu ** (branch["watt_exponent"] / 2 - 1),
-            squared_pu ** (branch["var_exponent"] / 2 - 1),
-        )
-    else:
-        limited = min(squared_pu, high * high)
-        share = 1 / (math.sqrt(limited) if is_current else limited)
-    return share, share
+def _read_meters(network: Network, setting: int, voltages: Array) -> None:
+    for block in range(network.v_per_current.shape[1]):
+        first, matrix = _BLOCK * block, network.v_per_current[setting, block]
+        real, imaginary = _phasors(network.nominal_v[setting], first, matrix, network.currents)
+        scatter(voltages[WIDTH * block :], root(real * real + imaginary * imaginary))
+
+
+@subkernel
+def _phasors(nominal: Array, first: int, matrix: Array, currents: Array) -> tuple[Floats, Floats]:
+    """One block of voltages. Its four sums are kept apart, so that none waits for another."""
+    real, imaginary = load(nominal, first), load(nominal, first + WIDTH)
+    real_less, imaginary_more = spread(0.0), spread(0.0)
+    for block in range(len(currents) // _BLOCK):
+        amps = currents[_BLOCK * block :]
+        for lane in range(WIDTH):
+            column = _BLOCK * (WIDTH * block + lane)
+            resistance, reactance = load(matrix, column), load(matrix, column + WIDTH)
+            real = real + amps[lane] * resistance
+            real_less = real_less + amps[WIDTH + lane] * reactance
+            imaginary = imaginary + amps[lane] * reactance
+            imaginary_more = imaginary_more + amps[WIDTH + lane] * resistance
+    return real - real_less, imaginary + imaginary_more
+
+
+@subkernel
+def _draw_currents(network: Network, u: Array) -> None:
+    currents = network.currents
+    for block, branches in enumerate(network.branches):
+        first = _BLOCK * block
+        real, imaginary = load(u, first), load(u, first + WIDTH)
+        share = _admittance_share(branches, real * real + imaginary * imaginary)
+        share = share * load(network.scales, WIDTH * block) - gather(branches["is_own"])
+        watts, reactive = share * gather(branches["watts"]), share * gather(branches["vars"])
+        store(currents, first, watts * real + reactive * imaginary)
+        store(currents, first + WIDTH, watts * imaginary - reactive * real)
+    for branch in network.exponential:
+        _follow_exponents(network, branch, u)
+
+
+@subkernel
+def _admittance_share(branches: Record, squared_pu: Floats) -> Floats:
+    """Each branch's admittance at a voltage, over that at its rated voltage."""
+    low, high = gather(branches["min_pu"]), gather(branches["max_pu"])
+    collapse, magnitude = gather(branches["collapse_pu"]), root(squared_pu)
+    limited = if_less(
+        0.0,
+        gather(branches["is_current"]),
+        lesser(magnitude, high),
+        lesser(squared_pu, high * high),
+    )
+    # Below the band the current falls in a straight line, so the load sheds power.
+    current = collapse + gather(branches["shedding"]) * (magnitude - collapse)
+    share = if_less(low, magnitude, 1.0, current) / if_less(low, magnitude, limited, magnitude)
+    return if_less(collapse, magnitude, share, 1.0)
+
+
+@subkernel
+def _follow_exponents(network: Network, branch: Record, u: Array) -> None:
+    """Within its band. Outside it, such a load is one of constant power."""
+    block, lane = divmod(branch["index"], WIDTH)
+    branches, place = network.branches[block], _BLOCK * block + lane
+    real, imaginary = u[place], u[place + WIDTH]
+    squared_pu, low_pu = real * real + imaginary * imaginary, branches["min_pu"][lane]
+    if (
+        max(low_pu, branches["collapse_pu"][lane]) ** 2
+        < squared_pu
+        <= branches["max_pu"][lane] ** 2
+    ):
+        watts = branches["watts"][lane] * (squared_pu ** (branch["watt_exponent"] / 2 - 1) - 1)
+        reactive = branches["vars"][lane] * (squared_pu ** (branch["var_exponent"] / 2 - 1) - 1)
+        network.currents[place] = watts * real + reactive * imaginary
+        network.currents[place + WIDTH] = watts * imaginary - reactive * real

@@ -1,0 +1,196 @@
+"""Eight floats at once, for loops so short that Numba would leave them scalar.
+
+In a kernel `Floats` is a vector register, and in plain Python a NumPy array. It has + - * /,
+`abs` and the functions here, and any operand may be a number. Each lane is rounded as that
+number alone would be, so results are the same on any processor.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from rackgym.sim.core.arrays import Array
+
+WIDTH = 8
+Floats: TypeAlias = Any
+
+
+def load(array: Array, first: int) -> Floats:
+    """From a contiguous array of float64, which must reach that far."""
+    return array[first : first + WIDTH].copy()
+
+
+def store(array: Array, first: int, values: Floats) -> None:
+    """The reverse of `load`."""
+    array[first : first + WIDTH] = values
+
+
+def gather(array: Array) -> Floats:
+    """The first entries of any array, such as a field of records. A short one repeats its last."""
+    return array[np.minimum(np.arange(WIDTH), len(array) - 1)].astype(float)
+
+
+def scatter(array: Array, values: Floats) -> None:
+    """Into the first entries of any array, as far as it reaches."""
+    array[:WIDTH] = np.broadcast_to(values, WIDTH)[: len(array)]
+
+
+def spread(value: float) -> Floats:
+    """The same in every lane."""
+    return np.full(WIDTH, value)
+
+
+def if_less(left: Floats, right: Floats, then: Floats, otherwise: Floats) -> Floats:
+    """Lane by lane. NaN is never less."""
+    return np.where(left < right, then, otherwise)
+
+
+def all_less(left: Floats, right: Floats) -> bool:
+    """Whether every lane is."""
+    return bool(np.all(left < right))
+
+
+def lesser(left: Floats, right: Floats) -> Floats:
+    """Lane by lane."""
+    return if_less(left, right, left, right)
+
+
+def greater(left: Floats, right: Floats) -> Floats:
+    """Lane by lane."""
+    return if_less(right, left, left, right)
+
+
+def root(values: Floats) -> Floats:
+    """Each lane's square root."""
+    return np.sqrt(values)
+
+
+class _FloatsType(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("Floats")
+
+
+_FLOATS, _VECTOR = _FloatsType(), ir.VectorType(ir.DoubleType(), WIDTH)
+_LANES = [ir.IntType(64)(lane) for lane in range(WIDTH)]
+register_model(_FloatsType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _as_vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if kind == _FLOATS:
+        return value
+    number = context.cast(builder, value, kind, types.float64)
+    first = builder.insert_element(_VECTOR(None), number, _LANES[0])
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+
+
+def _define(function: Any, count: int, emit: Callable[..., Any], result: Any = _FLOATS) -> None:
+    """`emit(builder, *vectors)` is the code of a function of `count` operands."""
+
+    def fits(*kinds: Any) -> Any:
+        is_numeric = all(kind == _FLOATS or isinstance(kind, types.Number) for kind in kinds)
+        return result if is_numeric and (_FLOATS in kinds or function is spread) else None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(signature.args, values, strict=True)
+        return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+
+    typers = {
+        1: lambda a: fits(a),
+        2: lambda a, b: fits(a, b),
+        4: lambda a, b, c, d: fits(a, b, c, d),
+    }
+    type_callable(function)(lambda context: typers[count])
+    if function is spread:
+        lower_builtin(function, types.Number)(lower)
+    for first in range(count):  # One signature for each place that the first vector can have.
+        kinds = [types.Number] * first + [_FloatsType] + [types.Any] * (count - first - 1)
+        lower_builtin(function, *kinds)(lower)
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, vector: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+        return builder.call(function, [vector])
+
+    return emit
+
+
+def _select(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
+
+
+def _all_less(builder: Any, left: Any, right: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered("<", left, right), ir.IntType(WIDTH))
+    return builder.icmp_signed("==", bits, bits.type(-1))
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    for _operator in (_name, f"i{_name}"):
+        _define(getattr(operator, _operator), 2, getattr(ir.IRBuilder, _instruction))
+_define(abs, 1, _llvm("fabs"))
+_define(root, 1, _llvm("sqrt"))
+_define(spread, 1, lambda builder, vector: vector)
+_define(if_less, 4, _select)
+_define(all_less, 2, _all_less, types.boolean)
+_define(lesser, 2, lambda builder, left, right: _select(builder, left, right, left, right))
+_define(greater, 2, lambda builder, left, right: _select(builder, right, left, left, right))
+
+
+def _is_row(array: Any) -> bool:
+    return bool(array.ndim == 1 and array.layout == "C" and array.dtype == types.float64)
+
+
+type_callable(load)(lambda _: lambda array, first: _FLOATS if _is_row(array) else None)
+type_callable(store)(lambda _: lambda array, first, values: types.none if _is_row(array) else None)
+type_callable(gather)(lambda _: lambda array: _FLOATS if array.ndim == 1 else None)
+type_callable(scatter)(lambda _: lambda array, values: types.none if array.ndim == 1 else None)
+
+
+def _vector_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer())
+
+
+def _entries(context: Any, builder: Any, kind: Any, value: Any) -> list[Any]:
+    """For each lane, a pointer to its entry, or to the last one past the array's end."""
+    array = context.make_array(kind)(context, builder, value)
+    last = builder.sub(array.nitems, _LANES[1])
+    indices = (builder.select(builder.icmp_signed("<", x, last), x, last) for x in _LANES)
+    return [cgutils.get_item_pointer(context, builder, kind, array, [each]) for each in indices]
+
+
+@lower_builtin(load, types.Array, types.Integer)  # type: ignore[untyped-decorator]
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.load(_vector_at(context, builder, signature, values), align=8)
+
+
+@lower_builtin(store, types.Array, types.Integer, _FloatsType)  # type: ignore[untyped-decorator]
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    builder.store(values[2], _vector_at(context, builder, signature, values), align=8)
+    return context.get_dummy_value()
+
+
+@lower_builtin(gather, types.Array)  # type: ignore[untyped-decorator]
+def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, vector = signature.args[0], _VECTOR(None)
+    for lane, entry in zip(_LANES, _entries(context, builder, kind, values[0]), strict=True):
+        number = context.cast(builder, builder.load(entry), kind.dtype, types.float64)
+        vector = builder.insert_element(vector, number, lane)
+    return vector
+
+
+@lower_builtin(scatter, types.Array, types.Any)  # type: ignore[untyped-decorator]
+def _scatter(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, vector = signature.args[0], _as_vector(context, builder, signature.args[1], values[1])
+    entries = _entries(context, builder, kind, values[0])
+    for lane in reversed(range(WIDTH)):  # So that the last entry ends with its own lane.
+        number = builder.extract_element(vector, _LANES[lane])
+        builder.store(context.cast(builder, number, types.float64, kind.dtype), entries[lane])
+    return context.get_dummy_value()
