@@ -12,7 +12,9 @@ _FIRST_CHUNK, _CHUNK_GROWTH = 16, 8
 class Rows(Sequence[Row]):
     """Reads like a list of `kind`. `rows.nodes` is that field of every row, as an array."""
 
-    def __init__(self, kind: Callable[..., Row], length: int, **columns: Callable[[slice], Array]):
+    def __init__(
+        self, kind: Callable[..., Row], length: int, /, **columns: Callable[[slice], Array]
+    ):
         """A column gives its field for a slice of the rows. They come in `kind`'s order."""
         self._kind, self._length, self._columns = kind, int(length), columns
 

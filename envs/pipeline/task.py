@@ -1,14 +1,15 @@
 """pipeline-v0: choose a free rank's next op, or wait."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rackgym.envs.compiled import CompiledTask, StepKernels
 from rackgym.envs.pipeline import features
 from rackgym.envs.pipeline.options import PipelineOptions
 from rackgym.envs.pipeline.view import PipelineView, checked_action, next_op
 from rackgym.envs.pipeline.workloads import pipeline_workload
-from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import Metric
@@ -18,7 +19,7 @@ from rackgym.sim.pipeline.state import NEXT_IN_LINE, WAIT, pipeline_at
 from rackgym.sim.pipeline.workload import PipelineWorkload
 
 
-class PipelineTask(Task):
+class PipelineTask(CompiledTask):
     """pipeline-v0: order the ops of a training step, to end soonest within the memory cap.
 
     Candidate i is what lane i of the deciding rank offers.
@@ -44,13 +45,9 @@ class PipelineTask(Task):
         self.simulator = PipelineSimulator(self.workload, num_slots)
         self.choice_shape = self.simulator.state.offers.shape[1:]
 
-    def fill_observation(
-        self, slots: Array, candidates: Array, context: Array, mask: Array
-    ) -> None:
-        features.observe(self.simulator.state, slots, candidates, context, mask)
-
-    def advance(self, slots: Array, actions: Array) -> None:
-        take_decisions(self.simulator.state, slots, actions)
+    def step_kernels(self) -> StepKernels:
+        state = self.simulator.state
+        return StepKernels(partial(features.observe, state), partial(take_decisions, state))
 
     def returns(self) -> Array:
         """The first step pays for the work itself, and later ones for idle time as it occurs."""
