@@ -8,6 +8,7 @@ from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.facility.dynamics import decide, next_tick_s
+from rackgym.sim.facility.queue import Survey, survey, waiting
 from rackgym.sim.facility.reservations import can_start, can_wait, could_delay, limit_s, reserve
 from rackgym.sim.facility.signals import FLAT_T_PER_MWH, FLAT_USD_PER_KWH
 from rackgym.sim.facility.state import CARBON, PRICE, WEATHER, Facility, State, facility_at
@@ -58,13 +59,15 @@ def observe(state: State, slots: Array, candidates: Array, context: Array, mask:
     offered = state.offered
     for row, slot in enumerate(slots):
         facility, rows = facility_at(state, slot), all_rows[row]
-        count = _survey_queue(facility, offered[slot], contexts[row])
+        found = survey(facility, offered[slot])
+        _describe_queue(facility, found, contexts[row])
         _describe_machine(facility, contexts[row])
-        for index in range(count):
-            job = facility.jobs[facility.queue[offered[slot, index]]]
+        for index in range(found.num_listed):
+            job = facility.jobs[offered[slot, index]]
             _describe_job(facility.head, facility.readings[PRICE], job, rows[index])
             mask[row, index] = 1
-        _add_harms(facility, offered[slot, :count], rows)
+        if found.num_listed and found.num_blocked:
+            _add_harms(facility, offered[slot, : found.num_listed], rows)
         rows[-1]["is_wait"] = 1
         mask[row, -1] = can_wait(facility.head) or facility.head["finished"]
 
@@ -76,30 +79,19 @@ def take_candidates(state: State, slots: Array, actions: Array) -> None:
     for row, slot in enumerate(slots):
         head = state.heads[slot]
         if not head["finished"]:
-            position = offered[slot, actions[row]] if actions[row] < offered.shape[1] else NONE
-            decide(state, slot, int(position), next_tick_s(head))
+            number = offered[slot, actions[row]] if actions[row] < offered.shape[1] else NONE
+            decide(state, slot, int(number), next_tick_s(head))
 
 
 @subkernel
-def _survey_queue(facility: Facility, offered: Array, context: Record) -> int:
-    """Find the candidates and return how many there are."""
+def _describe_queue(facility: Facility, found: Survey, context: Record) -> None:
     head = facility.head
-    count, blocked, node_s, shortness = 0, 0, 0.0, 0.0
-    for position in range(head["num_waiting"]):
-        job = facility.jobs[facility.queue[position]]
-        node_s += job["nodes"] * job["estimate_s"]
-        if head["finished"] or not can_start(facility, facility.queue[position]):
-            blocked += 1
-            shortness += HOUR_S / job["estimate_s"]
-        elif count < len(offered):
-            offered[count] = position
-            count += 1
-    context["queued"], context["blocked"] = math.log(1 + head["num_waiting"]), math.log(1 + blocked)
-    context["queued_work"] = math.log(1 + node_s / (head["num_nodes"] * HOUR_S))
-    context["blocked_short"] = math.log(1 + shortness)
+    context["queued"] = math.log(1 + head["num_waiting"])
+    context["queued_work"] = math.log(1 + head["queued_node_s"] / (head["num_nodes"] * HOUR_S))
+    context["blocked"] = math.log(1 + found.num_blocked)
+    context["blocked_short"] = math.log(1 + found.shortness)
     if head["num_waiting"]:
-        context["oldest_age"] = _age(head, facility.jobs[facility.queue[0]])
-    return count
+        context["oldest_age"] = _age(head, facility.jobs[facility.queue[waiting(facility.head)][0]])
 
 
 @subkernel
@@ -143,14 +135,14 @@ def _describe_job(head: Record, price: Record, job: Record, row: Record) -> None
 @subkernel
 def _add_harms(facility: Facility, offered: Array, rows: Array) -> None:
     """How far each candidate could push back the jobs that cannot start, by the time limits."""
-    oldest, newest = 0, facility.head["num_waiting"] - 1
-    looked_at = 0
+    queue = facility.queue[waiting(facility.head)]
+    oldest, newest, looked_at = 0, len(queue) - 1, 0
     while oldest <= newest and looked_at < 2 * BLOCKED_LOOKED_AT:
         if looked_at < BLOCKED_LOOKED_AT:
-            number, oldest = facility.queue[oldest], oldest + 1
+            number, oldest = queue[oldest], oldest + 1
         else:
-            number, newest = facility.queue[newest], newest - 1
-        if not can_start(facility, number):
+            number, newest = queue[newest], newest - 1
+        if not can_start(facility.head, facility.jobs[number]):
             looked_at += 1
             _add_harm_to(facility, facility.jobs[number], offered, rows)
     for row in rows[: len(offered)]:
@@ -166,8 +158,8 @@ def _add_harm_to(facility: Facility, blocked: Record, offered: Array, rows: Arra
     head = facility.head
     alone = reserve(facility, blocked["nodes"], blocked["peak_w"])
     shortness = math.sqrt(HOUR_S / blocked["estimate_s"])
-    for index, position in enumerate(offered):
-        job = facility.jobs[facility.queue[position]]
+    for index, number in enumerate(offered):
+        job = facility.jobs[number]
         if could_delay(head, job, alone):
             start_s = head["now_s"] + job["estimate_s"]
             nodes, peak_w = blocked["nodes"] + job["nodes"], blocked["peak_w"] + job["peak_w"]

@@ -1,14 +1,15 @@
 """facility-v0: start one of the queued jobs, or wait."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rackgym.envs.compiled import CompiledTask, StepKernels
 from rackgym.envs.facility import features, metrics
 from rackgym.envs.facility.options import FacilityOptions, OutputOptions
-from rackgym.envs.facility.view import FacilityView, checked_position, startable
+from rackgym.envs.facility.view import FacilityView, checked_job
 from rackgym.envs.facility.workloads import facility_workload
-from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.durations import HOUR_S, format_duration
 from rackgym.sim.core.errors import UserError
@@ -21,7 +22,7 @@ from rackgym.sim.facility.trace import Log
 from rackgym.sim.facility.workload import FacilityWorkload
 
 
-class FacilityTask(Task):
+class FacilityTask(CompiledTask):
     """facility-v0: schedule a supercomputer's jobs for wait, power, cost and cooling.
 
     Candidates are the oldest jobs that can start; the last candidate waits.
@@ -59,13 +60,12 @@ class FacilityTask(Task):
         """One slot of the simulator's state."""
         return facility_at(self.simulator.state, slot)
 
-    def fill_observation(
-        self, slots: Array, candidates: Array, context: Array, mask: Array
-    ) -> None:
-        features.observe(self.simulator.state, slots, candidates, context, mask)
-
-    def advance(self, slots: Array, actions: Array) -> None:
-        features.take_candidates(self.simulator.state, slots, actions)
+    def step_kernels(self) -> StepKernels:
+        """An FMU is no part of a step: it runs once the episode has ended."""
+        state = self.simulator.state
+        return StepKernels(
+            partial(features.observe, state), partial(features.take_candidates, state)
+        )
 
     def returns(self) -> Array:
         self._charge_fmu()
@@ -110,22 +110,21 @@ class FacilityTask(Task):
         return lines
 
     def view(self, slot: int) -> FacilityView:
-        return FacilityView(self.simulator.state, slot)
+        return FacilityView(self.simulator, slot)
 
     def act(self, slot: int, action: Any) -> None:
-        state = self.simulator.state
-        position = checked_position(state, slot, action)
-        decide(state, int(slot), position, next_tick_s(state.heads[slot]))
+        facility = self.facility(slot)
+        number = checked_job(facility, action)
+        decide(self.simulator.state, int(slot), number, next_tick_s(facility.head))
         self.steps[slot] += 1
 
     def candidate_for(self, slot: int, action: Any) -> int:
-        state, window = self.simulator.state, self.options.queue_window
-        position = checked_position(state, slot, action)
-        if position == NONE:
+        window = self.options.queue_window
+        if checked_job(self.facility(slot), action) == NONE:
             return window
-        candidate = int(startable(state, slot)[:position].sum())
+        candidate = int(self.view(slot).queue.can_start[:action].sum())
         if candidate >= window:
-            raise UserError(f"position {position} is not among the candidates; raise queue_window")
+            raise UserError(f"position {action} is not among the candidates; raise queue_window")
         return candidate
 
     def describe_action(self, slot: int, action: Array) -> str:
@@ -133,8 +132,9 @@ class FacilityTask(Task):
         moment = f"at {format_duration(view.time_s)}, {view.free_nodes:,} nodes free"
         if action == self.options.queue_window:
             return f"{moment}: wait with {len(view.queue):,} queued"
-        job = view.queue[self.simulator.state.offered[slot, action]]
-        return f"{moment}: start {job.nodes:,} nodes for up to {format_duration(job.estimate_s)}"
+        job = self.facility(slot).jobs[self.simulator.state.offered[slot, action]]
+        limit = format_duration(int(job["estimate_s"]))
+        return f"{moment}: start {job['nodes']:,} nodes for up to {limit}"
 
     def timeline(self, slot: int, outputs: OutputOptions | None = None) -> Timeline:
         """The episode so far in detail: `series`, `jobs` and `cdu_w`."""

@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rackgym.envs.rows import Rows
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel
+from rackgym.sim.facility.queue import waiting
 from rackgym.sim.facility.reservations import can_start, can_wait
-from rackgym.sim.facility.state import NEVER, State, facility_at
+from rackgym.sim.facility.simulator import FacilitySimulator
+from rackgym.sim.facility.state import HEAD, NEVER, Facility, facility_at
 
 
 class QueuedJob(NamedTuple):
@@ -38,8 +41,8 @@ class RunningJob(NamedTuple):
 class FacilityView:
     """Copies of the state at one decision. A policy answers with a position, or None to wait."""
 
-    def __init__(self, state: State, slot: int) -> None:
-        facility = facility_at(state, slot)
+    def __init__(self, simulator: FacilitySimulator, slot: int) -> None:
+        facility, jobs = facility_at(simulator.state, slot), simulator.lasting_jobs(slot)
         head, now_s = facility.head, facility.head["now_s"]
         self.time_s = int(now_s - head["begin_s"])
         self.hour = float((head["origin_s"] + now_s) % DAY_S / HOUR_S)
@@ -48,53 +51,60 @@ class FacilityView:
         self.free_power_w = np.inf if head["room_w"] == NEVER else float(head["free_w"])
         self.usd_per_kwh, self.t_per_mwh, self.wet_bulb_c = facility.readings["value"].tolist()
         self.can_wait = can_wait(head)
-        jobs = facility.jobs[facility.queue[: head["num_waiting"]]]
-        self.queue: list[QueuedJob] = _rows(
-            QueuedJob,
-            np.arange(len(jobs)),
-            jobs["nodes"],
-            jobs["estimate_s"],
-            now_s - jobs["submit_s"],
-            jobs["priority"],
-            jobs["peak_w"],
-            startable(state, slot),
-        )
+        heads = simulator.state.heads[slot : slot + 1].view(np.uint8).copy().view(HEAD)
+        self.queue = _queued_jobs(heads, jobs, facility.queue[waiting(facility.head)].copy())
         """Oldest first."""
-        jobs = facility.jobs[facility.running[: head["num_running"]]]
-        remaining_s = jobs["start_s"] + jobs["estimate_s"] - now_s
-        self.running: list[RunningJob] = _rows(
-            RunningJob, jobs["nodes"], remaining_s, jobs["peak_w"]
-        )
+        running = facility.running[: head["num_running"]].copy()
+        self.running = _running_jobs(jobs, running, now_s - facility.jobs["start_s"][running])
         """The nearest time limit first."""
 
 
-def checked_position(state: State, slot: int, action: Any) -> int:
-    """A view policy's answer as a queue position or NONE, or an error that says what is wrong."""
+def _queued_jobs(heads: Array, jobs: Array, numbers: Array) -> Rows[QueuedJob]:
+    return Rows(
+        QueuedJob,
+        len(numbers),
+        position=lambda span: np.arange(*span.indices(len(numbers))),
+        nodes=lambda span: jobs["nodes"][numbers[span]].astype(np.int64),
+        estimate_s=lambda span: jobs["estimate_s"][numbers[span]],
+        waited_s=lambda span: heads["now_s"] - jobs["submit_s"][numbers[span]],
+        priority=lambda span: jobs["priority"][numbers[span]],
+        power_w=lambda span: jobs["peak_w"][numbers[span]],
+        can_start=lambda span: _startable(heads, jobs, numbers[span]),
+    )
+
+
+def _running_jobs(jobs: Array, numbers: Array, ages_s: Array) -> Rows[RunningJob]:
+    return Rows(
+        RunningJob,
+        len(numbers),
+        nodes=lambda span: jobs["nodes"][numbers[span]].astype(np.int64),
+        remaining_s=lambda span: jobs["estimate_s"][numbers[span]] - ages_s[span],
+        power_w=lambda span: jobs["peak_w"][numbers[span]],
+    )
+
+
+def checked_job(facility: Facility, action: Any) -> int:
+    """A view policy's answer as a job's number or NONE, or an error that says what is wrong."""
+    head, queue = facility.head, facility.queue[waiting(facility.head)]
     if action is None:
-        if not can_wait(state.heads[slot]):
+        if not can_wait(head):
             raise UserError("nothing is running or still to come, so a job has to start")
         return NONE
     if isinstance(action, bool) or not isinstance(action, int | np.integer):
         raise UserError(f"expected a position in the queue or None, not {action!r:.60}")
-    legal = startable(state, slot)
-    if not (0 <= action < len(legal) and legal[action]):
+    if not (0 <= action < len(queue) and can_start(head, facility.jobs[queue[action]])):
         raise UserError(f"no job at position {action} can start now")
-    return int(action)
+    return int(queue[action])
 
 
-def startable(state: State, slot: int) -> Array:
-    """For each queued job, whether it can start now."""
-    mask = np.zeros(state.heads[slot]["num_waiting"], bool)
-    _mark_startable(state, int(slot), mask)
+def _startable(heads: Array, jobs: Array, numbers: Array) -> Array:
+    """For each of these queued jobs, whether it can start under `heads[0]`."""
+    mask = np.zeros(len(numbers), bool)
+    _mark_startable(heads, jobs, np.ascontiguousarray(numbers), mask)
     return mask
 
 
-def _rows(kind: Any, *columns: Array) -> list[Any]:
-    return list(map(kind, *(column.tolist() for column in columns)))
-
-
 @kernel
-def _mark_startable(state: State, slot: int, mask: Array) -> None:
-    facility = facility_at(state, slot)
-    for position in range(len(mask)):
-        mask[position] = can_start(facility, facility.queue[position])
+def _mark_startable(heads: Array, jobs: Array, numbers: Array, mask: Array) -> None:
+    for index, number in enumerate(numbers):
+        mask[index] = can_start(heads[0], jobs[number])

@@ -1,11 +1,12 @@
 """The event loop. At an instant all ends come first, then all arrivals, then the decisions."""
 
 from rackgym.sim.core import heap
-from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.arrays import NONE, Record
 from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.facility import queue
 from rackgym.sim.facility.accounting import move_clock
-from rackgym.sim.facility.reservations import can_start, fits, limit_s, overtakes, reserve
+from rackgym.sim.facility.reservations import fits, limit_s, overtakes, reserve
 from rackgym.sim.facility.state import (
     NEVER,
     SLOWDOWN_FLOOR_S,
@@ -24,8 +25,8 @@ def next_tick_s(head: Record) -> int:
 
 
 @kernel
-def decide(state: State, slot: int, position: int, wake_s: int) -> None:
-    """Start the job at a queue position; or, for NONE, wait for an event or until `wake_s`.
+def decide(state: State, slot: int, number: int, wake_s: int) -> None:
+    """Start a waiting job; or, for NONE, wait for an event or until `wake_s`.
 
     Then run on until some job can start, or the episode ends. Kernels wrap arguments that may be
     constants in `int`, or Numba would compile all this again for each constant.
@@ -33,20 +34,22 @@ def decide(state: State, slot: int, position: int, wake_s: int) -> None:
     facility = facility_at(state, slot)
     head = facility.head
     while True:
-        if position == NONE:
+        if number == NONE:
             _run_to_event(facility, wake_s)
         else:
-            _start(facility, position)
+            _start(facility, number)
         if head["finished"]:
             return
+        if head["num_waiting"] > queue.LONG_QUEUE and head["num_shelves"] == 0:
+            queue.plant_tree(state, slot)
         _reserve_for_oldest(facility)
         is_due = head["reserves"] and head["overdue"] != NONE
         if is_due and fits(head, facility.jobs[head["overdue"]]):
-            position = 0
-        elif _has_choice(facility):
+            number = head["overdue"]
+        elif queue.any_can_start(facility):
             return
         else:
-            position, wake_s = NONE, NEVER
+            number, wake_s = NONE, NEVER
 
 
 @kernel
@@ -75,24 +78,14 @@ def follow_new_run_times(state: State, slot: int) -> None:
 
 
 @subkernel
-def _has_choice(facility: Facility) -> bool:
-    head = facility.head
-    for number in facility.queue[: head["num_waiting"] if head["free_nodes"] else 0]:
-        if can_start(facility, number):
-            break
-    else:
-        return False
-    return True
-
-
-@subkernel
 def _reserve_for_oldest(facility: Facility) -> None:
     head = facility.head
     head["overdue"] = NONE
     if head["num_waiting"]:
-        job = facility.jobs[facility.queue[0]]
+        oldest = facility.queue[queue.waiting(facility.head)][0]
+        job = facility.jobs[oldest]
         if head["now_s"] - job["submit_s"] >= head["age_limit_s"]:
-            head["overdue"] = facility.queue[0]
+            head["overdue"] = oldest
             reservation = reserve(facility, job["nodes"], job["peak_w"])
             head["shadow_s"], head["spare_nodes"], head["spare_w"] = reservation
 
@@ -143,8 +136,7 @@ def _admit(facility: Facility) -> int:
             head["slowdown"] += (waited_s + job["run_s"]) * _slowdown_per_s(job)
             head["slowdown_per_s"] += _slowdown_per_s(job)
             head["counted_waiting"] += 1
-        facility.queue[head["num_waiting"]] = head["next_job"]
-        head["num_waiting"] += 1
+        queue.enqueue(facility, head["next_job"])
         head["next_job"] += 1
     return int(head["next_job"] - first)
 
@@ -155,11 +147,11 @@ def _slowdown_per_s(job: Record) -> float:
 
 
 @subkernel
-def _start(facility: Facility, position: int) -> None:
-    head, number = facility.head, facility.queue[position]
-    job = facility.jobs[number]
-    head["overtakes"] += head["now_s"] >= head["begin_s"] and overtakes(facility, number)
-    head["num_waiting"] = _remove(facility.queue, head["num_waiting"], position)
+def _start(facility: Facility, number: int) -> None:
+    head, job = facility.head, facility.jobs[number]
+    if head["now_s"] >= head["begin_s"] and number != head["overdue"]:
+        head["overtakes"] += overtakes(head, job)
+    queue.dequeue(facility, number)
     job["start_s"] = head["now_s"]
     if is_counted(head, number):
         _count_start(head, job, facility.jobs[head["num_jobs"] - 1])
@@ -227,7 +219,8 @@ def _release(facility: Facility, number: int) -> None:
     head, job, place = facility.head, facility.jobs[number], 0
     while facility.running[place] != number:
         place += 1
-    head["num_running"] = _remove(facility.running, head["num_running"], place)
+    queue.drop_first(facility.running[place : head["num_running"]])
+    head["num_running"] -= 1
     head["free_nodes"] += job["nodes"]
     head["free_w"] += job["peak_w"]
     head["counted_running"] -= is_counted(head, number)
@@ -241,10 +234,3 @@ def _release(facility: Facility, number: int) -> None:
 def _add_power(head: Record, number: int, change_w: float) -> None:
     head["added_w"] += change_w
     head["counted_w"] += change_w * is_counted(head, number)
-
-
-@subkernel
-def _remove(numbers: Array, size: int, position: int) -> int:
-    for index in range(position, size - 1):
-        numbers[index] = numbers[index + 1]
-    return size - 1

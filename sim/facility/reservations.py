@@ -41,21 +41,18 @@ def could_delay(head: Record, job: Record, reservation: Reservation) -> bool:
 
 
 @subkernel
-def overtakes(facility: Facility, number: int) -> bool:
-    """Whether starting this job could delay the one that is past the age limit."""
-    head = facility.head
-    if head["overdue"] == NONE or head["overdue"] == number:
-        return False
+def overtakes(head: Record, job: Record) -> bool:
+    """Whether starting this job could delay another that is past the age limit."""
     reservation = Reservation(head["shadow_s"], head["spare_nodes"], head["spare_w"])
-    return could_delay(head, facility.jobs[number], reservation)
+    return bool(head["overdue"] != NONE and could_delay(head, job, reservation))
 
 
 @subkernel
-def can_start(facility: Facility, number: int) -> bool:
-    """Whether a policy may start this queued job now."""
-    if not fits(facility.head, facility.jobs[number]):
+def can_start(head: Record, job: Record) -> bool:
+    """Whether a policy may start this queued job now. A reserved one starts by itself."""
+    if not fits(head, job) or head["finished"]:
         return False
-    return not (facility.head["reserves"] and overtakes(facility, number))
+    return not (head["reserves"] and overtakes(head, job))
 
 
 @subkernel

@@ -1,7 +1,7 @@
 """The batched facility simulator: it loads episodes into slots."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from rackgym.sim.core.simulator import Simulator, SlotRows
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
 from rackgym.sim.facility.dynamics import carry_over, decide, follow_new_run_times
+from rackgym.sim.facility.queue import SHELF_SIZE, waiting
 from rackgym.sim.facility.signals import Signal
-from rackgym.sim.facility.state import HEAD, JOB, NEVER, READING, STEP, State, facility_at
+from rackgym.sim.facility.state import BOX, HEAD, JOB, NEVER, READING, STEP, State, facility_at
 from rackgym.sim.facility.workload import Draw, FacilityWorkload, Past
 
 
@@ -21,12 +22,6 @@ class FacilitySimulator(Simulator):
 
     state: State
     shared_fields = ("steps", "samples_w")
-    live_lengths = {
-        "jobs": "num_jobs",
-        "queue": "num_waiting",
-        "running": "num_running",
-        "events": "num_running",
-    }
 
     def __init__(
         self,
@@ -48,21 +43,26 @@ class FacilitySimulator(Simulator):
             np.zeros((num_slots, 0), JOB),
             np.zeros((num_slots, 0), np.int32),
             np.zeros((num_slots, 0), np.int32),
+            np.zeros((num_slots, 0), BOX),
+            np.zeros((num_slots, 0), EVENT),
+            np.zeros((num_slots, 0), np.int32),
             np.zeros((num_slots, 0), EVENT),
             np.zeros((num_slots, queue_window), np.int64),
             steps,
             workload.samples_w,
         )
         self.state.heads["finished"] = True
+        self._job_copies: dict[int, Array] = {}
 
     def start(self, slot: int, episode: Episode) -> None:
         self.load(slot, self.workload.draw(episode))
 
     def load(self, slot: int, draw: Draw) -> None:
         """Put `draw` into `slot` and run it to its first decision."""
-        self._make_room(max(len(draw.jobs), 1))
+        self._make_way(slot, max(len(draw.jobs), 1))
         state = self.state
-        state.jobs[slot, : len(draw.jobs)] = draw.jobs
+        # NumPy copies records field by field, which is far slower than copying their bytes.
+        state.jobs[slot, : len(draw.jobs)].view(np.uint8)[:] = draw.jobs.view(np.uint8)
         state.heads[slot] = self._idle_head
         head = state.heads[slot]
         head["origin_s"], head["stop_s"] = draw.origin_s, draw.stop_s
@@ -79,15 +79,35 @@ class FacilitySimulator(Simulator):
             carry_over(state, int(slot))
         decide(state, int(slot), NONE, now_s)
 
+    def live(self, slot: int) -> Mapping[str, slice]:
+        head = self.state.heads[slot]
+        running, shelves = head["num_running"], head["num_shelves"]
+        return {
+            "jobs": slice(head["num_jobs"]),
+            "queue": waiting(head),
+            "shelves": slice(SHELF_SIZE * shelves),
+            "boxes": slice(2 * shelves),
+            "by_size": slice(0),
+            "running": slice(running),
+            "events": slice(running),
+        }
+
+    def lasting_jobs(self, slot: int) -> Array:
+        """A copy of the slot's jobs that outlives the episode, but shows no later start."""
+        if slot not in self._job_copies:
+            jobs = self.state.jobs[slot, : self.state.heads[slot]["num_jobs"]]
+            self._job_copies[slot] = jobs.view(np.uint8).copy().view(JOB)
+        return self._job_copies[slot]
+
     def write_slot(self, slot: int, source: SlotRows) -> None:
         super().write_slot(slot, source)
-        self._make_room(self.state.heads[slot]["num_jobs"])
+        self._make_way(slot, int(self.state.heads[slot]["num_jobs"]))
 
     def redraw(self, slot: int, episode: Episode) -> None:
         facility = facility_at(self.state, slot)
         head, jobs = facility.head, facility.jobs[: facility.head["num_jobs"]]
         unfinished = np.r_[
-            facility.queue[: head["num_waiting"]], facility.running[: head["num_running"]]
+            facility.queue[waiting(facility.head)], facility.running[: head["num_running"]]
         ]
         past = Past(head["origin_s"], head["now_s"], jobs[unfinished], len(jobs) - head["next_job"])
         jobs[head["next_job"] :], jobs["run_s"][unfinished] = self.workload.future(past, episode)
@@ -95,11 +115,15 @@ class FacilitySimulator(Simulator):
             for edge, number in (("begin_s", "first_counted"), ("window_end_s", "end_counted")):
                 if head["next_job"] <= (first_after := min(head[number], len(jobs) - 1)):
                     head[edge] = jobs[first_after]["submit_s"]
+        head["num_shelves"] = 0  # They were dealt out by the old jobs' sizes.
+        self._job_copies.pop(slot, None)
         follow_new_run_times(self.state, int(slot))
 
-    def _make_room(self, num_jobs: int) -> None:
-        at_once = min(num_jobs, self.workload.system.num_nodes)
+    def _make_way(self, slot: int, num_jobs: int) -> None:
+        self._job_copies.pop(slot, None)
+        at_once, shelves = min(num_jobs, self.workload.system.num_nodes), num_jobs // SHELF_SIZE + 1
         self.make_room(jobs=num_jobs, queue=num_jobs, running=at_once, events=at_once)
+        self.make_room(shelves=SHELF_SIZE * shelves, boxes=2 * shelves, by_size=num_jobs)
 
 
 def _idle_head(workload: FacilityWorkload) -> Array:

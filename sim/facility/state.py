@@ -25,6 +25,15 @@ JOB = record_type(
     num_samples=np.int32,
     nodes=np.int32,
     row=np.int32,  # in the log
+    shelf=np.int32,  # its box: see queue.py
+)
+_SIZES = dict.fromkeys(("nodes", "estimate_s", "peak_w"), np.int64)
+BOX = record_type(  # Some waiting jobs. The fields of their extremes have the names of a job's.
+    least=record_type(**_SIZES, submit_s=np.int64, recorded_start_s=np.int64),
+    most=record_type(**_SIZES, priority=np.float64),
+    oldest=np.int64,  # NEVER if there is none
+    count=np.int64,
+    shortness=np.float64,  # the sum of 1 / time limit in hours
 )
 STEP = record_type(time_s=np.int64, value=np.float64)
 READING = record_type(  # Where an episode stands in one signal.
@@ -59,7 +68,10 @@ HEAD = record_type(  # An episode's scalars.
     end_counted=np.int64,
     window_end_s=np.int64,  # NEVER unless the episode is a window of a log that goes on
     next_job=np.int64,
+    queue_start=np.int64,
     num_waiting=np.int64,
+    queued_node_s=np.float64,  # by the time limits
+    num_shelves=np.int64,  # 0 until the queue has grown long
     counted_waiting=np.int64,
     counted_running=np.int64,
     counted_w=np.float64,  # the counted jobs' part of `added_w`
@@ -100,9 +112,12 @@ class State(NamedTuple):
     readings: Array
     jobs: Array
     queue: Array
+    shelves: Array
+    boxes: Array
+    by_size: Array  # working space, to sort the jobs in
     running: Array
     events: Array
-    offered: Array  # the queue position of each candidate, as last observed
+    offered: Array  # the job number of each candidate, as last observed
     steps: Array  # of all three signals
     samples_w: Array  # what one node adds, for each sample of the log
 
@@ -113,7 +128,9 @@ class Facility(NamedTuple):
     head: Record
     readings: Array  # by PRICE, CARBON and WEATHER
     jobs: Array  # in order of submission
-    queue: Array  # job numbers, oldest first
+    queue: Array  # These three are read through queue.py.
+    shelves: Array
+    boxes: Array
     running: Array  # job numbers, by the end of their time limit
     events: Array  # a heap: each running job's next power sample, or its end
     steps: Array
@@ -149,6 +166,8 @@ def facility_at(state: State, slot: int) -> Facility:
         state.readings[slot],
         state.jobs[slot],
         state.queue[slot],
+        state.shelves[slot],
+        state.boxes[slot],
         state.running[slot],
         state.events[slot],
         state.steps,

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -216,7 +217,7 @@ def test_observations_and_views_do_not_give_away_run_times(tmp_path):
         task = make_task(ENV, options)
         task.reset(0, Episode("train", 0, 0))
         task.act(0, 0)
-        seen.append((task.observe(task.all_slots), vars(task.view(0))))
+        seen.append((task.observe(task.all_slots), copy.deepcopy(vars(task.view(0)))))
     np.testing.assert_equal(*seen)
     # The last job would push the wide one back from 1000 s to 2000 s.
     harm = seen[0][0]["candidates"][0, 0, list(task.candidate_features).index("harm")]

@@ -2,11 +2,12 @@
 
 from rackgym.agents.policy import Policy
 from rackgym.envs.facility.task import FacilityTask
-from rackgym.sim.core.arrays import NONE, Array
-from rackgym.sim.core.kernel import kernel
+from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.facility.dynamics import decide
+from rackgym.sim.facility.queue import EXCLUDED, lowest_ranked
 from rackgym.sim.facility.reservations import can_start
-from rackgym.sim.facility.state import NEVER, State, facility_at
+from rackgym.sim.facility.state import NEVER, Facility, State, facility_at
 
 
 class Replay(Policy):
@@ -32,9 +33,11 @@ def _play(state: State, slots: Array) -> None:
         facility = facility_at(state, slot)
         head = facility.head
         while not head["finished"]:
-            earliest, due_s = NONE, NEVER
-            for position, number in enumerate(facility.queue[: head["num_waiting"]]):
-                recorded_s = facility.jobs[number]["recorded_start_s"]
-                if recorded_s < due_s and can_start(facility, number):
-                    earliest, due_s = position, recorded_s
+            earliest = lowest_ranked(facility, _recorded_start_s, None, NEVER)
+            due_s = NEVER if earliest == NONE else facility.jobs[earliest]["recorded_start_s"]
             decide(state, slot, int(earliest if due_s <= head["now_s"] else NONE), int(due_s))
+
+
+@subkernel
+def _recorded_start_s(facility: Facility, least: Record, most: Record, data: None) -> float:
+    return float(least["recorded_start_s"]) if can_start(facility.head, least) else EXCLUDED

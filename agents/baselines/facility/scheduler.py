@@ -57,7 +57,8 @@ class Scheduler(Policy):
 
     def choose(self, slots: Array, observation: Observation) -> Array:
         task, choices = self.task, np.zeros(len(slots), np.int64)
-        choose_by_rule(task.simulator.state, slots, self.rule, task.options.queue_window, choices)
+        listed = np.zeros(task.choice_shape, np.int64)
+        choose_by_rule(task.simulator.state, slots, self.rule, listed, choices)
         return choices
 
     def play(self, slots: Array) -> None:
