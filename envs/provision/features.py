@@ -1,27 +1,20 @@
 """What a learner sees: each move's effects, scaled to be alike for all workflows and objectives."""
 
 import math
-from typing import NamedTuple
 
-import numpy as np
-
+from rackgym.envs.provision import blocks
+from rackgym.envs.provision.blocks import Scratch, score_to_beat
 from rackgym.envs.scaling import clip, squash
 from rackgym.envs.task import FEATURE_LIMIT, feature_record
-from rackgym.sim.core.arrays import NONE, Array, Record, record_type
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.lanes import LANES
+from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.provision import dynamics as moves
-from rackgym.sim.provision.model import (
-    Outcome,
-    billed_gpus,
-    billed_price,
-    fingerprint,
-    present,
-    preview,
-    refresh,
-    score,
-)
+from rackgym.sim.provision.model import present, refresh
 from rackgym.sim.provision.objectives import COST, ENERGY, TIME, TTFF
-from rackgym.sim.provision.state import Plan, State, gpus_in, plan_at, span_of
+from rackgym.sim.provision.prospects import prefetch_plan, update_prospects
+from rackgym.sim.provision.state import Plan, State, plan_at
 
 CANDIDATE_FEATURES = {
     "gain": "The fall in log score: the move's reward",
@@ -65,55 +58,34 @@ CONTEXT_FEATURES = {
     "best_gain": "The best gain per GPU, squashed at 0.02",
 }
 _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
-
-_LEAST_GAIN = 1e-3
 _NOISE = 1e-12
-_EFFECT = record_type(  # A legal move's figures, kept until the best of each is known.
-    cell=np.int32,
-    kind=np.int32,
-    added_gpus=np.int64,
-    gain=np.float64,
-    time_gain=np.float64,
-    first_gain=np.float64,
-    gain_per_gpu=np.float64,
-    time_per_gpu=np.float64,
-    first_per_gpu=np.float64,
-)
-
-
-class Scratch(NamedTuple):
-    """Working space for `observe`."""
-
-    effects: Array
-    best: Array  # one effect, with the best of each figure
-    gpu_values: Array  # by pool: the best gain from one more GPU, free or not
-
-
-def new_scratch(num_candidates: int, num_pools: int) -> Scratch:
-    """Enough working space for a task."""
-    return Scratch(np.zeros(num_candidates, _EFFECT), np.zeros(1, _EFFECT), np.zeros(num_pools))
 
 
 @kernel
 def observe(
-    state: State, slots: Array, scratch: Scratch, candidates: Array, context: Array, mask: Array
+    state: State, scratch: Scratch, slots: Array, candidates: Array, context: Array, mask: Array
 ) -> None:
     """Fill in the zeroed observations."""
     rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
-    best = scratch.best[0]
     for row, slot in enumerate(slots):
-        plan = plan_at(state, slot)
-        best["gain_per_gpu"] = best["time_per_gpu"] = best["first_per_gpu"] = _LEAST_GAIN
+        plan, best_gain = plan_at(state, slot), blocks.LEAST_GAIN
         _describe_stops(plan.head, rows[row], mask[row])
         if not plan.head["finished"]:
-            count = _try_moves(plan, scratch, rows[row], mask[row])
-            _rank_moves(plan, scratch, count, rows[row])
-        _describe_context(plan.head, best["gain_per_gpu"], contexts[row])
+            count = _enter_moves(plan, scratch, rows[row])
+            if row + 1 < len(slots):
+                prefetch(plan.visited)
+                prefetch_plan(state, slots[row + 1])
+            best_gain = blocks.work_out_features(plan, scratch, count)
+            _describe_moves(plan, scratch, count, rows[row], mask[row])
+        _describe_context(plan.head, best_gain, contexts[row])
 
 
 @kernel
-def observe_trades(state: State, slots: Array, candidates: Array, mask: Array) -> None:
-    """Add the moves of gridlocked slots. They change two stages, so each is made and undone."""
+def observe_with_trades(
+    state: State, scratch: Scratch, slots: Array, candidates: Array, context: Array, mask: Array
+) -> None:
+    """Also the moves of gridlocked slots. They change two stages, so each is made and undone."""
+    observe(state, scratch, slots, candidates, context, mask)
     rows = candidates.view(_CANDIDATE)[..., 0]
     for row, slot in enumerate(slots):
         plan = plan_at(state, slot)
@@ -130,7 +102,9 @@ def observe_trades(state: State, slots: Array, candidates: Array, mask: Array) -
                 moves.trade(plan, home if is_undoing else cell)
                 refresh(plan)
                 if not is_undoing:
-                    _describe_result(plan, before, head["score"], head["fingerprint"], features)
+                    _describe_gain(before, head["score"], features)
+                    features["beats_best"] = head["score"] < score_to_beat(head)
+                    features["is_revisit"] = moves.was_visited(plan, head["fingerprint"])
             features["merit"] = features["soft_gain"]
             _describe_cell(plan, cell, moves.REGROUP, features)
             mask[row, number] = 1
@@ -140,7 +114,7 @@ def observe_trades(state: State, slots: Array, candidates: Array, mask: Array) -
 def _describe_gain(before: float, after: float, features: Record) -> None:
     gain = math.log(before / after)
     features["gain"] = clip(gain, FEATURE_LIMIT)
-    features["soft_gain"] = squash(gain, 0.02)
+    features["soft_gain"] = squash(gain, blocks.HALF_SOFT_GAIN)
 
 
 @subkernel
@@ -153,87 +127,32 @@ def _describe_stops(head: Record, candidates: Array, mask: Array) -> None:
 
 
 @subkernel
-def _try_moves(plan: Plan, scratch: Scratch, candidates: Array, mask: Array) -> int:
-    """Evaluate every legal move, write its own features, and return how many there are."""
-    head, cells, now = plan.head, plan.cells, present(plan.head)
-    scratch.gpu_values[:] = 0.0
+def _enter_moves(plan: Plan, scratch: Scratch, candidates: Array) -> int:
+    """Put the legal moves and the probes into the blocks, and return how many there are."""
     count = 0
-    for cell in range(len(cells)):
-        stage, pool = plan.stages[cells[cell]["stage"]], cells[cell]["pool"]
-        free = plan.pools[pool]["budget"] - plan.pools[pool]["used"]
-        for kind in range(moves.NUM_KINDS):
-            # What one more GPU would gain is worth knowing even where there is none.
-            is_probe = kind == moves.ADD_ONE and cells[cell]["is_narrowest"]
-            size = moves.draft_move(plan, cell, kind, cells[cell]["devices"] if is_probe else free)
-            if size == 0:
-                continue
-            draft, effect = plan.draft[:size], scratch.effects[count]
-            after = preview(head, stage, cells, draft)
-            _measure(head["terms"], now, after, effect, scratch.best[0])
-            if kind == moves.ADD_ONE:
-                scratch.gpu_values[pool] = max(scratch.gpu_values[pool], effect["gain_per_gpu"])
-            if is_probe and cells[cell]["devices"] > free:
-                continue
-            number = moves.move_number(cell, kind)
-            effect["cell"], effect["kind"], mask[number] = cell, kind, 1
+    for stage in plan.stages:
+        for index in scratch.wanted[: update_prospects(plan, stage, scratch.wanted)]:
+            blocks.enter_move(plan, stage, index, scratch.blocks[count // LANES], count % LANES)
+            number = moves.move_number(plan.prospects[index]["cell"], plan.prospects[index]["kind"])
+            prefetch(candidates[number : number + 1])
             count += 1
-            _describe_change(plan, stage, pool, draft, after, candidates[number])
-            _describe_cell(plan, cell, kind, candidates[number])
     return count
 
 
 @subkernel
-def _measure(terms: int, now: Outcome, after: Outcome, effect: Record, best: Record) -> None:
-    """Costs count by the GPU here, since billing by the server hides a single move's worth."""
-    added = after.gpus - now.gpus
-    old, new = score(terms, now, now.price), score(terms, after, after.price)
-    gain = 2 * (old - new) / (old + new)  # Near the logarithm, and cheaper.
-    time_gain = (now.time_s - after.time_s) / now.time_s
-    effect["added_gpus"], effect["gain"], effect["time_gain"] = added, gain, time_gain
-    effect["first_gain"] = (now.first_s - after.first_s) / now.first_s if terms & TTFF else 0.0
-    effect["gain_per_gpu"] = _per_gpu(gain, float(added))
-    effect["time_per_gpu"] = _per_gpu(time_gain, float(added))
-    best["gain_per_gpu"] = max(best["gain_per_gpu"], effect["gain_per_gpu"])
-    best["time_per_gpu"] = max(best["time_per_gpu"], effect["time_per_gpu"])
-
-
-@subkernel
-def _per_gpu(gain: float, added: float) -> float:
-    """A gain for each GPU taken, or a loss for each GPU freed."""
-    return gain / max(1.0, added if gain > 0 else -added)
-
-
-@subkernel
-def _describe_change(
-    plan: Plan, stage: Record, pool_index: int, draft: Array, after: Outcome, features: Record
+def _describe_moves(
+    plan: Plan, scratch: Scratch, count: int, candidates: Array, mask: Array
 ) -> None:
-    head, old, pool = plan.head, plan.groups[span_of(stage)], plan.pools[pool_index]
-    price = billed_price(plan.pools, old, draft) if head["terms"] & COST else 0.0
-    key = head["fingerprint"] - fingerprint(plan.cells, old) + fingerprint(plan.cells, draft)
-    _describe_result(plan, head["score"], score(head["terms"], after, price), key, features)
-    used = pool["used"] - gpus_in(old, pool_index) + gpus_in(draft, pool_index)
-    features["price_change"] = squash(after.price - head["price"], 0.1 * head["price"])
-    features["gpu_change"] = squash(float(after.gpus - head["gpus"]), 4.0)
-    features["pool_free"] = 1 - used / pool["budget"]
-    features["server_slack"] = (billed_gpus(pool, used) - used) / pool["server_size"]
-    features["advantage"] = squash(_advantage(plan.cells, draft) - _advantage(plan.cells, old), 0.1)
-
-
-@subkernel
-def _advantage(cells: Array, groups: Array) -> float:
-    total = 0.0
-    for index in range(len(groups)):
-        total += groups[index]["gpus"] * cells[groups[index]["cell"]]["advantage"]
-    return total
-
-
-@subkernel
-def _describe_result(
-    plan: Plan, before: float, after: float, key: np.uint64, features: Record
-) -> None:
-    _describe_gain(before, after, features)
-    features["is_revisit"] = plan.visited[moves.visited_place(plan.visited, key)] != 0
-    features["beats_best"] = after < plan.head["best_score"] * (1 - _NOISE)
+    for index in range(count):
+        block, lane = scratch.blocks[index // LANES], index % LANES
+        if block["is_legal"][lane]:
+            move = plan.prospects[block["prospect"][lane]]
+            number = moves.move_number(move["cell"], move["kind"])
+            mask[number], features = 1, candidates[number]
+            blocks.copy_features(block, lane, features)
+            _describe_cell(plan, move["cell"], move["kind"], features)
+            fingerprint = plan.head["fingerprint"] + move["fingerprint"]
+            features["is_revisit"] = moves.was_visited(plan, fingerprint)
 
 
 @subkernel
@@ -250,29 +169,6 @@ def _describe_cell(plan: Plan, index: int, kind: int, features: Record) -> None:
     features["is_remove"] = kind == moves.REMOVE_ONE
     features["is_regroup"] = kind == moves.REGROUP
     features["is_recut"] = kind == moves.RECUT and not cell["is_narrowest"]
-
-
-@subkernel
-def _rank_moves(plan: Plan, scratch: Scratch, count: int, candidates: Array) -> None:
-    """Write the features that compare a move with the others."""
-    best, values = scratch.best[0], scratch.gpu_values
-    for effect in scratch.effects[:count]:
-        cell = plan.cells[effect["cell"]]
-        taken = values[cell["pool"]] * effect["added_gpus"]
-        if effect["kind"] == moves.REGROUP:
-            for group in plan.groups[span_of(plan.stages[cell["stage"]])]:
-                taken += (values[cell["pool"]] - values[group["pool"]]) * group["gpus"]
-        features = candidates[moves.move_number(effect["cell"], effect["kind"])]
-        features["merit"] = 2 * squash(effect["gain_per_gpu"], best["gain_per_gpu"])
-        features["net_merit"] = 2 * squash(effect["gain"] - taken, best["gain_per_gpu"])
-        features["time_merit"] = 2 * squash(effect["time_per_gpu"], best["time_per_gpu"])
-        saved = effect["time_gain"] / best["time_per_gpu"] - effect["added_gpus"]
-        features["gpus_saved"] = squash(saved, 2.0)
-        effect["first_per_gpu"] = _per_gpu(effect["first_gain"], -saved)
-        best["first_per_gpu"] = max(best["first_per_gpu"], effect["first_per_gpu"])
-    for effect in scratch.effects[: count if plan.head["terms"] & TTFF else 0]:
-        merit = 2 * squash(effect["first_per_gpu"], best["first_per_gpu"])
-        candidates[moves.move_number(effect["cell"], effect["kind"])]["first_merit"] = merit
 
 
 @subkernel

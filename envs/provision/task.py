@@ -1,14 +1,16 @@
 """provision-v0: change a workflow's allocation, or stop."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rackgym.envs.compiled import CompiledTask, StepKernels
 from rackgym.envs.provision import features
+from rackgym.envs.provision.blocks import new_scratch
 from rackgym.envs.provision.options import ProvisionOptions
 from rackgym.envs.provision.view import ProvisionView, describe_move
 from rackgym.envs.provision.workloads import provision_workload
-from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.metrics import Metric
 from rackgym.sim.provision.dynamics import move_number, take_moves
@@ -17,7 +19,7 @@ from rackgym.sim.provision.simulator import ProvisionSimulator
 from rackgym.sim.provision.workload import ProvisionWorkload
 
 
-class ProvisionTask(Task):
+class ProvisionTask(CompiledTask):
     """provision-v0: give each model of a workflow its GPU types, parallelism and replicas.
 
     Candidates 0 and 1 stop; then each stage, GPU type and width has four moves.
@@ -45,23 +47,17 @@ class ProvisionTask(Task):
         workload = self.workload
         self.simulator = ProvisionSimulator(workload, num_slots, self.options.max_moves)
         self.choice_shape = (move_number(workload.max_cells, 0),)
-        self._scratch = features.new_scratch(self.choice_shape[0], workload.max_pools)
+        self._scratch = new_scratch(self.choice_shape[0], workload.max_pools)
         self._can_gridlock = workload.max_gpus <= workload.max_stages
 
-    def fill_observation(
-        self, slots: Array, candidates: Array, context: Array, mask: Array
-    ) -> None:
-        features.observe(self.simulator.state, slots, self._scratch, candidates, context, mask)
-        if self._can_gridlock:
-            features.observe_trades(self.simulator.state, slots, candidates, mask)
-
-    def advance(self, slots: Array, actions: Array) -> None:
-        take_moves(self.simulator.state, slots, actions)
+    def step_kernels(self) -> StepKernels:
+        observe = features.observe_with_trades if self._can_gridlock else features.observe
+        state = self.simulator.state
+        return StepKernels(partial(observe, state, self._scratch), partial(take_moves, state))
 
     def returns(self) -> Array:
         heads = self.simulator.state.heads
-        with np.errstate(invalid="ignore"):  # A slot that never began has no score.
-            return np.asarray(np.log(heads["start_score"] / heads["score"]))
+        return np.asarray(np.log(heads["start_score"] / heads["score"]))
 
     def measure(self, slot: int) -> dict[str, float]:
         return self.simulator.metrics(slot)

@@ -1,6 +1,7 @@
 """A provisioning problem in real units, for logs and for policies written in plain Python."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from rackgym.sim.provision import dynamics as moves
 from rackgym.sim.provision.layout import Group
@@ -17,18 +18,32 @@ class ProvisionView:
 
     def __init__(self, simulator: ProvisionSimulator, slot: int) -> None:
         self._simulator, self._problem = simulator, simulator.problem(slot)
-        layout = self._problem.layout
+        self._layout = layout = self._problem.layout
+        self._replicas = simulator.state.replicas[slot].copy()
         self.name = layout.name
-        self.workflow: Workflow = layout.workflow.model_copy(deep=True)
         self.objective = self._problem.objective
         self.budget = self._problem.budget
         self.gpus: dict[str, Gpu] = {gpu: layout.catalog.gpus[gpu] for gpu in layout.gpus}
-        self.widths = {
-            stage.name: dict(zip(layout.gpus, map(tuple, row), strict=True))
-            for stage, row in zip(layout.workflow.stages, layout.widths, strict=True)
-        }
+
+    @cached_property
+    def workflow(self) -> Workflow:
+        """Its lists are the policy's own; all else in it is frozen."""
+        shared = self._layout.workflow
+        stages = [stage.model_copy(update={"parts": [*stage.parts]}) for stage in shared.stages]
+        return shared.model_copy(update={"stages": stages})
+
+    @cached_property
+    def widths(self) -> dict[str, dict[str, tuple[int, ...]]]:
         """[stage][gpu]: the allowed GPUs per replica."""
-        self.allocation: list[Group] = simulator.allocation(slot)
+        return {
+            stage.name: dict(zip(self._layout.gpus, map(tuple, row), strict=True))
+            for stage, row in zip(self._layout.workflow.stages, self._layout.widths, strict=True)
+        }
+
+    @cached_property
+    def allocation(self) -> list[Group]:
+        """The present groups."""
+        return self._layout.allocation(self._replicas)
 
     def free(self, allocation: Iterable[tuple[str, str, int, int]]) -> dict[str, int]:
         """The GPUs of each type that an allocation leaves; negative where it takes too many."""

@@ -19,6 +19,8 @@ STOP, STOP_AT_BEST, NUM_STOPS = range(3)
 ADD_ONE, ADD_SEVERAL, REMOVE_ONE, REGROUP, NUM_KINDS = range(5)
 RECUT = ADD_SEVERAL
 """Only the narrowest width adds several replicas. At the others, that place holds a recut."""
+UNLIMITED = 2**30
+"""More GPUs than any pool has."""
 
 
 @subkernel
@@ -34,28 +36,43 @@ def several(replicas: int) -> int:
 
 
 @subkernel
+def spare_needed(plan: Plan, stage: Record, cell: int, kind: int, held: int) -> int:
+    """How many spare GPUs of the cell's pool make a move legal, if the stage has `held` there."""
+    devices, replicas = int(plan.cells[cell]["devices"]), plan.replicas[cell]
+    if kind == REGROUP:
+        return UNLIMITED if replicas > 0 and stage["num_groups"] == 1 else devices - held
+    if stage["max_replicas"] == 1:
+        return UNLIMITED
+    if kind == RECUT and not plan.cells[cell]["is_narrowest"]:
+        is_new = replicas != 1
+        for group in plan.groups[span_of(stage)]:
+            is_new |= group["cell"] != cell and not plan.cells[group["cell"]]["is_narrowest"]
+        return devices - held if held > 0 and is_new else UNLIMITED
+    added = _added_replicas(kind, replicas) * devices
+    is_possible = (replicas > 0 or kind == ADD_ONE) and stage["gpus"] + added > 0
+    return added if is_possible else UNLIMITED
+
+
+@subkernel
+def _added_replicas(kind: int, replicas: int) -> int:
+    return 1 if kind == ADD_ONE else several(replicas) if kind == ADD_SEVERAL else -1
+
+
+@subkernel
 def draft_move(plan: Plan, cell: int, kind: int, spare: int) -> int:
-    """Write the stage's groups after a move into the draft, and count them; 0 if it is illegal.
+    """Write the stage's groups after a legal move into the draft, and count them.
 
     `spare` is how many more GPUs the cell's pool can give.
     """
     stage, replicas = plan.stages[plan.cells[cell]["stage"]], plan.replicas[cell]
     if kind == REGROUP:
         return _regroup(plan, stage, cell, spare)
-    if stage["max_replicas"] == 1:
-        return 0
     if kind == RECUT and not plan.cells[cell]["is_narrowest"]:
-        return _recut(plan, stage, cell, spare)
-    if replicas == 0 and kind != ADD_ONE:
-        return 0
-    change = 1 if kind == ADD_ONE else several(replicas) if kind == ADD_SEVERAL else -1
-    added = change * plan.cells[cell]["devices"]
-    if added > spare or stage["gpus"] + added == 0:
-        return 0
+        return _recut(plan, stage, cell)
     count, place = copy_items(plan.groups[span_of(stage)], plan.draft), 0
     while place < count and plan.draft[place]["cell"] != cell:
         place += 1
-    set_group(plan.draft[place], plan.cells, cell, replicas + change)
+    set_group(plan.draft[place], plan.cells, cell, replicas + _added_replicas(kind, replicas))
     return max(count, place + 1)
 
 
@@ -64,33 +81,26 @@ def _regroup(plan: Plan, stage: Record, cell: int, spare: int) -> int:
     """The whole stage becomes replicas of `cell`, on as many GPUs as it had, if they fit."""
     devices = plan.cells[cell]["devices"]
     room = spare + gpus_in(plan.groups[span_of(stage)], plan.cells[cell]["pool"])
-    if devices > room or (plan.replicas[cell] > 0 and stage["num_groups"] == 1):
-        return 0
     replicas = 1 if stage["max_replicas"] == 1 else max(1, min(stage["gpus"], room) // devices)
     set_group(plan.draft[0], plan.cells, cell, replicas)
     return 1
 
 
 @subkernel
-def _recut(plan: Plan, stage: Record, cell: int, spare: int) -> int:
+def _recut(plan: Plan, stage: Record, cell: int) -> int:
     """One replica of `cell` is cut from the stage's GPUs, and all the rest become narrow.
 
     That suits TTFF: the wide replica makes the first chunk, and narrow ones waste the least.
     """
     cells, groups = plan.cells, plan.groups[span_of(stage)]
-    held, missing = gpus_in(groups, cells[cell]["pool"]), cells[cell]["devices"]
-    if held == 0 or missing > held + spare:
-        return 0
+    missing = cells[cell]["devices"]
     set_group(plan.draft[0], cells, cell, 1)
-    is_new = plan.replicas[cell] != 1
     for index in range(len(groups)):
-        own, gpus = groups[index]["cell"], groups[index]["gpus"]
-        is_new |= own != cell and not cells[own]["is_narrowest"]
+        narrow, gpus = cells[groups[index]["cell"]]["narrowest"], groups[index]["gpus"]
         if groups[index]["pool"] == cells[cell]["pool"]:
             gpus, missing = max(0, gpus - missing), max(0, missing - gpus)
-        narrow = cells[own]["narrowest"]
         set_group(plan.draft[index + 1], cells, narrow, gpus // cells[narrow]["devices"])
-    return combine(cells, plan.draft[: len(groups) + 1]) if is_new else 0
+    return combine(cells, plan.draft[: len(groups) + 1])
 
 
 @subkernel
@@ -128,6 +138,12 @@ def visited_place(visited: Array, fingerprint: np.uint64) -> int:
     while visited[place] != 0 and visited[place] != fingerprint:
         place = (place + 1) & (len(visited) - 1)
     return int(place)
+
+
+@subkernel
+def was_visited(plan: Plan, fingerprint: np.uint64) -> bool:
+    """Whether the episode has been at that allocation."""
+    return bool(plan.visited[visited_place(plan.visited, fingerprint)] != 0)
 
 
 @subkernel

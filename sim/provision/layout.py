@@ -1,6 +1,8 @@
 """A workflow on given GPU types, as the records that kernels read."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -60,21 +62,32 @@ class Layout:
 
     def start(self, budget: Sequence[int]) -> Array:
         """Each stage's `start`; failing that narrower, then with one replica, then anywhere."""
-        starts = [stage.start for stage in self.workflow.stages]
-        pools = [0 if start.pool == "first" else len(budget) - 1 for start in starts]
+        for replicas, used in self._starts:
+            if all(map(operator.le, used, budget)):
+                return replicas.copy()
+        replicas = np.zeros(len(self.cells), np.int64)
+        for stage, pool in self._pack(budget, self._start_pools).items():
+            replicas[self.cell_at[stage, pool, self.widths[stage][pool][0]]] = 1
+        return replicas
+
+    @property
+    def _start_pools(self) -> list[int]:
+        last = len(self.gpus) - 1
+        return [0 if stage.start.pool == "first" else last for stage in self.workflow.stages]
+
+    @cached_property
+    def _starts(self) -> list[tuple[Array, list[int]]]:
+        """The allocations that `start` tries first, each with the GPUs that it takes."""
+        starts, pools = [stage.start for stage in self.workflow.stages], self._start_pools
         narrowest = [row[pool][0] for row, pool in zip(self.widths, pools, strict=True)]
         wanted = [start.devices or least for start, least in zip(starts, narrowest, strict=True)]
-        counts, ones = [start.replicas for start in starts], [1] * len(starts)
+        counts, ones, found = [start.replicas for start in starts], [1] * len(starts), []
         for widths, numbers in ((wanted, counts), (narrowest, counts), (narrowest, ones)):
             replicas = np.zeros(len(self.cells), np.int64)
             for stage, place in enumerate(zip(pools, widths, strict=True)):
                 replicas[self._cell(stage, *place)] = numbers[stage]
-            if (self.used(replicas) <= budget).all():
-                return replicas
-        replicas[:] = 0
-        for stage, pool in self._pack(budget, pools).items():
-            replicas[self.cell_at[stage, pool, self.widths[stage][pool][0]]] = 1
-        return replicas
+            found.append((replicas, self.used(replicas).tolist()))
+        return found
 
     def used(self, replicas: Array) -> Array:
         """The GPUs that an allocation takes from each pool."""

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackgym.sim.core.arrays import Array, Record
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.provision.objectives import COST, ENERGY, TIME, TTFF
-from rackgym.sim.provision.state import Plan, copy_items, gpus_in, set_group, span_of
+from rackgym.sim.provision.state import Plan, copy_items, set_group, span_of
 
 _CEILING_GUARD = 1e-9
 """Keeps a share that is a whole number of units from being rounded up by float noise."""
@@ -51,13 +51,24 @@ def score(terms: int, outcome: Outcome, price: float) -> float:
 
 
 @subkernel
+def units_of(stage: Record, part: int, share: float) -> float:
+    """The whole units that a share of a part's work comes to."""
+    return float(max(1.0, np.ceil(share * stage["units"][part] - _CEILING_GUARD)))
+
+
+@subkernel
+def serial_s(cell: Record, part: int, units: float) -> float:
+    """How long one replica would take over them."""
+    return float(cell["first_latency_s"][part] + (units - 1.0) * cell["latency_s"][part])
+
+
+@subkernel
 def busy_s(stage: Record, cell: Record, replicas: int, share: float) -> float:
     """How long a group takes over its share of the stage's work."""
     total_s = 0.0
     for part in range(stage["num_parts"]):
-        units = max(1.0, np.ceil(share * stage["units"][part] - _CEILING_GUARD))
-        serial_s = cell["first_latency_s"][part] + (units - 1.0) * cell["latency_s"][part]
-        total_s += serial_s / min(units, replicas)
+        units = units_of(stage, part, share)
+        total_s += serial_s(cell, part, units) / min(units, replicas)
     return total_s
 
 
@@ -95,7 +106,12 @@ def present(head: Record) -> Outcome:
 @subkernel
 def preview(head: Record, stage: Record, cells: Array, draft: Array) -> Outcome:
     """The figures if `stage` had the groups in `draft`."""
-    load = stage_load(stage, cells, draft)
+    return with_load(head, stage, stage_load(stage, cells, draft))
+
+
+@subkernel
+def with_load(head: Record, stage: Record, load: Load) -> Outcome:
+    """The figures if `stage` had this load."""
     time_s = head["time_s"] - stage["time_s"] + load.time_s
     first_s = head["first_s"] - stage["first_s"] + load.first_s
     idle_w = head["idle_w"] - stage["idle_w"] + load.idle_w
@@ -113,17 +129,6 @@ def preview(head: Record, stage: Record, cells: Array, draft: Array) -> Outcome:
 def billed_gpus(pool: Record, used: int) -> float:
     """`used` GPUs, rounded up to whole servers."""
     return float(np.ceil(used / pool["server_size"]) * pool["server_size"])
-
-
-@subkernel
-def billed_price(pools: Array, old: Array, new: Array) -> float:
-    """The hourly bill if the groups `new` replaced the groups `old`."""
-    total = 0.0
-    for index in range(len(pools)):
-        pool = pools[index]
-        used = pool["used"] - gpus_in(old, index) + gpus_in(new, index)
-        total += pool["price"] * billed_gpus(pool, used)
-    return total
 
 
 @subkernel
@@ -157,6 +162,7 @@ def commit(plan: Plan, stage: Record, draft: Array) -> None:
     """Give `stage` the groups in `draft`. Call `refresh` next."""
     for group in plan.groups[span_of(stage)]:
         plan.replicas[group["cell"]] = 0
+    stage["num_prospects"] = NONE
     kept = draft[: combine(plan.cells, draft)]
     stage["num_groups"] = copy_items(kept, plan.groups[stage["first_cell"] :])
     for group in kept:
@@ -172,7 +178,7 @@ def list_groups(plan: Plan) -> None:
             if plan.replicas[cell] > 0:
                 set_group(plan.groups[place], plan.cells, cell, plan.replicas[cell])
                 place += 1
-        stage["num_groups"] = place - stage["first_cell"]
+        stage["num_groups"], stage["num_prospects"] = place - stage["first_cell"], NONE
 
 
 @subkernel
@@ -189,7 +195,9 @@ def refresh(plan: Plan) -> None:
         head["fingerprint"] += fingerprint(plan.cells, groups)
         for group in groups:
             plan.pools[group["pool"]]["used"] += group["gpus"]
-    head["billed_price"] = billed_price(plan.pools, plan.draft[:0], plan.draft[:0])
+    head["billed_price"] = 0.0
+    for pool in plan.pools:
+        head["billed_price"] += pool["price"] * billed_gpus(pool, pool["used"])
     head["score"] = score(head["terms"], present(head), head["billed_price"])
 
 

@@ -1,5 +1,6 @@
 """What an allocation is judged by. A score is a product of terms, and lower is better."""
 
+from functools import cache
 from typing import Literal, TypeAlias, get_args
 
 Objective: TypeAlias = Literal[
@@ -29,6 +30,7 @@ def scored_as(objective: Objective) -> str:
     return _SCORED_AS.get(objective, objective)
 
 
+@cache
 def terms_of(objective: Objective) -> int:
     """The terms of an objective's score, as bits."""
     return sum(_TERMS[term] for term in scored_as(objective).split("_"))

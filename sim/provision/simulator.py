@@ -7,11 +7,21 @@ import numpy as np
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.provision.dynamics import load_replicas, visited_place
+from rackgym.sim.provision.dynamics import NUM_KINDS, load_replicas, visited_place
 from rackgym.sim.provision.layout import Group
 from rackgym.sim.provision.model import HOURS_PER_S, present
 from rackgym.sim.provision.objectives import OBJECTIVES, terms_of
-from rackgym.sim.provision.state import CELL, GROUP, HEAD, POOL, STAGE, Plan, State, plan_at
+from rackgym.sim.provision.state import (
+    CELL,
+    GROUP,
+    HEAD,
+    POOL,
+    PROSPECT,
+    STAGE,
+    Plan,
+    State,
+    plan_at,
+)
 from rackgym.sim.provision.workload import Problem, ProvisionWorkload
 
 
@@ -37,10 +47,13 @@ class ProvisionSimulator(Simulator):
             np.zeros((num_slots, cells), np.int64),
             np.zeros((num_slots, cells), GROUP),
             np.zeros((num_slots, 2 * cells + 1), GROUP),
+            np.zeros((num_slots, NUM_KINDS * cells), PROSPECT),
+            np.zeros((num_slots, NUM_KINDS * cells, workload.max_pools), np.int32),
             np.zeros((num_slots, 2 ** (most_moves * 3 // 2 + 1).bit_length()), np.uint64),
             np.zeros((num_slots, most_moves), np.int32),
         )
         self.state.heads["finished"] = True
+        self.state.heads["score"] = self.state.heads["start_score"] = 1.0
         self._sandbox: ProvisionSimulator | None = None
 
     def reset(self, slot: int, episode: Episode) -> None:
@@ -53,7 +66,7 @@ class ProvisionSimulator(Simulator):
     def load_problem(self, slot: int, problem: Problem) -> None:
         """Put one of the workload's problems into a slot, at its starting allocation."""
         layout, state = problem.layout, self.state
-        state.heads[slot] = np.zeros((), HEAD)
+        state.heads[slot : slot + 1].view(np.uint8)[:] = 0
         head = state.heads[slot]
         for name in ("stages", "pools", "cells"):
             records = getattr(layout, name)
@@ -116,7 +129,10 @@ class ProvisionSimulator(Simulator):
     def metrics(self, slot: int) -> dict[str, float]:
         """The present allocation's score, times, costs and energy."""
         head = self.state.heads[slot]
-        outcome, workflow = present(head), self.problem(slot).layout.workflow
+        outcome, workflow = (
+            present(head),
+            self.workload.workflows[self.workload.names[head["workflow"]]],
+        )
         hours = outcome.time_s * HOURS_PER_S
         values = {
             "score": head["score"],

@@ -49,12 +49,31 @@ STAGE = record_type(
     units=(np.float64, MAX_PARTS),
     # Under the present allocation.
     num_groups=np.int64,
+    num_prospects=np.int64,  # NONE until they are listed
     gpus=np.int64,
     time_s=np.float64,
     first_s=np.float64,
     work_j=np.float64,  # above what its GPUs would draw if idle
     idle_w=np.float64,
     price=np.float64,
+)
+PROSPECT = record_type(  # A move: see prospects.py.
+    cell=np.uint16,  # Unsigned indices spare Numba its check for negative ones.
+    pool=np.uint16,
+    kind=np.uint8,
+    is_probe=np.bool_,  # What one more GPU would gain is worth knowing even where there is none.
+    needed=np.int32,  # spare GPUs of that pool, without which it is illegal
+    # The rest holds while the pool's spare GPUs are in this range.
+    least_spare=np.int32,
+    most_spare=np.int32,
+    gpus=np.int32,
+    time_s=np.float64,
+    first_s=np.float64,
+    work_j=np.float64,
+    idle_w=np.float64,
+    price=np.float64,
+    fingerprint=np.uint64,  # These two are changes.
+    advantage=np.float64,
 )
 HEAD = record_type(  # An episode's scalars.
     workflow=np.int64,  # among the workload's
@@ -98,6 +117,8 @@ class State(NamedTuple):
     best_replicas: Array
     groups: Array
     draft: Array
+    prospects: Array
+    added_gpus: Array
     visited: Array
     log: Array  # the env's moves so far
 
@@ -113,6 +134,8 @@ class Plan(NamedTuple):
     best_replicas: Array
     groups: Array  # A stage's groups stand from its first cell's index on, oldest first.
     draft: Array  # the groups that one stage would have after a move
+    prospects: Array
+    added_gpus: Array  # [prospect, pool]
     visited: Array  # a hash table of fingerprints
 
 
@@ -129,6 +152,8 @@ def plan_at(state: State, slot: int) -> Plan:
         state.best_replicas[slot][: head["num_cells"]],
         state.groups[slot],
         state.draft[slot],
+        state.prospects[slot],
+        state.added_gpus[slot],
         state.visited[slot],
     )
 

@@ -5,9 +5,12 @@ from copy import deepcopy
 from types import SimpleNamespace
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
+from rackgym.sim.core.arrays import NONE
 from tests.features import close_to, named, squashed
+from tests.provision.rig import begun
 
 BUDGET, PRICES, SERVER = {"slow": 12, "fast": 8}, {"slow": 1.0, "fast": 3.0}, 4
 UNITS, PLAYBACK_S, MAX_MOVES = {"draw": 120, "speak": 60}, 100, 40
@@ -172,3 +175,17 @@ def test_features(tmp_path, objective):
     back = {"gain": gap, "soft_gain": squashed(gap, 0.02)}
     assert named(env, observation, STOP) == close_to(stop | {"loses_best": 1})
     assert named(env, observation, STOP_AT_BEST) == close_to(stop | back)
+
+
+@pytest.mark.parametrize("budget", ["A100=9,H100=5,H200=30", "H100=24"])
+def test_kept_prospects_equal_fresh_ones(budget):
+    task, draw = begun(budget=budget, max_moves=80), np.random.default_rng(0)
+    fresh = task.new_batch(1)
+    for _ in range(80):
+        observation = task.observe(task.all_slots)
+        task.copy_slot(0, 0, fresh)
+        fresh.simulator.state.stages["num_prospects"] = NONE
+        np.testing.assert_equal(observation, fresh.observe(fresh.all_slots))
+        task.step(
+            task.all_slots, 2 + draw.choice(observation["action_mask"][0, 2:].nonzero()[0], 1)
+        )

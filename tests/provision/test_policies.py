@@ -3,12 +3,16 @@
 import itertools
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import rackgym
 from rackgym.envs.provision.report import frontier_table
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.provision.bounds import least_load
+from rackgym.sim.provision.model import stage_load
+from rackgym.sim.provision.state import GROUP, set_group
 from tests.provision.rig import ENV, assert_valid, begun, plain_figures
 from tests.support import ROOT, played
 
@@ -127,3 +131,21 @@ def test_pretrained_policy_beats_marginal_and_runs_on_a_users_workflow(agent):
     own = played(ENV, agent, workflow=EXAMPLE, budget="L40S=8,H100=16", objective="time")
     assert_valid(own.simulator.problem(0), own.simulator.allocation(0))
     assert own.returns()[0] > 1
+
+
+@pytest.mark.parametrize("episode", range(20))
+def test_marginal_skips_replica_counts_by_a_true_bound(episode):
+    plan, draw = begun(episode).simulator.plan(0), np.random.default_rng(episode)
+    for stage in plan.stages:
+        cells = draw.permutation(np.arange(stage["first_cell"], stage["end_cell"]))
+        groups = np.zeros(min(draw.integers(1, 4), len(cells)), GROUP)
+        for group, cell in zip(groups, cells, strict=False):
+            set_group(group, plan.cells, cell, draw.integers(1, 60))
+        most = groups[0]["replicas"]
+        fewer = draw.integers(most)
+        bound = np.array(least_load(stage, plan.cells, groups, cells[0], fewer))
+        for replicas in range(most - fewer, most + 1):
+            set_group(groups[0], plan.cells, cells[0], replicas)
+            assert (
+                bound - 1e-12 * abs(bound) - 1e-9 <= stage_load(stage, plan.cells, groups)
+            ).all()

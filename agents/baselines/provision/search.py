@@ -9,7 +9,9 @@ import numpy as np
 from rackgym.sim.core.arrays import NONE, Array, Record, record_type
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.streams import uniform
+from rackgym.sim.provision.bounds import least_load
 from rackgym.sim.provision.model import (
+    Outcome,
     combine,
     commit,
     keep_if_best,
@@ -17,6 +19,7 @@ from rackgym.sim.provision.model import (
     preview,
     refresh,
     score,
+    with_load,
 )
 from rackgym.sim.provision.objectives import COST, TIME, TTFF
 from rackgym.sim.provision.state import (
@@ -32,6 +35,7 @@ from rackgym.sim.provision.state import (
 BY_SCORE, BY_GAIN_PER_GPU, BY_PRIORITY, BY_CHANCE = range(4)
 GO_ON, GIVE_UP, SWITCH_TO_TIME = range(3)
 _GROW, _ADD, _REMOVE, _MERGE = range(4)
+_FEW_COUNTS = 3
 _TOLERANCE = 1e-12
 """Values this close, relatively, are equal."""
 
@@ -109,10 +113,53 @@ def _try_growing(
             if cells[cell]["pool"] != pool:
                 continue
             devices = cells[cell]["devices"]
-            for replicas in range(gpus // devices + 1, min(most, (gpus + free) // devices) + 1):
-                size = copy_items(groups, plan.draft) + is_new
-                set_group(plan.draft[place], cells, cell, replicas)
-                _consider(plan, search, chosen, index, size)
+            counts = gpus // devices + 1, min(most, (gpus + free) // devices)
+            _try_counts(plan, search, chosen, index, place, cell, *counts)
+
+
+@subkernel
+def _try_counts(
+    plan: Plan,
+    search: Record,
+    chosen: Array,
+    index: int,
+    place: int,
+    cell: int,
+    first: int,
+    last: int,
+) -> None:
+    """The group at `place` becomes `first` to `last` replicas of `cell`.
+
+    A wider cell has about as many such counts as the group has replicas. By gain per GPU nearly
+    all are hopeless, so that search skips stretches of them, which double and halve in length.
+    """
+    stage, length = plan.stages[index], last - first + 1
+    while first <= last:
+        end = min(first + length, last + 1)
+        if search["ranking"] != BY_GAIN_PER_GPU or end - first <= _FEW_COUNTS:
+            for replicas in range(first, end):
+                _consider(plan, search, chosen, index, _draft(plan, stage, place, cell, replicas))
+        else:
+            size = combine(plan.cells, plan.draft[: _draft(plan, stage, place, cell, end - 1)])
+            load = least_load(stage, plan.cells, plan.draft[:size], cell, end - 1 - first)
+            if _could_gain_most(plan.head, search, with_load(plan.head, stage, load)):
+                length = (end - first) // 2
+                continue
+        first, length = end, 2 * length
+
+
+@subkernel
+def _draft(plan: Plan, stage: Record, place: int, cell: int, replicas: int) -> int:
+    size = copy_items(plan.groups[span_of(stage)], plan.draft)
+    set_group(plan.draft[place], plan.cells, cell, replicas)
+    return max(size, place + 1)
+
+
+@subkernel
+def _could_gain_most(head: Record, search: Record, least: Outcome) -> bool:
+    now = score(search["terms"], present(head), head["price"])
+    change = score(search["terms"], least, least.price) - now
+    return bool(change < 0 and change / (least.gpus - head["gpus"]) < search["rank"])
 
 
 @subkernel
