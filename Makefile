@@ -6,7 +6,7 @@ BIN := .venv/bin
 # Train briefly, then compare with the baselines and write the report.
 run: .venv/installed
 	run=$$($(BIN)/python train.py --env cluster-v0 --steps 300000 --validations 2 --validation-episodes 20) && \
-	$(BIN)/python evaluate.py --env cluster-v0 --episodes 200 --workers 2 --policy fgd best-fit reserve "$$run"
+	$(BIN)/python evaluate.py --env cluster-v0 --episodes 200 --policy fgd best-fit reserve "$$run"
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup

@@ -131,7 +131,7 @@ def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any
 
         source = WrappedModel(source)
     build = partial(user_policy, name=name, source=source, settings=settings)
-    return PolicySpec(name, "user", build, method)
+    return PolicySpec(name, "user", build, method, runs_user_code=True)
 
 
 def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> PolicySpec:
@@ -156,10 +156,13 @@ def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> P
 
     def build(scorer: Scorer, task: Task) -> Policy:
         scorer = scorer_for(task, name, scorer, metadata)
-        return LearnedPolicy(task, [scorer], teach(task) if teach else None)
+        return LearnedPolicy(task, scorer, teach(task) if teach else None)
 
     start = teacher.build if teacher else partial(build, scorer.without_learning())
-    untrained = PolicySpec(f"{name} untrained", "learned", start, metadata.method)
+    runs_user_code = teacher is not None and teacher.runs_user_code
+    untrained = PolicySpec(
+        f"{name} untrained", "learned", start, metadata.method, runs_user_code=runs_user_code
+    )
     trained = partial(build, scorer)
     return PolicySpec(
         name,
@@ -170,6 +173,7 @@ def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> P
         source=file.parent,
         untrained=untrained,
         trained_jobs=load_trained_jobs(file),
+        runs_user_code=runs_user_code,
     )
 
 

@@ -39,6 +39,8 @@ class PolicySpec:
     untuned: Baseline | None = None
     """A baseline that has yet to find its settings on the workload at hand."""
     tuned_settings: Mapping[str, Any] | None = None
+    runs_user_code: bool = False
+    """Itself or as its teacher. It then plays in the caller's thread, unless sent to a worker."""
 
     def env_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The options to run it under. Only a learned policy insists on its own method."""

@@ -22,10 +22,14 @@ _kept = threading.local()
 
 
 class Workers:
-    """`count` processes, or the cluster at `dask_address`. With one, jobs run in this process."""
+    """`count` processes, or the cluster at `dask_address`. Otherwise jobs run in this process."""
 
-    def __init__(self, count: int = 1, dask_address: str | None = None) -> None:
-        self.count = whole_number("workers", count, 1, MAX_WORKERS)
+    def __init__(
+        self, count: int | None = None, dask_address: str | None = None, threads: int | None = None
+    ) -> None:
+        self.count = whole_number("workers", 1 if count is None else count, 1, MAX_WORKERS)
+        self.threads = threads if count is None and dask_address is None else 1
+        """How many this process may use for kernels; None for one on each core."""
         self.is_remote = dask_address is not None
         self._pool: Executor | None = None
         self._client: Any = _connect(dask_address) if dask_address else None

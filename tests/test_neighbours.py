@@ -13,7 +13,7 @@ import rackgym
 from rackgym import UserError
 from rackgym.envs.registry import REGISTRY
 from rackgym.envs.setup import EnvSetup
-from rackgym.evaluation.episodes import most_slots
+from rackgym.evaluation.episodes import share_out
 from tests.support import ROOT, quick_options
 
 FILL = "cluster-fill-v0"
@@ -93,10 +93,14 @@ def test_a_mistake_from_python_is_a_user_error(message):
         MISTAKES[message]()
 
 
-@pytest.mark.parametrize(("num_jobs", "slots"), [(1000, 50), (10_000_000, 1)])
-def test_long_episodes_are_played_fewer_at_once(num_jobs, slots):
-    episodes = [rackgym.Episode("evaluate", 0, number) for number in range(100)]
-    assert most_slots(EnvSetup.load("cluster-v0", {"num_jobs": num_jobs}), episodes) == slots
+@pytest.mark.parametrize(
+    ("num_jobs", "threads", "expected"),
+    [(1000, 1, (40, 1)), (1000, 2, (30, 2)), (10_000_000, 1, (1, 1)), (10_000_000, 8, (1, 1))],
+)
+def test_long_episodes_are_played_fewer_at_once(num_jobs, threads, expected):
+    episodes = [rackgym.Episode("evaluate", 0, number) for number in range(120)]
+    setup = EnvSetup.load("cluster-v0", {"num_jobs": num_jobs})
+    assert share_out(setup, episodes, threads) == expected
 
 
 def test_too_many_variations_of_too_many_requests_are_refused(tmp_path):

@@ -2,17 +2,20 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from rackgym.agents.policy import Baseline, Policy
+from rackgym.agents.threads import PerThread, spread
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.options import Options, format_pairs
 from rackgym.sim.core.streams import Episode
 
 Setting = TypeVar("Setting")
+Trial = TypeVar("Trial", bound=Task)
 
 _found: dict[tuple[object, str], Options] = {}
 
@@ -36,6 +39,7 @@ def knock_out(
     rounds: Sequence[tuple[int | None, int]],
     losses: Callable[[Sequence[Setting], Episode], Array],
     first: int = 0,
+    threads: int = 1,
 ) -> Setting:
     """The setting that loses least; the earlier one on ties.
 
@@ -46,21 +50,25 @@ def knock_out(
         settings = settings[:kept]
         if len(settings) > 1:
             episodes = (Episode("train", 0, number) for number in range(first, first + count))
-            totals = sum(losses(settings, episode) for episode in episodes)
+            totals = sum(spread(partial(losses, settings), episodes, min(threads, count)))
             settings = [settings[index] for index in np.argsort(totals, kind="stable")]
         first += count
     return settings[0]
 
 
 def losses_on(
-    task: Task, build: Callable[[Setting], Policy]
+    task: Trial, build: Callable[[Trial, Setting], Policy]
 ) -> Callable[[Sequence[Setting], Episode], Array]:
-    """For `knock_out`: minus each setting's return in slot 0 of `task`."""
-    task.simulator.remembers_starts = True
+    """For `knock_out`, in any thread: minus each setting's return on a task like this one."""
+    trials = PerThread(partial(task.new_batch, 2))
 
-    def loss(setting: Setting, episode: Episode) -> float:
-        task.reset(0, episode)
-        build(setting).play(task.all_slots[:1])
-        return float(-task.returns()[0])
+    def losses(settings: Sequence[Setting], episode: Episode) -> Array:
+        trial, found = trials.own, []
+        trial.reset(1, episode)
+        for setting in settings:
+            trial.copy_slot(1, 0)
+            build(trial, setting).play(trial.all_slots[:1])
+            found.append(-trial.returns()[0])
+        return np.array(found)
 
-    return lambda settings, episode: np.array([loss(setting, episode) for setting in settings])
+    return losses

@@ -28,7 +28,9 @@ class EvolutionStrategies(Learner):
         self._shares = np.repeat(shares, [part.size for part in parts.values()])
         self._moments = np.zeros((2, len(self._weights)))
         self._updates = 0
-        self._groups = np.array_split(np.arange(options.pairs), min(options.threads, options.pairs))
+        self._groups = np.array_split(
+            np.arange(options.pairs), min(training.threads, options.pairs)
+        )
         self._tasks = [self._new_task(len(pairs)) for pairs in self._groups]
 
     def learn(self, report: Report) -> None:
@@ -63,12 +65,12 @@ class EvolutionStrategies(Learner):
         """Results in the order (pair, sign, episode)."""
         options, per_pair = self.options, self.options.episodes_per_pair
         offsets = options.sigma * self._shares * noise[pairs]
-        scorers = [self._unflatten(self._weights + s * each) for each in offsets for s in (1, -1)]
+        mirrored = np.stack([offsets, -offsets], axis=1).reshape(2 * len(pairs), -1)
         for slot, (row, _, repeat) in enumerate(np.ndindex(len(pairs), 2, per_pair)):
             draw = self._updates * options.pairs + (0 if options.share_episodes else pairs[row])
             task.reset(slot, Episode("train", self.training.seed, int(draw * per_pair + repeat)))
         teacher = self.training.teacher(task) if self.training.teacher else None
-        policy = LearnedPolicy(task, scorers, teacher)
+        policy = LearnedPolicy(task, self._unflatten(self._weights + mirrored), teacher)
         policy.play(task.all_slots)
         return [policy.results(slot) for slot in task.all_slots]
 
@@ -88,8 +90,8 @@ class EvolutionStrategies(Learner):
         self._weights = self._weights + rate * self._shares * mean / (np.sqrt(square) + 1e-8)
 
     def _unflatten(self, weights: Array) -> Scorer:
-        arrays, first = {}, 0
+        arrays, first, members = {}, 0, weights.shape[:-1]
         for name, part in self._start.trainable.items():
-            arrays[name] = weights[first : first + part.size].reshape(part.shape)
+            arrays[name] = weights[..., first : first + part.size].reshape(*members, *part.shape)
             first += part.size
         return self._start.with_arrays(**arrays)

@@ -35,6 +35,8 @@ class TrainingSpec:
     seed: int
     labeller: Callable[[Task], Policy] | None = None
     """Its choice is the target of imitation, if that is not the teacher's."""
+    threads: int = 1
+    """How many may play episodes at once."""
 
 
 class Learner(ABC):

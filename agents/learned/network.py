@@ -15,20 +15,62 @@ from rackgym.agents.learned.scorer import FIXED, Scorer, array_shapes
 from rackgym.sim.core.errors import UserError, unknown
 
 Tensors: TypeAlias = dict[str, Tensor]
-_IMPOSSIBLE = -1e8
+_IMPOSSIBLE, _LEAST_LOG_P = -1e8, -30.0
 _CRITIC_ROW_SIZE, _CRITIC_SIZE = 16, 64
 _OPTIMIZER_ARGUMENTS = ("optimizer_class", "optimizer_kwargs")
 
 
 class Inputs(NamedTuple):
-    """A batch of observations, with one row for each legal candidate."""
+    """A standardised batch of observations, with one row for each legal candidate, in order."""
 
-    mask: Tensor
+    choice_shape: tuple[int, ...]
     context: Tensor
-    legal: Tensor  # each row's index in the flattened mask
-    step: Tensor  # each row's index in the batch
     rows: Tensor
     prior: Tensor
+    # Each row's index in the batch, among the batch's choices, and in its own choice.
+    step: Tensor
+    choice: Tensor
+    candidate: Tensor
+
+    @property
+    def num_choices(self) -> int:
+        """In the whole batch."""
+        return len(self.context) * math.prod(self.choice_shape[:-1])
+
+    def per_step(self, values: Tensor) -> Tensor:
+        """Sum over each step's rows."""
+        return _sums(values, self.step, len(self.context))
+
+    def log_softmax(self, logits: Tensor) -> Tensor:
+        """Over each choice's rows."""
+        highest = logits.new_full((self.num_choices,), -math.inf)
+        highest.scatter_reduce_(0, self.choice, logits.detach(), "amax")
+        shifted = logits - highest.index_select(0, self.choice)
+        totals = _sums(probabilities(shifted), self.choice, self.num_choices)
+        return shifted - totals.log().index_select(0, self.choice)
+
+    def marks(self, actions: Tensor) -> Tensor:
+        """Whether each row is the one that `actions` takes."""
+        return actions.flatten().index_select(0, self.choice) == self.candidate
+
+    def in_mask_shape(self, log_p: Tensor) -> Tensor:
+        """With every masked candidate impossible."""
+        whole = log_p.new_full((self.num_choices, self.choice_shape[-1]), _IMPOSSIBLE)
+        return whole.index_put((self.choice, self.candidate), log_p).view(-1, *self.choice_shape)
+
+    def take(self, steps: Tensor) -> tuple["Inputs", Tensor]:
+        """A batch of only these steps, and where its rows come from."""
+        firsts, ends = (torch.searchsorted(self.step, steps, right=end) for end in (False, True))
+        step = torch.repeat_interleave(ends - firsts)
+        shifts = ends - (ends - firsts).cumsum(0)
+        source = shifts.index_select(0, step) + torch.arange(len(step), device=step.device)
+        rows, prior, choice, candidate = (
+            each.index_select(0, source)
+            for each in (self.rows, self.prior, self.choice, self.candidate)
+        )
+        choice += (step - steps.index_select(0, step)) * math.prod(self.choice_shape[:-1])
+        context = self.context.index_select(0, steps)
+        return Inputs(self.choice_shape, context, rows, prior, step, choice, candidate), source
 
 
 class Actor(nn.Module):
@@ -50,35 +92,40 @@ class Actor(nn.Module):
 
     def read(self, observation: Tensors) -> Inputs:
         """Pick out the legal candidates, and standardise."""
-        w: Any = self
         mask = observation["action_mask"]
-        legal = mask.flatten().nonzero()[:, 0]
-        raw = observation["candidates"].flatten(0, -2).index_select(0, legal)
-        context = (observation["context"] - w.context_center) / w.context_spread
-        rows = (raw - w.center).div_(w.spread)
-        return Inputs(mask, context, legal, legal // mask[0].numel(), rows, raw @ w.prior)
+        places = mask.flatten().nonzero()[:, 0]
+        features = observation["candidates"].flatten(0, -2).index_select(0, places)
+        return self.read_rows(mask.shape[1:], observation["context"], features, places)
+
+    def read_rows(
+        self, choice_shape: tuple[int, ...], context: Tensor, features: Tensor, places: Tensor
+    ) -> Inputs:
+        """The same for candidates that were picked out of these places in the flattened masks."""
+        w: Any = self
+        context = (context - w.context_center) / w.context_spread
+        rows = (features - w.center).div_(w.spread)
+        step, choice = places // math.prod(choice_shape), places // choice_shape[-1]
+        candidate = places - choice * choice_shape[-1]
+        return Inputs(choice_shape, context, rows, features @ w.prior, step, choice, candidate)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        """Log-probabilities in the shape of the mask."""
+        """Each row's log-probability."""
         w: Any = self
-        mask, context, legal, step, rows, prior = inputs
-        shared = context @ w.context + w.embed_bias
-        last = torch.addmm(shared.index_select(0, step), rows, w.embed).relu_()
-        if len(w.mix_bias):
-            mix_input = w.mix_bias + self._attend(last, legal, mask) if len(w.query) else w.mix_bias
-            last = torch.addmm(mix_input, last, w.mix).relu_()
-        logits = self.output_scale * (last @ w.out + rows @ w.linear) + prior
-        return _scatter(logits, legal, mask).log_softmax(-1)
+        shared = torch.addmm(w.embed_bias, inputs.context, w.context)
+        last = shared.index_select(0, inputs.step).addmm_(inputs.rows, w.embed).relu_()
+        if len(w.query):
+            last = self._attend(last, inputs).addmm_(last, w.mix).relu_()
+        elif len(w.mix_bias):
+            last = torch.addmm(w.mix_bias, last, w.mix).relu_()
+        learned = torch.addmv(inputs.rows @ w.linear, last, w.out)
+        return inputs.log_softmax(inputs.prior.add(learned, alpha=self.output_scale))
 
-    def _attend(self, hidden: Tensor, legal: Tensor, mask: Tensor) -> Tensor:
+    def _attend(self, hidden: Tensor, inputs: Inputs) -> Tensor:
         """One learned query attends over each choice's candidates, so the cost is linear."""
         w: Any = self
-        choice = legal // mask.shape[-1]
-        weights = _scatter(hidden @ w.query, legal, mask).softmax(-1).view(-1)
-        weighted = weights.index_select(0, legal)[:, None] * hidden
-        pooled = hidden.new_zeros(mask.numel() // mask.shape[-1], hidden.shape[1])
-        summary: Tensor = pooled.index_add(0, choice, weighted) @ w.pool
-        return summary.index_select(0, choice)
+        weights = probabilities(inputs.log_softmax(hidden @ w.query))
+        pooled = _sums(weights[:, None] * hidden, inputs.choice, inputs.num_choices)
+        return torch.addmm(w.mix_bias, pooled, w.pool).index_select(0, inputs.choice)
 
 
 class Critic(nn.Module):
@@ -97,16 +144,26 @@ class Critic(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Values of shape (batch, 1)."""
-        mask = inputs.mask.flatten(1)
-        sums = inputs.rows.new_zeros(len(mask), _CRITIC_ROW_SIZE)
-        sums = sums.index_add(0, inputs.step, self.row(inputs.rows).relu_())
-        pooled = (sums / math.sqrt(mask.shape[1]), sums / mask.sum(1, keepdim=True))
+        sums = inputs.per_step(self.row(inputs.rows).relu_())
+        counts = inputs.per_step(torch.ones_like(inputs.prior))[:, None]
+        pooled = (sums / math.sqrt(math.prod(inputs.choice_shape)), sums / counts)
         value: Tensor = self.head(torch.cat([inputs.context, *pooled], dim=1))
         return value
 
 
-def _scatter(values: Tensor, legal: Tensor, mask: Tensor) -> Tensor:
-    return values.new_full((mask.numel(),), _IMPOSSIBLE).index_put((legal,), values).view_as(mask)
+def probabilities(log_p: Tensor) -> Tensor:
+    """With a floor that changes no sum. Smaller floats would slow the processor down."""
+    return log_p.clamp(min=_LEAST_LOG_P).exp()
+
+
+def entropy(inputs: Inputs, log_p: Tensor) -> Tensor:
+    """Each step's entropy."""
+    return -inputs.per_step(probabilities(log_p) * log_p)
+
+
+def _sums(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    index = groups.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+    return values.new_zeros(count, *values.shape[1:]).scatter_add_(0, index, values)
 
 
 class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
@@ -131,8 +188,6 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         if not isinstance(observation_space, spaces.Dict):
             raise UserError("ScorerPolicy needs the env's own observations, not flat ones")
         self.start, self.critic_sees_masked = start, critic_sees_masked
-        self.bonus: Callable[[Tensors, Tensor], Tensor] = entropy
-        """What PPO maximises beside its objective, given observations and log-probabilities."""
         super().__init__(observation_space, action_space, lr_schedule, **optimizer)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -146,7 +201,7 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         generator = np.random.default_rng(int(torch.randint(2**31, ())))
         start = self.start or Scorer.untrained(array_shapes(*inputs, 32, 16, False), 4.0, generator)
         self.actor = Actor(start)
-        self.critic = Critic(*inputs)
+        self.critic = Critic(len(start.arrays["embed"]), len(start.arrays["context"]))
         groups = [{"params": list(part.parameters())} for part in (self.actor, self.critic)]
         optimizer: Any = self.optimizer_class
         self.optimizer = optimizer(groups, lr=lr_schedule(1), **self.optimizer_kwargs)
@@ -171,13 +226,13 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
 
     def log_probabilities(self, observation: Any, action_masks: Any = None) -> Tensor:
         """Of every candidate, in the shape of the mask."""
-        return self._allowed_log_p(self.actor.read(observation), action_masks)
+        return self._allowed_log_p(observation, self.actor.read(observation), action_masks)
 
-    def _allowed_log_p(self, inputs: Inputs, action_masks: Any) -> Tensor:
-        log_p: Tensor = self.actor(inputs)
+    def _allowed_log_p(self, observation: Tensors, inputs: Inputs, action_masks: Any) -> Tensor:
+        log_p = inputs.in_mask_shape(self.actor(inputs))
         if action_masks is None:
             return log_p
-        legal = inputs.mask.bool()
+        legal = observation["action_mask"].bool()
         allowed = legal & torch.as_tensor(action_masks, device=legal.device).bool().view_as(legal)
         if torch.equal(allowed, legal):
             return log_p
@@ -189,7 +244,7 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         self, obs: Any, deterministic: bool = False, action_masks: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         inputs = self.actor.read(obs)
-        log_p = self._allowed_log_p(inputs, action_masks)
+        log_p = self._allowed_log_p(obs, inputs, action_masks)
         actions = _pick(log_p, deterministic)
         return actions, self._value(obs, inputs), _of_actions(log_p, actions)
 
@@ -197,8 +252,9 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         self, obs: Any, actions: Tensor, action_masks: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         inputs = self.actor.read(obs)
-        log_p = self._allowed_log_p(inputs, action_masks)
-        return self._value(obs, inputs), _of_actions(log_p, actions), self.bonus(obs, log_p)
+        log_p = self._allowed_log_p(obs, inputs, action_masks)
+        entropies = -(log_p.exp() * log_p).flatten(1).sum(1)
+        return self._value(obs, inputs), _of_actions(log_p, actions), entropies
 
     def predict_values(self, obs: Any) -> Tensor:
         return self._value(obs, self.actor.read(obs))
@@ -220,16 +276,6 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         return _pick(self.log_probabilities(observation, action_masks), deterministic)
 
 
-def per_step(values: Tensor) -> Tensor:
-    """Sum over everything but the batch axis."""
-    return values.reshape(len(values), -1).sum(1)
-
-
-def entropy(observation: Tensors, log_p: Tensor) -> Tensor:
-    """Each step's entropy."""
-    return -per_step(log_p.exp() * log_p)
-
-
 def _pick(log_p: Tensor, deterministic: bool) -> Tensor:
     if deterministic:
         return log_p.argmax(-1)
@@ -237,4 +283,4 @@ def _pick(log_p: Tensor, deterministic: bool) -> Tensor:
 
 
 def _of_actions(log_p: Tensor, actions: Tensor) -> Tensor:
-    return per_step(log_p.gather(-1, actions.long().view(*log_p.shape[:-1], 1)))
+    return log_p.gather(-1, actions.long().view(*log_p.shape[:-1], 1)).flatten(1).sum(1)

@@ -33,8 +33,8 @@ class AgentOptions(Options):
     """How often the policy is validated. The best one is kept."""
     validation_episodes: int = Field(32, ge=1, le=10_000)
     """Episodes in each validation."""
-    threads: int = Field(1, ge=1, le=256)
-    """Processor threads."""
+    threads: int | None = Field(None, ge=1, le=256)
+    """Processor threads. Default: one for each core, and one for torch."""
 
     @property
     def labeller(self) -> str | None:

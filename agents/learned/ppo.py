@@ -1,21 +1,20 @@
-"""PPO: sb3-contrib's MaskablePPO, with the scorer as its policy."""
+"""PPO: the update of sb3-contrib's MaskablePPO, with the scorer as its policy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from sb3_contrib import MaskablePPO
-from sb3_contrib.common.maskable.buffers import MaskableDictRolloutBuffer
 from stable_baselines3.common.logger import Logger
 from torch import Tensor
 
+from rackgym.agents.learned.explorer import Explorer
 from rackgym.agents.learned.learner import Learner, Report, TrainingSpec, mean_results
-from rackgym.agents.learned.network import ScorerPolicy, Tensors, entropy
+from rackgym.agents.learned.network import ScorerPolicy, entropy
 from rackgym.agents.learned.options import GradientOptions
+from rackgym.agents.learned.rollout import Minibatch, Rollout
 from rackgym.agents.learned.scorer import Scorer
-from rackgym.agents.learned.vec_env import VecEnv
-from rackgym.envs.batch import Batch
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 
@@ -23,36 +22,38 @@ _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
 class PPO(Learner):
-    """Subclasses extend it through `bonus` and `adjust_advantages`."""
+    """Subclasses extend it through `bonus` and `prepare`."""
 
     def __init__(self, training: TrainingSpec, options: GradientOptions, start: Scorer) -> None:
         self.training, self.options = training, options
-        torch.set_num_threads(options.threads)
-        self.env = _TrainingEnv(training, options)
+        torch.set_num_threads(options.threads or 1)  # More would change its sums.
+        self.explorer = Explorer(training, options)
         self.model = _Model(self, start)
-        self.policy: ScorerPolicy = self.model.policy  # type: ignore[assignment]
+        self.policy: _TrainingPolicy = self.model.policy  # type: ignore[assignment]
         self.policy.bonus = self.bonus
-        self.report: Report = lambda values: None
 
     @property
     def progress(self) -> float:
         """From 0 to 1 over training."""
         return min(self.steps / self.options.steps, 1.0)
 
-    def bonus(self, observation: Tensors, log_p: Tensor) -> Tensor:
-        """What each step adds to PPO's objective."""
-        return self.options.entropy_weight(self.progress) * entropy(observation, log_p)
+    def bonus(self, minibatch: Minibatch, log_p: Tensor) -> Tensor:
+        """What each step adds to PPO's objective, given each row's log-probability."""
+        return self.options.entropy_weight(self.progress) * entropy(minibatch.inputs, log_p)
 
-    def adjust_advantages(self, rollout: Any) -> None:
-        """A chance to edit a rollout's advantages before the update."""
+    def prepare(self, rollout: Rollout) -> None:
+        """A chance to read a rollout, and edit its advantages, before the update."""
 
     def learn(self, report: Report) -> None:
-        self.report = report
         # A resumed run must not replay its first episodes.
         seed = np.random.SeedSequence((self.training.seed, self.steps)).generate_state(1)[0]
-        self.model.set_random_seed(int(seed) >> 1)
-        self.model.num_timesteps = self.steps
-        self.model.learn(self.options.steps - self.steps, reset_num_timesteps=False)
+        self.explorer.begin(int(seed) >> 1)
+        while self.steps < self.options.steps:
+            rollout = self.explorer.roll_out(self.policy)
+            self.prepare(rollout)
+            losses = self.model.update(rollout)
+            self.steps += rollout.values.size
+            report(losses | mean_results(self.explorer.results, "episode"))
 
     def scorer(self) -> Scorer:
         return self.policy.actor.scorer()
@@ -76,89 +77,47 @@ class PPO(Learner):
         self.steps = steps
 
 
-class _TrainingEnv(VecEnv):
-    """Rescales rewards, and keeps the results of the episodes that end."""
+class _TrainingPolicy(ScorerPolicy):
+    """It is handed a rollout's minibatches, where the base class takes observations."""
 
-    def __init__(self, training: TrainingSpec, options: GradientOptions) -> None:
-        super().__init__(
-            Batch(training.setup, options.num_envs), training.teacher, training.labeller
-        )
-        self.options = options
-        self.results: list[dict[str, float]] = []
+    bonus: Callable[[Minibatch, Tensor], Tensor]
 
-    def step_wait(self) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
-        observations, rewards, ended, infos = super().step_wait()
-        for slot in np.flatnonzero(ended):
-            self.results.append({each.name: infos[slot][each.name] for each in self.task.metrics})
-        if (floor := self.options.compress_below) is not None:
-            rewards = np.maximum(rewards, floor) - np.log1p(np.maximum(floor - rewards, 0))
-        return observations, rewards * self.options.reward_scale, ended, infos
-
-
-class _Rollout(MaskableDictRolloutBuffer):
-    """Discounts by the task's own clock, and lets the critic look further ahead than the actor."""
-
-    def __init__(self, *args: Any, env: _TrainingEnv, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._env = env
-        self._discounts = np.ones((self.buffer_size, self.n_envs))
-
-    def add(self, *args: Any, **kwargs: Any) -> None:
-        self._discounts[self.pos] = self.gamma**self._env.step_lengths
-        super().add(*args, **kwargs)
-
-    def compute_returns_and_advantage(self, last_values: Tensor, dones: Array) -> None:
-        discounts = self._discounts * (1 - np.vstack([self.episode_starts[1:], dones]))
-        next_values = np.vstack([self.values[1:], last_values.cpu().numpy().ravel()])
-        errors = self.rewards + discounts * next_values - self.values
-        critic_lambda = self._env.options.critic_lambda
-        decay = self.gae_lambda if critic_lambda is None else critic_lambda
-        self.advantages = _discounted_sums(errors, discounts * self.gae_lambda)
-        self.returns = self.values + _discounted_sums(errors, discounts * decay)
-
-
-def _discounted_sums(errors: Array, discounts: Array) -> Array:
-    sums = errors.astype(np.float32)
-    for step in reversed(range(len(sums) - 1)):
-        sums[step] += discounts[step] * sums[step + 1]
-    return sums
+    def evaluate_actions(
+        self, obs: Any, actions: Tensor, action_masks: Any = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        log_p = self.actor(obs.inputs)
+        chosen = obs.inputs.per_step(log_p * obs.is_chosen)
+        return self.critic(obs.critic_inputs), chosen, self.bonus(obs, log_p)
 
 
 class _Model(MaskablePPO):
-    """MaskablePPO's own loop, with the agent's schedules and hooks."""
+    """MaskablePPO's own update, with the agent's schedules."""
 
     def __init__(self, agent: PPO, start: Scorer) -> None:
         self.agent = agent
         options = agent.options
         super().__init__(
-            ScorerPolicy,
-            agent.env,
+            _TrainingPolicy,
+            agent.explorer.env,
             n_steps=options.rollout_steps,
             batch_size=min(options.batch_size, options.rollout_steps * options.num_envs),
             n_epochs=options.k_epochs,
-            gamma=options.gamma,
-            gae_lambda=options.gae_lambda,
             clip_range=options.eps_clip,
             ent_coef=1.0,  # The policy reports the agent's whole bonus as its entropy.
-            rollout_buffer_class=_Rollout,
-            rollout_buffer_kwargs={"env": agent.env},
-            policy_kwargs={"start": start, "critic_sees_masked": options.critic_sees_masked},
+            policy_kwargs={"start": start, "optimizer_kwargs": {"eps": 1e-5, "fused": True}},
             seed=agent.training.seed,
             device=_device(options.device),
         )
         self.set_logger(Logger(None, []))
 
-    def train(self) -> None:
-        agent = self.agent
-        agent.adjust_advantages(self.rollout_buffer)
-        super().train()
-        agent.steps = self.num_timesteps
-        curves = {
+    def update(self, rollout: Rollout) -> dict[str, float]:
+        """Learn from `rollout`, and return the losses."""
+        self.rollout_buffer = rollout  # type: ignore[assignment]
+        self.train()
+        return {
             name.replace("entropy_loss", "bonus_loss"): float(value)
             for name, value in self.logger.name_to_value.items()
         }
-        agent.report(curves | mean_results(agent.env.results, "episode"))
-        agent.env.results.clear()
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         options, progress = self.agent.options, self.agent.progress

@@ -116,44 +116,57 @@ class _Scratch(NamedTuple):
     mixed: Array
     pooled: Array
     attention: Array  # (K,)
-    logits: Array  # (K,)
     legal: Array  # the legal candidates, and room for the rest
 
 
 class Chooser:
-    """Picks each choice's highest-rated legal candidate, the lowest index on ties."""
+    """Picks each choice's highest-rated legal candidate, the lowest index on ties.
 
-    def __init__(self, scorers: Sequence[Scorer], num_candidates: int) -> None:
-        self._weights = Weights(*map(np.stack, zip(*map(_fold, scorers), strict=True)))
-        hidden, mix = self._weights.mix.shape[1:]
-        shapes = ((num_candidates, hidden), hidden, mix, mix, hidden, *[num_candidates] * 2)
+    In a *population*, the scorer's trainable arrays have one more axis in front, for its members.
+    """
+
+    def __init__(self, scorer: Scorer, num_candidates: int) -> None:
+        self._weights = _fold(scorer)
+        self.num_members, hidden, mix = self._weights.mix.shape
+        shapes = ((num_candidates, hidden), hidden, mix, mix, hidden, num_candidates)
         floats = (np.zeros(shape, np.float32) for shape in shapes)
         self._scratch = _Scratch._make([*floats, np.zeros(num_candidates, np.uint32)])
 
     def choose(self, observation: Observation, members: Array, teachers: Array) -> Array:
-        """Row r uses scorer `members[r]`. `teachers` has the teacher's actions, or -1 for none."""
+        """Row r uses member `members[r]`. `teachers` has the teacher's actions, or -1 for none."""
+        return self._run(observation, members, teachers)[0]
+
+    def logits(self, observation: Observation, teachers: Array) -> Array:
+        """In the shape of the mask, with 0 for masked candidates."""
+        return self._run(observation, np.zeros(len(teachers), np.int64), teachers)[1]
+
+    def kernel(self, observation: Observation, logits: Array) -> partial[None]:
+        """It takes each row's member, the teacher's actions and the actions to fill."""
         mask = observation["action_mask"]
-        advice = np.array(teachers, np.int64).reshape(len(mask), -1)
-        actions = np.zeros_like(advice)
-        choose = self.kernel(observation["candidates"], observation["context"], mask)
-        choose(members, advice, actions)
-        return actions.reshape(mask.shape[:-1])
+        shape = (len(mask), -1, mask.shape[-1])
+        rows = observation["candidates"].reshape(*shape, observation["candidates"].shape[-1])
+        arrays = (rows, observation["context"], mask.reshape(shape), logits.reshape(shape))
+        return partial(_choose_all, self._weights, self._scratch, *arrays)
 
-    def kernel(self, candidates: Array, context: Array, mask: Array) -> partial[None]:
-        """It takes each row's scorer, the teacher's actions and the actions to fill."""
-        masks = mask.reshape(len(mask), -1, mask.shape[-1])
-        rows = candidates.reshape(*masks.shape, -1)
-        return partial(_choose_all, self._weights, self._scratch, rows, context, masks)
+    def _run(
+        self, observation: Observation, members: Array, teachers: Array
+    ) -> tuple[Array, Array]:
+        shape = observation["action_mask"].shape
+        advice = np.array(teachers, np.int64).reshape(shape[0], -1)
+        actions, logits = np.zeros_like(advice), np.zeros(shape, np.float32)
+        self.kernel(observation, logits)(members, advice, actions)
+        return actions.reshape(shape[:-1]), logits
 
 
-def _fold(scorer: Scorer) -> list[Array]:
+def _fold(scorer: Scorer) -> Weights:
     arrays = {name: array.astype(np.float64) for name, array in scorer.arrays.items()}
     for layer, prefix in (("embed", ""), ("context", "context_")):
         arrays[layer] /= arrays[f"{prefix}spread"][:, None]
-        arrays["embed_bias"] -= (arrays[f"{prefix}center"][:, None] * arrays[layer]).sum(axis=0)
+        arrays["embed_bias"] -= (arrays[f"{prefix}center"][:, None] * arrays[layer]).sum(axis=-2)
     arrays["out"] *= scorer.output_scale
     arrays["linear"] = scorer.output_scale * arrays["linear"] / arrays["spread"] + arrays["prior"]
-    return [arrays[name].astype(np.float32) for name in Weights._fields]
+    as_members = np.s_[:] if arrays["out"].ndim > 1 else np.newaxis
+    return Weights(*(arrays[name][as_members].astype(np.float32, "C") for name in Weights._fields))
 
 
 @kernel
@@ -163,6 +176,7 @@ def _choose_all(
     candidates: Array,
     context: Array,
     masks: Array,
+    logits: Array,
     members: Array,
     advice: Array,
     actions: Array,
@@ -172,13 +186,16 @@ def _choose_all(
         dense(context[row], w.context[m], w.embed_bias[m], scratch.shared)
         for choice in range(masks.shape[1]):
             rows, teacher = candidates[row, choice], advice[row, choice]
+            teacher = teacher if 0 <= teacher < len(rows) else NONE
             legal = scratch.legal[: _list_legal(masks[row, choice], scratch.legal)]
             _embed(w.embed[m], rows, legal, teacher, scratch)
             _attend(w.query[m], legal, scratch)
             dense(scratch.pooled[: w.pool.shape[1]], w.pool[m], w.mix_bias[m], scratch.mix_shared)
-            actions[row, choice] = _best(
-                w.mix[m], w.out[m], w.linear[m], rows, legal, teacher, scratch
-            )
+            rated = logits[row, choice]
+            _rate(w.mix[m], w.out[m], w.linear[m], rows, legal, scratch, rated)
+            if teacher != NONE:
+                rated[teacher] += w.linear[m, -1]
+            actions[row, choice] = _highest(rated, legal)
 
 
 @subkernel
@@ -220,15 +237,15 @@ def _attend(query: Array, legal: Array, scratch: _Scratch) -> None:
 
 
 @subkernel
-def _best(
+def _rate(
     mix: Array,
     out: Array,
     linear: Array,
     rows: Array,
     legal: Array,
-    teacher: int,
     scratch: _Scratch,
-) -> int:
+    logits: Array,
+) -> None:
     for candidate in legal:
         last = scratch.hidden[candidate]
         if len(scratch.mixed) > 0:
@@ -239,12 +256,15 @@ def _best(
         logit = _rectified_dot(last, out)
         for feature in range(rows.shape[1]):
             logit += rows[candidate, feature] * linear[feature]
-        scratch.logits[candidate] = logit
-    if teacher != NONE:
-        scratch.logits[teacher] += linear[-1]
-    best = legal[0]
+        logits[candidate] = logit
+
+
+@subkernel
+def _highest(logits: Array, legal: Array) -> int:
+    best, highest = legal[0], logits[legal[0]]
     for candidate in legal:
-        best = candidate if scratch.logits[candidate] > scratch.logits[best] else best
+        is_higher = logits[candidate] > highest
+        best, highest = candidate if is_higher else best, max(highest, logits[candidate])
     return int(best)
 
 

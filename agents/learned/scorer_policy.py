@@ -1,7 +1,7 @@
 """A scorer as a policy."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 
@@ -19,13 +19,13 @@ AGREEMENT = Metric("teacher_agreement_pct", "Share of choices that were the teac
 
 
 class LearnedPolicy(Policy):
-    """Always takes the highest-rated candidate. Several scorers share the slots equally."""
+    """Always takes the highest-rated candidate. A population's members share the slots equally."""
 
-    def __init__(self, task: Task, scorers: Sequence[Scorer], teacher: Policy | None) -> None:
+    def __init__(self, task: Task, scorer: Scorer, teacher: Policy | None) -> None:
         super().__init__(task)
         self.teacher = teacher
-        self._chooser = Chooser(scorers, task.choice_shape[-1])
-        self._members = task.all_slots * len(scorers) // len(task.all_slots)
+        self._chooser = Chooser(scorer, task.choice_shape[-1])
+        self._members = task.all_slots * self._chooser.num_members // len(task.all_slots)
         self._agreed = np.zeros(len(task.all_slots), np.int64)
 
     def choose(self, slots: Array, observation: Observation) -> Array:

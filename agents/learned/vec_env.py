@@ -1,48 +1,23 @@
 """The Stable-Baselines3 vector env of every domain."""
 
-from collections.abc import Callable
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from rackgym.agents.policy import Policy
 from rackgym.envs.batch import RENDER_METADATA, Batch, row_of
-from rackgym.envs.task import FEATURE_LIMIT, Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 
-LABEL = "label"
-
 
 class VecEnv(base_vec_env.VecEnv):
-    """Steps a whole batch in one kernel call. An episode's last `info` holds every metric.
+    """Steps a whole batch in one kernel call. An episode's last `info` holds every metric."""
 
-    With a `teacher`, each candidate has one more feature: whether the teacher would take it.
-    With a `labeller`, an observation's `LABEL` marks that policy's choice, for a loss to read.
-    """
-
-    def __init__(
-        self,
-        batch: Batch,
-        teacher: Callable[[Task], Policy] | None = None,
-        labeller: Callable[[Task], Policy] | None = None,
-    ) -> None:
+    def __init__(self, batch: Batch) -> None:
         self.batch, self.task = batch, batch.task
-        self.teacher = teacher(self.task) if teacher else None
-        self.labeller = labeller(self.task) if labeller else None
         self.render_mode, self.metadata = "rgb_array", RENDER_METADATA
-        space: Any = batch.observation_space
-        if self.teacher:
-            *choices, width = space["candidates"].shape
-            space["candidates"] = gym.spaces.Box(
-                -FEATURE_LIMIT, FEATURE_LIMIT, (*choices, width + 1), np.float32
-            )
-        if self.labeller:
-            space[LABEL] = gym.spaces.Box(0, 1, self.task.choice_shape, np.int8)
-        super().__init__(len(self.task.all_slots), space, batch.action_space)
+        super().__init__(len(self.task.all_slots), batch.observation_space, batch.action_space)
         self._actions: Array = np.zeros(0)
         self.step_lengths: Array = np.zeros(0)
         """How far the last step moved each `task.elapsed()`."""
@@ -55,7 +30,7 @@ class VecEnv(base_vec_env.VecEnv):
             self.batch.begin(slot, None if first is None else int(seed), self._options[slot])
         self._reset_seeds()
         self._reset_options()
-        return self._advised(self.batch.observe(self.task.all_slots))
+        return self.batch.observe(self.task.all_slots)
 
     def step_async(self, actions: Array) -> None:
         self._actions = actions
@@ -73,32 +48,15 @@ class VecEnv(base_vec_env.VecEnv):
             for slot in slots:
                 infos[slot] = self._last_info(int(slot), row_of(observations, int(slot)))
             self.batch.restart(slots, observations)
-        return self._advised(observations), rewards, ended, infos
+        return observations, rewards, ended, infos
 
     def _last_info(self, slot: int, observation: Any) -> dict[str, Any]:
         results = self.task.results(slot)
-        if self.teacher:
-            observation["candidates"] = _widened(observation["candidates"])
         return results | {
             "episode": {"r": results["return"], "l": int(self.task.steps[slot])},
             "terminal_observation": observation,
             "TimeLimit.truncated": self.task.ends_by_truncation,
         }
-
-    def _advised(self, observations: Any) -> Any:
-        added = {}
-        if self.teacher:
-            added["candidates"] = _widened(observations["candidates"])
-            added["candidates"][..., -1] = self._marked_choice(self.teacher, observations)
-        if self.labeller:
-            added[LABEL] = self._marked_choice(self.labeller, observations)
-        return observations | added if added else observations
-
-    def _marked_choice(self, policy: Policy, observations: Any) -> Array:
-        marks = np.zeros_like(self.task.action_mask)
-        choices = policy.choose(self.task.all_slots, observations)
-        np.put_along_axis(marks, choices[..., None], 1, axis=-1)
-        return marks
 
     def action_masks(self) -> Array:
         """Which actions are legal now, one row per env."""
@@ -127,9 +85,3 @@ class VecEnv(base_vec_env.VecEnv):
 
     def env_is_wrapped(self, wrapper_class: Any, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
-
-
-def _widened(candidates: Array) -> Array:
-    wider = np.zeros((*candidates.shape[:-1], candidates.shape[-1] + 1), np.float32)
-    wider[..., :-1] = candidates
-    return wider

@@ -8,6 +8,7 @@ import numpy as np
 from rackgym.agents.learned.scorer import Chooser
 from rackgym.agents.policy import CompiledPolicy
 from rackgym.envs.compiled import CompiledTask
+from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.calls import Call, bind, run
 from rackgym.sim.core.kernel import kernel, subkernel
@@ -42,7 +43,7 @@ def play_whole_episodes(
     members: Array,
     agreed: Array,
 ) -> None:
-    """Slot s uses scorer `members[s]`, and counts in `agreed[s]` where it follows the teacher."""
+    """Slot s uses member `members[s]`, and counts in `agreed[s]` where it follows the teacher."""
     choices, num_context = task.choice_shape, len(task.context_features)
     mask = np.zeros((1, *choices), np.int8)
     edge = mask.size * len(task.candidate_features)
@@ -51,10 +52,12 @@ def play_whole_episodes(
     advice, actions = np.full((2, 1, mask.size // choices[-1]), NONE)
     slot, member = np.zeros((2, 1), np.int64)
     observe, advance = task.step_kernels()
+    observation = Observation(candidates=candidates, context=context, action_mask=mask)
+    choose = chooser.kernel(observation, np.zeros(mask.shape, np.float32))
     _play(
         bind(observe, slot, candidates, context, mask),
         bind(teacher.kernel() if teacher else partial(_keep_silent), slot, CHOOSE_ONLY, advice),
-        bind(chooser.kernel(candidates, context, mask), member, advice, actions),
+        bind(choose, member, advice, actions),
         bind(advance, slot, actions.reshape(mask.shape[:-1])),
         _Step(slot, member, features, mask.ravel(), advice[0], actions[0]),
         _Slots(task.simulator.state.heads["finished"], members, task.steps, agreed),

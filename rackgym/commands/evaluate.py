@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 class WorkerOptions(Options):
     """Where work runs. Results do not depend on it."""
 
-    workers: int = Field(1, ge=1, le=MAX_WORKERS)
-    """Local processes to spread the work over."""
+    workers: int | None = Field(None, ge=1, le=MAX_WORKERS)
+    """Local processes to spread the work over. Default: this one, with a thread on each core."""
     dask_address: str | None = None
     """A Dask scheduler to use instead, as in tcp://host:8786."""
 

@@ -1,15 +1,17 @@
 """Runs every policy on the same episodes."""
 
+import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from rackgym.agents.policy_spec import PolicySpec
+from rackgym.agents.threads import PerThread, spread, threads_for
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation import MAX_EPISODES
-from rackgym.evaluation.episodes import Played, Player, episodes_of, most_slots
+from rackgym.evaluation.episodes import Played, Player, episodes_of, share_out
 from rackgym.evaluation.fairness import explain_rows
 from rackgym.evaluation.grid.results import GridEvaluation
 from rackgym.evaluation.grid.settings import Settings, load_settings, spelled
@@ -21,6 +23,8 @@ from rackgym.sim.core.streams import Episode, Split
 from rackgym.terminal import log, progress
 from rackgym.workers import Workers
 
+_Job = tuple[PolicySpec, Sequence[Episode]]
+
 
 def evaluate(
     env: str,
@@ -28,7 +32,7 @@ def evaluate(
     *,
     episodes: int | None = None,
     seed: int = 0,
-    workers: int | Workers = 1,
+    workers: int | Workers | None = None,
     grid: Mapping[str, Iterable[Any]] | None = None,
     **options: Any,
 ) -> Any:
@@ -123,9 +127,8 @@ def _play_all(
     pools: bool,
 ) -> dict[int, Played]:
     """Each policy's episodes, by its `id`."""
-    at_once = most_slots(setup, episodes)
-    num_chunks = min(max(-(-len(episodes) // at_once), workers.count), len(episodes))
-    size = -(-len(episodes) // num_chunks)
+    size, threads = share_out(setup, episodes, workers.threads or threads_for(setup.task()))
+    size = min(size, math.ceil(len(episodes) / workers.count))
     # Neighbours with equal options share a simulator, and with it the episodes' starts.
     in_order = sorted(specs, key=lambda each: repr(each.options_in(setup).changed()))
     jobs = [
@@ -135,13 +138,27 @@ def _play_all(
     ]
     parts: dict[int, Played] = {}
     with progress(setup.env_id, len(jobs)) as show:
-        for index, part in workers.run(Player.play, Player(setup, size, pools), jobs):
+        for index, part in _run(partial(Player, setup, size, pools), jobs, workers, threads):
             parts[index] = part
             show(len(parts))
     played = {id(spec): Played([], 0.0, []) for spec in specs}
     for index, (spec, _) in enumerate(jobs):
         played[id(spec)] = Played(*map(operator.add, played[id(spec)], parts[index]))
     return played
+
+
+def _run(
+    new_player: Callable[[], Player], jobs: Sequence[_Job], workers: Workers, threads: int
+) -> Iterator[tuple[int, Played]]:
+    """Each job's index and outcome. A user's Python is never run in two threads at once."""
+    if threads == 1:
+        yield from workers.run(Player.play, new_player(), jobs)
+        return
+    players = PerThread(new_player)
+    for is_users in (True, False):
+        chosen = [at for at, (spec, _) in enumerate(jobs) if spec.runs_user_code == is_users]
+        played = spread(lambda at: players.own.play(*jobs[at]), chosen, 1 if is_users else threads)
+        yield from zip(chosen, played, strict=True)
 
 
 def _row(

@@ -1,5 +1,6 @@
 """Playing given episodes with a policy."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,14 +50,17 @@ def _play_timed(
     return Played(results, cpu_s, to_pool, counts)
 
 
-def most_slots(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
-    """How many of them to play side by side. More would cost memory and gain little."""
-    if len(episodes) == 1:
-        return 1
+def share_out(setup: EnvSetup, episodes: Sequence[Episode], threads: int) -> tuple[int, int]:
+    """How many to play side by side in each thread, and in how many threads, within our memory.
+
+    The episodes then make an equal number of batches for each thread.
+    """
     simulator = setup.task().simulator
     simulator.reset(0, episodes[0])
-    slot_bytes = max(sum(array.nbytes for array in simulator.arrays), 1)
-    return max(min(len(episodes), _MOST_SLOTS, _MOST_BYTES // slot_bytes), 1)
+    room = max(_MOST_BYTES // max(sum(array.nbytes for array in simulator.arrays), 1), 1)
+    threads = min(threads, room)
+    each = math.ceil(len(episodes) / threads)
+    return math.ceil(each / math.ceil(each / min(_MOST_SLOTS, room // threads))), threads
 
 
 def episodes_of(
@@ -80,11 +84,12 @@ class Player:
     def __init__(self, setup: EnvSetup, num_slots: int, pools: bool = False) -> None:
         self.setup, self.num_slots, self.pools = setup, num_slots, pools
         self._task: Task | None = None
+        self._kept_for: object = None
 
     def play(self, spec: PolicySpec, episodes: Sequence[Episode]) -> Played:
         """Play under the user's options and the policy's own."""
-        wanted = spec.options_in(self.setup)
-        if self._task is None or self._task.options.portable() != wanted.portable():
-            self._task = spec.task(self.setup, self.num_slots)
+        wanted = spec.options_in(self.setup).portable(), episodes
+        if self._task is None or self._kept_for != wanted:
+            self._task, self._kept_for = spec.task(self.setup, self.num_slots), wanted
             self._task.simulator.remembers_starts = True
         return _play_timed(spec.build(self._task), episodes, self.pools, counts_jobs=True)

@@ -30,10 +30,13 @@ def add_values(writer: SummaryWriter, values: Mapping[str, float], steps: int) -
             writer.add_scalar(tag, value, steps)
 
 
-def play_baselines(setup: EnvSetup, split: Split, seed: int, count: int) -> Evaluation:
+def play_baselines(
+    setup: EnvSetup, split: Split, seed: int, count: int, threads: int | None = None
+) -> Evaluation:
     """Every fitting baseline, each with its own method, on a split's first episodes."""
     setup = setup.without_method()
-    return compare_policies(setup, fitting_baselines(setup), Workers(), count, seed, split)
+    workers = Workers(threads=threads)
+    return compare_policies(setup, fitting_baselines(setup), workers, count, seed, split)
 
 
 def add_baselines(folder: Path, baselines: Evaluation, steps: int, prefix: str) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.agents.policy import Policy
+from rackgym.agents.threads import spread
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
-from rackgym.evaluation.episodes import episodes_of, most_slots, play
+from rackgym.evaluation.episodes import episodes_of, play, share_out
 from rackgym.evaluation.leaks import changes_for_a_verdict
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.sentences import describe_difference, spelled_as_flags
@@ -21,11 +22,19 @@ class Validator:
     """Plays each candidate on the same validation episodes. The first is the start."""
 
     def __init__(
-        self, setup: EnvSetup, teacher: Callable[[Task], Policy] | None, seed: int, count: int
+        self,
+        setup: EnvSetup,
+        teacher: Callable[[Task], Policy] | None,
+        seed: int,
+        count: int,
+        threads: int,
     ) -> None:
         self.episodes, self._windows = episodes_of(setup, "validate", seed, count)
-        self.task = setup.task(most_slots(setup, self.episodes))
-        self.task.simulator.remembers_starts = True
+        num_slots, threads = share_out(setup, self.episodes, threads)
+        self._tasks = [setup.task(num_slots) for _ in range(min(threads, len(self.episodes)))]
+        self.task = self._tasks[0]
+        for task in self._tasks:
+            task.simulator.remembers_starts = True
         self.ranking, self._teacher = self.task.metrics[0], teacher
         self._samples = None if self._windows is None else self._windows[: len(self.episodes)]
         self._setup, self.kept_steps = setup, 0
@@ -82,8 +91,14 @@ class Validator:
         return lines
 
     def _play(self, scorer: Scorer) -> list[dict[str, float]]:
-        teacher = self._teacher(self.task) if self._teacher else None
-        return play(LearnedPolicy(self.task, [scorer], teacher), self.episodes)
+        tasks, count = self._tasks, len(self.episodes)
+
+        def play_part(part: int) -> list[dict[str, float]]:
+            teacher = self._teacher(tasks[part]) if self._teacher else None
+            episodes = self.episodes[part * count // len(tasks) : (part + 1) * count // len(tasks)]
+            return play(LearnedPolicy(tasks[part], scorer, teacher), episodes)
+
+        return [each for part in spread(play_part, range(len(tasks)), len(tasks)) for each in part]
 
     def _ranked(self, results: list[dict[str, float]]) -> Array:
         return np.array([[each[self.ranking.name] for each in results]])

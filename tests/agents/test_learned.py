@@ -9,6 +9,7 @@ from rackgym import UserError
 from rackgym.agents.contender import pretrained_files, resolve
 from rackgym.agents.learned.network import Actor
 from rackgym.agents.learned.policy_file import load_policy, save_arrays, save_policy
+from rackgym.agents.learned.rollout import lambda_errors
 from rackgym.agents.learned.scorer import FIXED, Chooser, Scorer, array_shapes
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.envs.registry import REGISTRY
@@ -40,13 +41,22 @@ def test_kernel_scorer_chooses_as_torch_does(choices, mix, attention):
         "action_mask": mask,
     }
     advice = (draw.random(mask.shape) * mask).argmax(-1)
-    chosen = Chooser([scorer], 9).choose(observation, np.zeros(count, int), advice)
+    chosen = Chooser(scorer, 9).choose(observation, np.zeros(count, int), advice)
+    logits = Chooser(scorer, 9).logits(observation, advice)
 
     is_advised = np.eye(9, dtype=np.float32)[advice][..., None]
     observation["candidates"] = np.concatenate([observation["candidates"], is_advised], axis=-1)
     actor = Actor(scorer)
-    log_p = actor(actor.read({name: torch.tensor(part) for name, part in observation.items()}))
+    inputs = actor.read({name: torch.tensor(part) for name, part in observation.items()})
+    log_p = inputs.in_mask_shape(actor(inputs)).detach()
     np.testing.assert_equal(chosen, log_p.argmax(-1).numpy())
+    expected = torch.tensor(logits).masked_fill(torch.tensor(mask == 0), -1e8).log_softmax(-1)
+    np.testing.assert_allclose(log_p[mask == 1], expected[mask == 1], atol=1e-3)
+
+    steps = torch.tensor(draw.permutation(count)[:50])
+    some, source = inputs.take(steps)
+    np.testing.assert_allclose(some.in_mask_shape(actor(some)).detach(), log_p[steps], atol=1e-4)
+    np.testing.assert_equal(inputs.step[source].numpy(), steps[some.step].numpy())
 
 
 def test_ties_go_to_the_lowest_legal_index():
@@ -56,7 +66,7 @@ def test_ties_go_to_the_lowest_legal_index():
         "context": np.ones((1, 1), np.float32),
         "action_mask": np.array([[0, 1, 1, 1]], np.int8),
     }
-    assert Chooser([scorer], 4).choose(observation, np.zeros(1, int), [-1]) == [1]
+    assert Chooser(scorer, 4).choose(observation, np.zeros(1, int), [-1]) == [1]
 
 
 @pytest.mark.parametrize("env_id", ["cluster-v0", "cluster-fill-v0"])
@@ -65,7 +75,7 @@ def test_ties_go_to_the_lowest_legal_index():
 def test_untrained_policy_is_its_teacher(env_id, agent, given):
     run = session(env_id, agent, validation_episodes=20, **given)
     task, episodes = run.validator.task, run.validator.episodes
-    student = play(LearnedPolicy(task, [run.start], run.teacher(task)), episodes)
+    student = play(LearnedPolicy(task, run.start, run.teacher(task)), episodes)
     assert [results.pop("teacher_agreement_pct") for results in student] == [100] * 20
     np.testing.assert_equal(student, play(run.teacher(task), episodes))
 
@@ -104,16 +114,28 @@ def test_each_part_of_drr_matters_and_without_them_it_is_ppo():
 
 
 def test_advantages_are_those_of_stable_baselines_where_steps_are_the_clock():
-    learner = session("cluster-fill-v0", "ppo", **TINY, gamma=0.9, gae_lambda=0.7).learner
-    rollout, draw = learner.model.rollout_buffer, np.random.default_rng(0)
-    rollout._discounts[:] = 0.9
-    rollout.rewards, rollout.values = draw.normal(size=(2, 32, 4))
-    rollout.episode_starts = 1.0 * (draw.random((32, 4)) < 0.2)
-    ends = torch.tensor(draw.normal(size=4)), np.array([True, False, False, True])
-    RolloutBuffer.compute_returns_and_advantage(rollout, *ends)
-    expected = rollout.advantages.copy(), rollout.returns.copy()
-    rollout.compute_returns_and_advantage(*ends)
-    np.testing.assert_allclose((rollout.advantages, rollout.returns), expected, atol=1e-5)
+    draw, space = np.random.default_rng(0), gym.spaces.Discrete(2)
+    theirs = RolloutBuffer(32, space, space, "cpu", gae_lambda=0.7, gamma=0.9, n_envs=4)
+    rewards, values = draw.normal(size=(32, 4)), draw.normal(size=(33, 4))
+    starts = draw.random((33, 4)) < 0.2
+    theirs.rewards, theirs.values, theirs.episode_starts = rewards, values[:-1], 1.0 * starts[:-1]
+    theirs.compute_returns_and_advantage(torch.tensor(values[-1]), starts[-1])
+    ours = lambda_errors(rewards, values, 0.9 * ~starts[1:], 0.7)
+    np.testing.assert_allclose(ours, theirs.advantages, atol=1e-5)
+
+
+@pytest.mark.parametrize("env_id", ["cluster-fill-v0", "grid-v0"])
+def test_rollout_draws_its_actions_as_often_as_the_network_says(env_id):
+    learner = session(env_id, "ppo", num_envs=16, rollout_steps=64, validation_episodes=1).learner
+    learner.explorer.begin(0)
+    rollout = learner.explorer.roll_out(learner.policy)
+    log_p = learner.policy.actor(rollout.inputs).detach()
+    np.testing.assert_allclose(rollout.log_p, log_p, atol=1e-4)
+    assert rollout.is_chosen.sum() == rollout.inputs.num_choices
+    p = log_p.exp()
+    for group in (p < 0.1, p > 0.3, rollout.inputs.candidate < 2):
+        deviation = (p * (1 - p))[group].sum().sqrt()
+        assert abs(rollout.is_chosen[group].sum() - p[group].sum()) < 4 * deviation > 4
 
 
 def test_es_does_not_depend_on_its_threads():

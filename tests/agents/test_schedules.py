@@ -9,44 +9,66 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3.common.vec_env import VecEnv
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from rackgym.agents.baselines.cluster.placers import BEST_FIT, Placer
+
 UPDATES, STEPS, ENVS = 4, 48, 4
 FLAGS = (
     "--env cluster-v0 --num-node 8 --interarrival-time 70 --num-jobs 40 --validations 1 "
     f"--validation-episodes 1 --steps {UPDATES * STEPS * ENVS} --rollout-steps {STEPS} "
-    f"--num-envs {ENVS} --batch-size {STEPS * ENVS // 2} --k-epochs 3"
+    f"--num-envs {ENVS} --batch-size {STEPS * ENVS // 2} --k-epochs 3 --teacher best-fit"
 )
+
+
+@torch.no_grad()
+def value_of(policy, observation, advice):
+    is_advised = np.arange(observation["action_mask"].shape[1]) == np.array(advice)[:, None]
+    candidates = np.concatenate([observation["candidates"], is_advised[..., None]], axis=-1)
+    parts = observation | {"candidates": candidates}
+    return policy.predict_values({name: torch.tensor(parts[name]) for name in parts})[:, 0].numpy()
 
 
 @pytest.fixture
 def updates_of(rackgym_command, monkeypatch):
     """Trains with some flags, and returns what each update worked with."""
-    updates, steps = [], []
+    updates, steps, lasts = [], [], {}
 
     def step(env, actions, real=VecEnv.step):
         # The first reward of an episode includes what came before its first decision.
         before = env.task.elapsed().copy(), env.task.returns() * (env.task.steps > 0)
-        outcome = real(env, actions)
-        steps.append((env.task.elapsed() - before[0], env.task.returns() - before[1]))
+        outcome = _, _, ended, infos = real(env, actions)
+        earned = env.task.returns() - before[1]
+        for slot in np.flatnonzero(ended):
+            earned[slot] = infos[slot]["return"] - before[1][slot]
+            last = {name: part[None] for name, part in infos[slot]["terminal_observation"].items()}
+            lasts[len(steps), slot] = last
+        following = {name: part.copy() for name, part in outcome[0].items()}
+        advice = Placer(env.task, BEST_FIT).choose(env.task.all_slots, None)
+        steps.append((env.task.elapsed() - before[0], earned, ended, (following, advice)))
         return outcome
 
     def train(model, real=MaskablePPO.train):
         policy, rollout = model.policy, model.rollout_buffer
-        seen = {name: torch.tensor(part[0]) for name, part in rollout.observations.items()}
+        seen = next(rollout.get(STEPS)).observations
         with torch.no_grad():
-            bonus = policy.evaluate_actions(seen, torch.tensor(rollout.actions[0]))[2].sum()
-            entropy = policy.get_distribution(seen).entropy().sum()
-            last_values = policy.predict_values(policy.obs_to_tensor(model._last_obs)[0])
+            bonus = policy.evaluate_actions(seen, None)[2].sum()
+            log_p = seen.inputs.in_mask_shape(policy.actor(seen.inputs))
+            entropy = torch.distributions.Categorical(logits=log_p).entropy().sum()
+        ticks, earned, ended, following = zip(*steps[-STEPS:], strict=True)
         update = SimpleNamespace(
             policy=policy,
             rates=[],
             clip=model.clip_range(1),
             entropy_weight=float(model.ent_coef * bonus / entropy),
-            values=np.vstack([rollout.values, last_values.T]),
-            ended=np.vstack([rollout.episode_starts[1:], model._last_episode_starts]) == 1,
-            **{n: getattr(rollout, n).copy() for n in ("rewards", "advantages", "returns")},
+            values=np.vstack([rollout.values, value_of(policy, *following[-1])]),
+            last_values={
+                (step % STEPS, slot): value_of(policy, last, [-1])[0]
+                for (step, slot), last in lasts.items()
+            },
+            **{name: getattr(rollout, name).copy() for name in ("advantages", "returns")},
         )
-        update.ticks, update.earned = np.swapaxes(steps[-STEPS:], 0, 1)
+        update.ticks, update.earned, update.ended = map(np.array, (ticks, earned, ended))
         updates.append(update)
+        lasts.clear()
         real(model)
 
     def note_rates(optimizer, *_):
@@ -93,9 +115,9 @@ def test_entropy_has_its_scheduled_weight_in_the_loss(updates_of, flags, expecte
 
 def lambda_return(update, step, env, gamma, decay):
     """By its recursive definition, with `gamma` for each tick of the env's clock."""
-    reward, later = update.rewards[step, env], update.values[step + 1, env]
+    reward, later = 0.25 * update.earned[step, env], update.values[step + 1, env]
     if update.ended[step, env]:
-        return reward
+        return reward + gamma * update.last_values[step, env]
     if step + 1 < STEPS:
         later = (1 - decay) * later + decay * lambda_return(update, step + 1, env, gamma, decay)
     return reward + gamma ** update.ticks[step, env] * later
@@ -109,10 +131,9 @@ def test_discounts_follow_the_envs_clock_and_the_critic_has_its_own_lambda(updat
             [[lambda_return(update, s, e, 0.9, decay) for e in range(ENVS)] for s in range(STEPS)]
             for decay in (0.6, 0.8)
         )
-        close, going = {"rtol": 1e-4, "atol": 1e-4}, ~update.ended
+        close = {"rtol": 1e-4, "atol": 1e-4}
         np.testing.assert_allclose(update.advantages, actor - update.values[:-1], **close)
         np.testing.assert_allclose(update.returns, critic, **close)
-        np.testing.assert_allclose(update.rewards[going], 0.25 * update.earned[going], **close)
     assert {0, 1} <= {tick for each in updates for tick in each.ticks[~each.ended]}
     assert any(each.ended.any() for each in updates)
     assert any(each.earned[~each.ended].any() for each in updates)

@@ -12,7 +12,7 @@ FILL = "cluster-fill-v0"
 
 
 def test_a_checkpoint_needs_the_interval_over_the_start_and_the_mean_over_the_kept(monkeypatch):
-    validator = Validator(EnvSetup.load(FILL, {}), None, 0, 4)
+    validator = Validator(EnvSetup.load(FILL, {}), None, 0, 4, threads=2)
     monkeypatch.setattr(
         validator, "_play", lambda gains: [{"allocation_pct": 80 + g} for g in gains]
     )

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from rackgym.agents.baselines.cluster.placers import Placer, take_choice
 from rackgym.agents.baselines.tuning import knock_out, losses_on
+from rackgym.agents.threads import threads_for
 from rackgym.envs.cluster.features import backlog, nearly_empty_share
 from rackgym.envs.cluster.task import QueueTask
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
@@ -101,11 +102,11 @@ def _tightness(node: Record) -> float:
 
 def best_settings(task: QueueTask) -> ReserveSettings:
     """The best of `FAMILY`, unless BestFit then does as well on fresh training episodes."""
-    trial = task.new_batch(1)
-    losses, effort = losses_on(trial, partial(Reserve, trial)), _effort(trial)
+    effort = _effort(task.new_batch(1))
     *rounds, final = [(kept, max(1, round(effort * episodes))) for kept, episodes in ROUNDS]
-    challenger = knock_out(FAMILY, rounds, losses)
-    return knock_out([BEST_FIT, challenger], [final], losses, first=sum(n for _, n in rounds))
+    best_of = partial(knock_out, losses=losses_on(task, Reserve), threads=threads_for(task))
+    challenger = best_of(FAMILY, rounds)
+    return best_of([BEST_FIT, challenger], [final], first=sum(count for _, count in rounds))
 
 
 def _effort(task: QueueTask) -> float:

@@ -1,6 +1,5 @@
 """The family of scheduling rules as policies, and `tuned`, the best of them."""
 
-from functools import partial
 from itertools import product
 from typing import get_args
 
@@ -9,6 +8,7 @@ from pydantic import Field
 
 from rackgym.agents.baselines.tuning import knock_out, losses_on
 from rackgym.agents.policy import Policy
+from rackgym.agents.threads import threads_for
 from rackgym.envs.facility.task import FacilityTask
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import Array
@@ -78,4 +78,4 @@ def best_rule(task: FacilityTask) -> AnyRule:
     num_jobs = max(len(workload.draw(Episode("train", 0, 0)).counted), 1)
     effort = min(_MOST_EFFORT, DEFAULT_NUM_JOBS / num_jobs) * workload.varies
     rounds = [(kept, max(1, round(effort * episodes))) for kept, episodes in ROUNDS]
-    return knock_out(family(), rounds, losses_on(trial, partial(Scheduler, trial)))
+    return knock_out(family(), rounds, losses_on(trial, Scheduler), threads=threads_for(trial))
