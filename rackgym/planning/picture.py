@@ -15,7 +15,7 @@ from rackgym.planning.targets import Target
 from rackgym.planning.trials import Trial
 from rackgym.planning.words import heading
 
-_STAR = {"marker": "*", "markersize": 17, "markeredgecolor": "black", "linestyle": "", "zorder": 5}
+_STAR = {"marker": "*", "markeredgecolor": "black", "linestyle": "", "zorder": 5}
 _DROPS: dict[str, Any] = {"color": GREY, "linestyle": ":"}
 _WIDE_RANGE = 50
 
@@ -43,6 +43,11 @@ def draw_plan(plan: Plan) -> Figure:
     return figure
 
 
+def _star(index: int) -> dict[str, Any]:
+    """Each is smaller than the last, so that equal answers all show."""
+    return line_style(index) | _STAR | {"markersize": max(22 - 6 * index, 10)}
+
+
 def _with_value(label: str, chosen: Trial | None) -> str:
     return f"{label}: {chosen.value if chosen else 'none'}"
 
@@ -60,14 +65,15 @@ def _draw_curves(panel: Any, plan: Plan, targets: Sequence[Target]) -> None:
         for trial in [each for each in answer.trials if each.outcome == "drops jobs"][-1:]:
             panel.axvline(places[trial.value], **_DROPS)
         if chosen := answer.chosen:
-            panel.plot(places[chosen.value], chosen.estimates[name].mean, **style | _STAR)
+            panel.plot(places[chosen.value], chosen.estimates[name].mean, **_star(index))
     for target in targets:
         panel.axhline(target.limit, color="black", linestyle="--", linewidth=1)
     # Overload makes waits so long that the target would lie on the axis.
     scale = abs(targets[0].limit) or 1
     if max(np.abs(np.nan_to_num(means)), default=0) > _WIDE_RANGE * scale:
         panel.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(scale) - 1), linscale=0.5)
-        panel.set_ylim(bottom=0 if min(np.nan_to_num(means)) >= 0 else None)
+        least, most = np.nanmin([*means, targets[0].limit]), np.nanmax([*means, targets[0].limit])
+        panel.set_ylim(min(least / 2, 2 * least), max(most / 2, 2 * most))
     if not is_numeric:
         panel.set_xticks(range(len(values)), [literal(str(value)) for value in values])
     elif isinstance(values[0], int):
@@ -85,7 +91,7 @@ def _draw_costs(panel: Any, plan: Plan, targets: Sequence[Target], cost: str) ->
         opacity = [0.6 if trial.outcome == "met" else 0.15 for trial in played]
         panel.scatter(xs, ys, 10, style["color"], alpha=opacity, linewidths=0)
         if chosen := answer.chosen:
-            panel.plot(chosen.estimates[name].mean, chosen.estimates[cost].mean, **style | _STAR)
+            panel.plot(chosen.estimates[name].mean, chosen.estimates[cost].mean, **_star(index))
     for target in targets:
         panel.axvline(target.limit, color="black", linestyle="--", linewidth=1)
     scales = ["log" if plan.question.metrics[each].geometric else "linear" for each in (name, cost)]
