@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 _PIPED_WIDTH = 250
 _PIPED_PROGRESS_INTERVAL_S = 15.0
+_SHOWS_PROGRESS = ContextVar("shows_progress", default=False)
 
 log = logging.getLogger("rackgym")
 
@@ -24,7 +26,21 @@ def stdout() -> Console:
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the amount done: a bar on a terminal, else a rare line."""
+    """Yields a function to call with the amount done: a bar on a terminal, else a rare line.
+
+    Inside another one, it shows nothing.
+    """
+    if _SHOWS_PROGRESS.get():
+        yield lambda completed: None
+        return
+    token = _SHOWS_PROGRESS.set(True)
+    try:
+        yield from _shown_progress(label, total, done)
+    finally:
+        _SHOWS_PROGRESS.reset(token)
+
+
+def _shown_progress(label: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
     console = Console(stderr=True)
     if console.is_terminal and log.isEnabledFor(logging.INFO):
         columns = (*Progress.get_default_columns(), TimeElapsedColumn())

@@ -33,6 +33,8 @@ class Question:
     """Those that the targets and the cost name."""
     may_skip: bool
     """False where the user listed the values."""
+    is_exact: bool
+    """Whether it asks what a given log needed, so that no interval is called for."""
     notes: Sequence[str]
 
     def setup_at(self, value: Any) -> EnvSetup:
@@ -73,7 +75,7 @@ def pose(
         )
     shown = {name: metrics[name] for name in (*named, search.cost) if name}
     lineup = named_lineup(setup, specs or fitting_baselines(setup)[:1])
-    return Question(setup, lineup, option, search, targets, shown, not values, notes)
+    return Question(setup, lineup, option, search, targets, shown, not values, bool(stretch), notes)
 
 
 def _search(setup: EnvSetup, option: str, values: Sequence[str]) -> Search:
@@ -87,7 +89,7 @@ def _search(setup: EnvSetup, option: str, values: Sequence[str]) -> Search:
     if not values:
         return search
     parsed = [setup.options.replace(**{option: value}).portable()[option] for value in values]
-    typed = [v if isinstance(p, dict) else p for p, v in zip(parsed, values, strict=True)]
+    typed = [v if isinstance(p, dict | list) else p for p, v in zip(parsed, values, strict=True)]
     typed = list(dict.fromkeys(typed))
     if option in declared and not search.cost:  # Its order is known, however they were listed.
         typed.sort(reverse=search.values[0] > search.values[-1])
@@ -106,8 +108,8 @@ def _stretch_of_log(
         return {}, []
     trained = [spec.name for spec in specs if np.isin(trained_jobs(spec, setup), logged).any()]
     if not trained:
-        return {"first_job": 0}, ["The whole log is played as one episode, whose figures decide."]
+        return {"first_job": 0}, ["A log is played whole, and its figures decide."]
     return {"num_jobs": len(held_out)}, [
-        f"As {', '.join(trained)} trained on this log, only its last {len(held_out):,} jobs count, "
-        "as one episode whose figures decide."
+        f"As {', '.join(trained)} trained on this log, only its last fifth is played, and its "
+        "figures decide."
     ]

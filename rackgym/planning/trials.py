@@ -100,6 +100,7 @@ class Judge:
         if not all(target.allows(estimates[target.metric].mean) for target in targets):
             return "missed"
         # One episode has no interval, nor has a maximum or percentile of a log's windows.
-        exact = [m.name for m in evaluation.pooled] if evaluation.num_episodes > 1 else estimates
+        is_exact = self.question.is_exact or evaluation.num_episodes == 1
+        exact = estimates if is_exact else [metric.name for metric in evaluation.pooled]
         ends = {t: t.bad_end(estimates[t.metric]) for t in targets if t.metric not in exact}
         return "met" if all(target.allows(end) for target, end in ends.items()) else "unproven"

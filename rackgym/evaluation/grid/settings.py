@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import create_model
 
@@ -113,6 +113,8 @@ def _checked(env_id: str, name: str, value: Any) -> Any:
     model = options_type(env_id)
     if value == "none" and model.model_fields[name].default is None:
         return None
+    if get_origin(model.model_fields[name].annotation) is list:  # A setting gives it one entry.
+        return str(value)
     field: Any = (model.model_fields[name].annotation, model.model_fields[name])
     alone = create_model(env_id, __base__=Options, **{name: field})
     plain = alone.parse({name: value}, env_id).model_dump(mode="json")[name]
