@@ -38,7 +38,7 @@ def sentence(question: Question, answer: Answer) -> str:
             before = answer.trials[place - 1]
             clauses.append(f"at {before.value}, {_why_no_answer(question, before)}")
         else:
-            clauses.append("nothing beyond it was tried")
+            clauses.append("the search begins there")
         if later := [str(t.value) for t in answer.trials[place:] if t.outcome != "met"]:
             verb = "do" if len(later) > 1 else "does"
             clauses.append(f"beware that {listed(later)} {verb} not meet the {_targets(question)}")

@@ -71,6 +71,11 @@ def test_clusters_that_count_other_jobs_get_no_verdict(tmp_path):
     assert "num_node=1, num_jobs=20 (drops 1 job)" in str(result)
 
 
+def test_a_cluster_that_rejects_shows_how_much():
+    grid = {"when_full": ["queue", "reject"]}
+    assert "rejected_jobs_pct" in str(rackgym.evaluate(CLUSTER, "best-fit", grid=grid, **SHORT))
+
+
 def test_the_facility_command_gives_the_cost_of_caps_on_kth(rackgym_command):
     flags = ["--env", "facility-v0", "--trace", kth(), "--policy", "easy", "--out", "caps"]
     status, output, errors = rackgym_command("evaluate", *flags, "--grid", "power-cap-mw=none,0.2")

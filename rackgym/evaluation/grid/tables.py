@@ -7,6 +7,7 @@ from rich.console import Console
 from rackgym.evaluation import tables
 from rackgym.evaluation.grid.results import GridEvaluation, Setting
 from rackgym.evaluation.grid.settings import spelled, spelled_value
+from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import FEWEST_SAMPLES
 from rackgym.evaluation.tables import Cell, Grid, interval
 from rackgym.sim.core.metrics import Metric
@@ -31,16 +32,20 @@ def grids(result: GridEvaluation) -> list[Grid]:
     """Each policy in each setting, and then what each option changes."""
     metrics = result.metrics
     names = [metric.name for metric in metrics]
+    # Such as the rejected share, which explains why a setting's waits are short.
+    declared = {metric: None for _, each in result for metric in each.metrics}
+    partial = [m for m in declared if not all(m in each.metrics for _, each in result)]
+    headings = ["policy and setting", *names, *(metric.name for metric in partial)]
     labels = [label(result, setting) for setting, _ in result]
     means = [
         [
             Cell(f"{evaluation.row(policy).label}, {setting}"),
-            *(Cell(interval(evaluation.estimate(policy, each.name), each)) for each in metrics),
+            *(_mean(evaluation, policy, each) for each in (*metrics, *partial)),
         ]
         for policy in result.policies
         for setting, (_, evaluation) in zip(labels, result, strict=True)
     ]
-    shown = [Grid("Every policy in every setting", ["policy and setting", *names], means)]
+    shown = [Grid("Every policy in every setting", headings, means)]
     pairs = [(*pair, label(result, pair[1])) for pair in result.pairs()]
     for axis, values in result.settings.axes.items():
         rows = [
@@ -90,6 +95,12 @@ def as_text(result: GridEvaluation) -> str:
     with console.capture() as text:
         show(result, console)
     return text.get()
+
+
+def _mean(evaluation: Evaluation, policy: str, metric: Metric) -> Cell:
+    if metric not in evaluation.metrics:
+        return Cell("-")
+    return Cell(interval(evaluation.estimate(policy, metric.name), metric))
 
 
 def _change(
