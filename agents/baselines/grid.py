@@ -62,7 +62,7 @@ class OFOSettings(Options):
 
 
 class TunedOFOSettings(OFOSettings):
-    """The best gains that benchmarks/grid_tune_ofo.py finds on training hours."""
+    """The best gains that `benchmarks/tune_settings.py ofo` finds on training hours."""
 
     step_size: float = Field(5.9, ge=0, le=1e15)
     throughput_weight: float = Field(2e-4, ge=0, le=1e15)

@@ -93,7 +93,7 @@ def _node_list(path: Path, text: str) -> list[str]:
 def _series(path: Path, text: str, time_zone: str | None) -> list[str]:
     """Sentences on each series in a table, for jobs in `time_zone`."""
     lines = []
-    for kind in (signals.PRICE, signals.CARBON, signals.WEATHER):
+    for kind in signals.KINDS:
         if kind.is_in(text):
             signal = kind.load(path, named_zone(time_zone))
             if time_zone and not signal.is_zoned:

@@ -1,4 +1,4 @@
-"""Price, carbon intensity and weather: step functions of the wall clock that repeat."""
+"""Price, carbon intensity, weather, limit and demand: repeating step functions of the clock."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -117,13 +117,13 @@ class Signal:
 
 @dataclass(frozen=True)
 class Kind:
-    """How one of the three signals is given."""
+    """How a signal is given."""
 
     name: str
     unit: str
     low: float
     high: float
-    default: Callable[[], Signal]
+    default: Callable[[], Signal] | None
     columns: Mapping[str, float]
     """Accepted column names, with the factor to `unit`."""
 
@@ -135,6 +135,7 @@ class Kind:
     ) -> Signal:
         """The embedded series, a constant, or a table on the clock of the jobs' `zone`."""
         if source is None:
+            assert self.default is not None
             return self.default()
         if isinstance(source, Path):
             signal = self._read(source, zone)
@@ -219,3 +220,6 @@ def _seasons() -> Signal:
 PRICE = Kind("price", "$/kWh", -20, 20, _tariff, {"usd_per_kwh": 1, "usd_per_mwh": 1e-3})
 CARBON = Kind("carbon", "t/MWh", 0, 5, _daily_intensity, {"t_per_mwh": 1, "g_per_kwh": 1e-3})
 WEATHER = Kind("weather", "°C wet-bulb", -60, 50, _seasons, {"wet_bulb_c": 1, "oa_wetbulb_temp": 1})
+LIMIT = Kind("limit", "kW", 0, 1e7, None, {"limit_kw": 1, "limit_mw": 1e3})
+DEMAND = Kind("demand", "of the replicas", 0, 1, None, {"demand_share": 1, "demand_pct": 0.01})
+KINDS = (PRICE, CARBON, WEATHER, LIMIT, DEMAND)

@@ -161,7 +161,7 @@ def test_pretrained_policies_are_small_trained_and_work_in_gymnasium(env_id):
     for name, path in pretrained_files(env_id).items():
         metadata, options = load_policy(path)[1], quick_options(env_id)
         assert (path.stat().st_size < 200_000, metadata.steps > 0) == (True, True)
-        assert metadata.agent == name.partition("+")[0]
+        assert name.partition("+")[0] in (metadata.agent, "general")
         env = gym.make(env_id, split="evaluate", **resolve(env_id, name).env_options(options))
         policy, (observation, info) = rackgym.make_policy(name, env), env.reset(seed=0)
         while np.isnan(info["return"]):

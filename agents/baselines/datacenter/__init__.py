@@ -1,0 +1,52 @@
+"""Ways to keep a site within its limits, from doing nothing to a bound that no policy reaches."""
+
+from rackgym.agents.baselines.datacenter import rules
+from rackgym.agents.baselines.datacenter.bound import Bound
+from rackgym.agents.policy import Baseline, Benchmark
+
+BASELINES = (
+    Baseline(
+        "merit",
+        "Sheds the cheapest kilowatts first, across all loads",
+        rules.merit,
+        rules.MeritSettings,
+    ),
+    Baseline(
+        "priority",
+        "Caps pools to half, then parks models, then caps further",
+        rules.priority,
+        rules.MarginSettings,
+    ),
+    Baseline(
+        "separate",
+        "OFO's batch sizes follow the voltage, and one cap the limit",
+        rules.separate,
+        rules.SeparateSettings,
+    ),
+    Baseline(
+        "derated",
+        "Fixed caps and parking that comply on training days",
+        rules.derated,
+        rules.DeratedSettings,
+        tune=rules.tune_derated,
+    ),
+    Baseline(
+        "none",
+        "Every load at its best point, always",
+        lambda task, _: rules.derated(task, rules.DeratedSettings()),
+    ),
+    Baseline(
+        "bound",
+        "No policy: exact budgets, split points, and jobs that never wait",
+        lambda task, _: Bound(task),
+    ),
+)
+BENCHMARKS = (
+    Benchmark(
+        "datacenter-v0",
+        "ticks with merit",
+        "merit",
+        {},
+        lambda merit: len(merit.task.workload.calendar.times_s),
+    ),
+)
