@@ -74,4 +74,4 @@ def _span_s(facility: Facility) -> int:
 
 
 def _mean(values: Array) -> float:
-    return float(values.mean()) if len(values) else np.nan
+    return float(values.sum() / len(values)) if len(values) else np.nan

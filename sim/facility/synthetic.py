@@ -69,6 +69,8 @@ _OVERESTIMATES = np.array(  # time limit over run time, by run-time class
 )
 _MAX_LIMIT_S = 216_000
 _ARRIVAL_RATES = np.array([0.38, 0.13, 0.27, 1.63, 1.88, 2.04, 1.07, 0.59])  # by 3 h from midnight
+_WALL_S = np.linspace(0, DAY_S, len(_ARRIVAL_RATES) + 1)
+_BUSY_S = DAY_S * np.cumsum([0, *_ARRIVAL_RATES]) / _ARRIVAL_RATES.sum()
 
 
 class SyntheticWorkload(FacilityWorkload):
@@ -101,7 +103,7 @@ class SyntheticWorkload(FacilityWorkload):
     def draw(self, episode: Episode) -> Draw:
         origin_s, columns = self._drawn(episode)
         asked = self._records(columns)
-        jobs = asked[self.can_run(asked)]
+        jobs = asked if (runnable := self.can_run(asked)).all() else asked[runnable]
         if not len(jobs):
             raise UserError(f"each job of the workload {self.name} alone breaks the power cap")
         return Draw(
@@ -252,12 +254,10 @@ class KthLikeWorkload(SyntheticWorkload):
     @staticmethod
     def _arrivals_s(gaps_s: Array, origin_s: int) -> Array:
         """Poisson arrivals on a clock that runs faster in the busy hours."""
-        wall_s = np.linspace(0, DAY_S, len(_ARRIVAL_RATES) + 1)
-        busy_s = DAY_S * np.cumsum([0, *_ARRIVAL_RATES]) / _ARRIVAL_RATES.sum()
         begin_s = origin_s % DAY_S
-        times_s = np.interp(begin_s, wall_s, busy_s) + np.cumsum(gaps_s) - gaps_s[0]
+        times_s = np.interp(begin_s, _WALL_S, _BUSY_S) + np.cumsum(gaps_s) - gaps_s[0]
         days, rest_s = np.divmod(times_s, DAY_S)
-        return np.asarray(np.round(days * DAY_S + np.interp(rest_s, busy_s, wall_s) - begin_s))
+        return np.asarray(np.round(days * DAY_S + np.interp(rest_s, _BUSY_S, _WALL_S) - begin_s))
 
 
 def _any_use(generator: np.random.Generator, count: int) -> Columns:

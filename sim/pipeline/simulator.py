@@ -45,6 +45,10 @@ class PipelineSimulator(Simulator):
         self._scratch = np.zeros((3, len(self.stage_ranks)))
         self.hides_future = workload.has_noise
 
+    def reset(self, slot: int, episode: Episode) -> None:
+        """A start costs less to compute than to copy, so none is remembered."""
+        self.start(slot, episode)
+
     def start(self, slot: int, episode: Episode) -> None:
         state, work = self.state, self.workload.draw(episode)
         weights = state.weights[slot] = work.weights
