@@ -1,5 +1,7 @@
 """The `rackgym` command."""
 
+import atexit
+import gc
 import importlib
 import logging
 import sys
@@ -36,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("usage: rackgym COMMAND [--help] [options]\n")
         print("\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items()))
         return 0
+    atexit.register(gc.freeze)  # Else Python would search every library's objects as it exits.
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)
     try:

@@ -9,8 +9,6 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.physics.feeder import GROUND, PHASE_PAIRS, PHASES, Meter, Stamp
@@ -43,8 +41,10 @@ class Wiring:
     def __init__(self, skeleton: Skeleton) -> None:
         self._base_v, size = skeleton.base_v, len(skeleton.base_v) + 1
         ends = np.reshape(np.array(skeleton.ties, int), (-1, 2)).T % size
+        from scipy.sparse import coo_array, csgraph  # Slow to load, and only files need it.
+
         ties = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(size, size))
-        count, self._junctions = connected_components(ties, directed=False)
+        count, self._junctions = csgraph.connected_components(ties, directed=False)
         base_v = np.ones(count)
         base_v[self._junctions[:GROUND]] = skeleton.base_v
         source = _idealised(skeleton.source, abs(skeleton.source_v[0]))
