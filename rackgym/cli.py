@@ -8,7 +8,6 @@ import sys
 from collections.abc import Sequence
 
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.terminal import log
 
 COMMANDS = {
     "train": "Train a policy and write a run folder",
@@ -39,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items()))
         return 0
     atexit.register(gc.freeze)  # Else Python would search every library's objects as it exits.
+    log = logging.getLogger("rackgym")
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)
     try:

@@ -1,5 +1,6 @@
 """A long queue is searched through a tree, which must find what reading every job would."""
 
+import copy
 import math
 
 import numpy as np
@@ -83,3 +84,14 @@ def test_observations_agree_with_the_whole_queue_through_copies_and_forks(reserv
         if task.steps[slot] % 35 == 0:
             task.fork_slot(slot, slot, 1)
     assert searched > 100
+
+
+def test_a_view_read_later_shows_its_own_decision():
+    task = make_task(ENV, JAM)
+    task.reset(0, Episode("train", 0, 0))
+    for _ in range(60):
+        task.act(0, int(task.view(0).queue.can_start.argmax()))
+    unread, at_once = task.view(0), copy.deepcopy(vars(task.view(0)))
+    task.reset(0, Episode("train", 0, 1))
+    assert unread.queue and unread.running and vars(unread) == at_once
+    assert task.view(0).queue.estimate_s.tolist() == [records(task)["estimate_s"][0]]
