@@ -20,7 +20,7 @@ import numpy as np
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.dense import dense
+from rackgym.sim.dense import add_dots, dense, rectified_rows
 
 TEACHER_FEATURE = "is_teacher_choice"
 """With a teacher, this is appended to each candidate's features."""
@@ -113,9 +113,8 @@ class _Scratch(NamedTuple):
     hidden: Array  # (K, hidden size)
     shared: Array  # (hidden size,): what all candidates have in common
     mix_shared: Array
-    mixed: Array
+    mixed: Array  # (K, mix size)
     pooled: Array
-    attention: Array  # (K,)
     legal: Array  # the legal candidates, and room for the rest
 
 
@@ -128,7 +127,7 @@ class Chooser:
     def __init__(self, scorer: Scorer, num_candidates: int) -> None:
         self._weights = _fold(scorer)
         self.num_members, hidden, mix = self._weights.mix.shape
-        shapes = ((num_candidates, hidden), hidden, mix, mix, hidden, num_candidates)
+        shapes = ((num_candidates, hidden), hidden, mix, (num_candidates, mix), hidden)
         floats = (np.zeros(shape, np.float32) for shape in shapes)
         self._scratch = _Scratch._make([*floats, np.zeros(num_candidates, np.uint32)])
 
@@ -189,10 +188,14 @@ def _choose_all(
             teacher = teacher if 0 <= teacher < len(rows) else NONE
             legal = scratch.legal[: _list_legal(masks[row, choice], scratch.legal)]
             _embed(w.embed[m], rows, legal, teacher, scratch)
-            _attend(w.query[m], legal, scratch)
-            dense(scratch.pooled[: w.pool.shape[1]], w.pool[m], w.mix_bias[m], scratch.mix_shared)
-            rated = logits[row, choice]
-            _rate(w.mix[m], w.out[m], w.linear[m], rows, legal, scratch, rated)
+            last, rated = scratch.hidden, logits[row, choice]
+            if len(scratch.mix_shared) > 0:
+                _mix(w, m, legal, scratch, rated)
+                last = scratch.mixed
+            for candidate in legal:
+                rated[candidate] = 0.0
+            add_dots(last, legal, w.out[m], rated)
+            add_dots(rows, legal, w.linear[m], rated)
             if teacher != NONE:
                 rated[teacher] += w.linear[m, -1]
             actions[row, choice] = _highest(rated, legal)
@@ -210,53 +213,39 @@ def _list_legal(mask: Array, legal: Array) -> int:
 
 @subkernel
 def _embed(embed: Array, rows: Array, legal: Array, teacher: int, scratch: _Scratch) -> None:
-    for candidate in legal:
-        dense(rows[candidate], embed, scratch.shared, scratch.hidden[candidate])
+    rectified_rows(rows, legal, embed, scratch.shared, scratch.hidden)
     if teacher != NONE:
-        for unit in range(len(scratch.shared)):
-            scratch.hidden[teacher, unit] += embed[-1, unit]
+        hidden = scratch.hidden[teacher]
+        dense(rows[teacher], embed, scratch.shared, hidden)
+        for unit in range(len(hidden)):
+            hidden[unit] = max(np.float32(0.0), hidden[unit] + embed[-1, unit])
 
 
 @subkernel
-def _attend(query: Array, legal: Array, scratch: _Scratch) -> None:
+def _attend(query: Array, legal: Array, scratch: _Scratch, attention: Array) -> None:
     if len(query) == 0:
         return
-    highest, total = np.float32(-np.inf), np.float32(0.0)
     for candidate in legal:
-        scratch.attention[candidate] = _rectified_dot(scratch.hidden[candidate], query)
-        highest = max(highest, scratch.attention[candidate])
+        attention[candidate] = 0.0
+    add_dots(scratch.hidden, legal, query, attention)
+    highest, total = attention[_highest(attention, legal)], np.float32(0.0)
     for unit in range(len(query)):
         scratch.pooled[unit] = 0.0
     for candidate in legal:
-        weight = np.float32(math.exp(scratch.attention[candidate] - highest))
+        weight = np.float32(math.exp(attention[candidate] - highest))
         total += weight
         for unit in range(len(query)):
-            scratch.pooled[unit] += weight * _rectify(scratch.hidden[candidate, unit])
+            scratch.pooled[unit] += weight * scratch.hidden[candidate, unit]
     for unit in range(len(query)):
         scratch.pooled[unit] /= total
 
 
-@subkernel
-def _rate(
-    mix: Array,
-    out: Array,
-    linear: Array,
-    rows: Array,
-    legal: Array,
-    scratch: _Scratch,
-    logits: Array,
-) -> None:
-    for candidate in legal:
-        last = scratch.hidden[candidate]
-        if len(scratch.mixed) > 0:
-            for unit in range(len(last)):
-                last[unit] = _rectify(last[unit])
-            dense(last, mix, scratch.mix_shared, scratch.mixed)
-            last = scratch.mixed
-        logit = _rectified_dot(last, out)
-        for feature in range(rows.shape[1]):
-            logit += rows[candidate, feature] * linear[feature]
-        logits[candidate] = logit
+@kernel
+def _mix(w: Weights, m: int, legal: Array, scratch: _Scratch, attention: Array) -> None:
+    """The second layer. As a kernel of its own, it costs a scorer without one nothing."""
+    _attend(w.query[m], legal, scratch, attention)
+    dense(scratch.pooled[: w.pool.shape[1]], w.pool[m], w.mix_bias[m], scratch.mix_shared)
+    rectified_rows(scratch.hidden, legal, w.mix[m], scratch.mix_shared, scratch.mixed)
 
 
 @subkernel
@@ -266,16 +255,3 @@ def _highest(logits: Array, legal: Array) -> int:
         is_higher = logits[candidate] > highest
         best, highest = candidate if is_higher else best, max(highest, logits[candidate])
     return int(best)
-
-
-@subkernel
-def _rectify(value: np.float32) -> np.float32:
-    return value if value > 0 else np.float32(0.0)
-
-
-@subkernel
-def _rectified_dot(values: Array, weights: Array) -> np.float32:
-    total = np.float32(0.0)
-    for unit in range(len(values)):
-        total += _rectify(values[unit]) * weights[unit]
-    return total

@@ -55,13 +55,13 @@ def play_whole_episodes(
     observation = Observation(candidates=candidates, context=context, action_mask=mask)
     choose = chooser.kernel(observation, np.zeros(mask.shape, np.float32))
     _play(
+        slots,
+        _Slots(task.simulator.state.heads["finished"], members, task.steps, agreed),
+        _Step(slot, member, features, mask.ravel(), advice[0], actions[0]),
         bind(observe, slot, candidates, context, mask),
         bind(teacher.kernel() if teacher else partial(_keep_silent), slot, CHOOSE_ONLY, advice),
         bind(choose, member, advice, actions),
         bind(advance, slot, actions.reshape(mask.shape[:-1])),
-        _Step(slot, member, features, mask.ravel(), advice[0], actions[0]),
-        _Slots(task.simulator.state.heads["finished"], members, task.steps, agreed),
-        slots,
     )
     task.check_steps(slots)
 
@@ -73,8 +73,9 @@ def _keep_silent(slots: Array, horizon: int, advice: Array) -> None:
 
 @kernel
 def _play(
-    observe: Call, advise: Call, choose: Call, advance: Call, step: _Step, of: _Slots, slots: Array
+    slots: Array, of: _Slots, step: _Step, observe: Call, advise: Call, choose: Call, advance: Call
 ) -> None:
+    """Keep the calls last: with their arguments 4,096 bytes from the stack's top, they stall."""
     for slot in slots:
         step.slot[0], step.member[0] = slot, of.members[slot]
         while not of.finished[slot]:
@@ -91,5 +92,5 @@ def _play(
 
 @subkernel
 def _zero(values: Array) -> None:
-    for index in range(len(values)):  # Numba's `fill` is ten times slower.
+    for index in range(len(values)):  # This becomes a memset, and `fill` does not.
         values[index] = 0

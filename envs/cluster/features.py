@@ -7,9 +7,10 @@ import numpy as np
 
 from rackgym.envs.scaling import squash
 from rackgym.envs.task import feature_record
+from rackgym.sim import simd
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
 from rackgym.sim.cluster.dynamics import can_hold, fragmented_gpus
-from rackgym.sim.cluster.fragmentation import fgd_merit, placement_gain
+from rackgym.sim.cluster.fragmentation import placement_gain
 from rackgym.sim.cluster.nodes import device_by_rule, is_sharing
 from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
 from rackgym.sim.cluster.waiting import is_large, offer
@@ -89,59 +90,93 @@ _CONTEXT_END = len(CONTEXT_FEATURES)
 _QUEUE_CONTEXT_END = len(CONTEXT_FEATURES | QUEUE_CONTEXT_FEATURES)
 _HOUR_S = 3600.0
 _MAX_SIZE = 50.0
+_TERMS, _DOUBLINGS = 8, 8  # Exact to 15 digits for gains of up to 16 GPUs.
+
+
+def new_scratch(num_nodes: int) -> Array:
+    """The `gains` that `observe` needs."""
+    return np.zeros(num_nodes + simd.WIDTH)
 
 
 @kernel
-def observe(state: State, slots: Array, candidates: Array, context: Array, mask: Array) -> None:
+def observe(
+    state: State, gains: Array, slots: Array, candidates: Array, context: Array, mask: Array
+) -> None:
     """Fill the observation. The arrays' shapes say which groups of features are wanted."""
     for row, slot in enumerate(slots):
         if row + 1 < len(slots):
             prefetch(state.nodes[slots[row + 1]])
-        _observe(cluster_at(state, slot), candidates[row], context[row], mask[row])
+        cluster = cluster_at(state, slot)
+        _common_context(cluster, context[row, :_CONTEXT_END].view(_CONTEXT)[0])
+        _describe_takers(cluster, gains, candidates[row], mask[row])
+        if mask.shape[1] > len(cluster.nodes):
+            _describe_queue(cluster, candidates[row], context[row], mask[row])
+        else:
+            _describe_filling(cluster, candidates[row], context[row])
 
 
 @subkernel
-def _observe(cluster: Cluster, candidates: Array, context: Array, mask: Array) -> None:
-    head, nodes, typical = cluster.head, cluster.nodes, cluster.typical
-    job, shape = offer(cluster)
-    estimate_s = cluster.jobs[job]["estimate_s"]
-    has_queue, has_estimates = len(mask) > len(nodes), len(context) > _QUEUE_CONTEXT_END
-    common = context[:_CONTEXT_END].view(_CONTEXT)[0]
-    _common_context(cluster, shape, common)
-    most_free, (queue_length, large_waiting) = 0, backlog(cluster, shape)
-    if has_queue:
-        queue = context[_CONTEXT_END:_QUEUE_CONTEXT_END].view(_QUEUE_CONTEXT)[0]
-        queue["queue_length"], queue["large_waiting"] = queue_length, large_waiting
-        _waiting_context(cluster, job, queue)
-        most_free = _room_context(nodes, head["now_s"], queue)
-    else:
-        _fill_context(head, common, context[_CONTEXT_END:].view(_FILL_CONTEXT)[0])
-    if has_estimates:
+def _describe_takers(cluster: Cluster, gains: Array, candidates: Array, mask: Array) -> None:
+    head, typical, (_, shape) = cluster.head, cluster.typical, offer(cluster)
+    takers = cluster.takers[: head["num_takers"]]
+    mask[0] = len(takers) == 0
+    for place, index in enumerate(takers):
+        node, out = cluster.nodes[index], candidates[index, :_NODE_END].view(_NODE)[0]
+        gains[place], mask[index] = _place_on_device(head, typical, node, shape, out), 1
+    for place, index in enumerate(takers):  # Short loops let the processor overlap their turns.
+        node, out = cluster.nodes[index], candidates[index, :_NODE_END].view(_NODE)[0]
+        _effects(node, shape, gains[place], out)
+        _resources(typical, node, index / len(cluster.nodes), out)
+    for first in range(0, len(takers), simd.WIDTH):
+        simd.store(gains, first, _centred_merits(simd.load(gains, first)))
+    for place, index in enumerate(takers):
+        candidates[index, :_NODE_END].view(_NODE)[0]["fgd_merit"] = gains[place]
+
+
+@subkernel
+def _describe_queue(cluster: Cluster, candidates: Array, context: Array, mask: Array) -> None:
+    head, nodes, (job, shape) = cluster.head, cluster.nodes, offer(cluster)
+    takers, estimate_s = cluster.takers[: head["num_takers"]], cluster.jobs[job]["estimate_s"]
+    queue = context[_CONTEXT_END:_QUEUE_CONTEXT_END].view(_QUEUE_CONTEXT)[0]
+    queue_length, large_waiting = backlog(cluster, shape)
+    queue["queue_length"], queue["large_waiting"] = queue_length, large_waiting
+    _waiting_context(cluster, job, queue)
+    most_free = _room_context(nodes, head["now_s"], queue)
+    for index in takers:
+        out = candidates[index, _NODE_END:_QUEUE_NODE_END].view(_QUEUE_NODE)[0]
+        _drain(nodes[index], head["now_s"], most_free, out)
+        out["spoils"] = 0.0 if is_large(shape) else nearly_empty_share(nodes[index])
+        out["spoils_for_waiting"] = out["spoils"] * large_waiting
+    if len(context) > _QUEUE_CONTEXT_END:
         told = context[_QUEUE_CONTEXT_END:].view(_ESTIMATE_CONTEXT)[0]
         told["job_estimate"] = squash(estimate_s, _HOUR_S)
-
-    if not has_queue:  # While filling, a critic needs to see every node.
-        for index, node in enumerate(nodes):
-            out = candidates[index, :_NODE_END].view(_NODE)[0]
-            _resources(typical, node, index / len(nodes), out)
-    for index in cluster.takers[: cluster.head["num_takers"]]:
-        node, row, mask[index] = nodes[index], candidates[index], 1
-        _effects(head, typical, node, shape, row[:_NODE_END].view(_NODE)[0])
-        if has_queue:
-            _resources(typical, node, index / len(nodes), row[:_NODE_END].view(_NODE)[0])
-            out = row[_NODE_END:_QUEUE_NODE_END].view(_QUEUE_NODE)[0]
-            _drain(node, head["now_s"], most_free, out)
-            out["spoils"] = 0.0 if is_large(shape) else nearly_empty_share(node)
-            out["spoils_for_waiting"] = out["spoils"] * large_waiting
-        if has_estimates:
-            timing = row[_QUEUE_NODE_END:].view(_ESTIMATE_NODE)[0]
-            _estimates(node, head["now_s"], estimate_s, timing)
-    common["scarcity"] = 1.0 / max(head["num_takers"], 1)
-    tightest = max(best_fit_node(cluster), 0)
-    mask[tightest] = 1
+        for index in takers:
+            timing = candidates[index, _QUEUE_NODE_END:].view(_ESTIMATE_NODE)[0]
+            _estimates(nodes[index], head["now_s"], estimate_s, timing)
     if not head["finished"] and can_hold(cluster):
         mask[-1] = 1
-        _hold(candidates[tightest], queue_length, candidates[-1])
+        _hold(candidates[best_fit_node(cluster)], queue_length, candidates[-1])
+
+
+@subkernel
+def _describe_filling(cluster: Cluster, candidates: Array, context: Array) -> None:
+    common, out = context[:_CONTEXT_END].view(_CONTEXT)[0], context[_CONTEXT_END:]
+    _fill_context(cluster.head, common, out.view(_FILL_CONTEXT)[0])
+    for index, node in enumerate(cluster.nodes):  # A critic needs to see every node.
+        row = candidates[index].view(_NODE)[0]
+        _resources(cluster.typical, node, index / len(cluster.nodes), row)
+
+
+@subkernel
+def _centred_merits(gains: simd.Floats) -> simd.Floats:
+    """4 x `fgd_merit` - 2, by a series: the library's `exp` takes one number at a time."""
+    small, series = gains / (WHOLE * 2**_DOUBLINGS), simd.spread(1.0)
+    for term in range(_TERMS, 1, -1):
+        series = 1.0 + series * small * (1 / term)
+    exp_less_one = series * small
+    for _ in range(_DOUBLINGS):
+        exp_less_one = exp_less_one * (exp_less_one + 2.0)
+    return 2.0 * exp_less_one / (exp_less_one + 2.0)
 
 
 @subkernel
@@ -157,15 +192,21 @@ def _resources(typical: Typical, node: Record, rank: float, out: Record) -> None
 
 
 @subkernel
-def _effects(head: Record, typical: Typical, node: Record, shape: Record, out: Record) -> None:
+def _place_on_device(
+    head: Record, typical: Typical, node: Record, shape: Record, out: Record
+) -> float:
+    """Returns how far that would lower F."""
     device = device_by_rule(head, typical, node, shape)
-    gain = placement_gain(typical, node, shape, device)
-    cpu_left, gpu_left = node["cpu_free"] - shape["cpu"], node["gpu_free"] - shape["gpu"]
-    out["fragmentation_gain"] = gain * (1 / WHOLE)
-    out["fgd_merit"] = 4.0 * fgd_merit(gain) - 2.0
     if device != NONE:
         out["opens_device"] = node["share_free"][device] == WHOLE
         out["share_left"] = (node["share_free"][device] - shape["share"]) * (1 / WHOLE)
+    return placement_gain(typical, node, shape, device)
+
+
+@subkernel
+def _effects(node: Record, shape: Record, gain: float, out: Record) -> None:
+    cpu_left, gpu_left = node["cpu_free"] - shape["cpu"], node["gpu_free"] - shape["gpu"]
+    out["fragmentation_gain"] = gain * (1 / WHOLE)
     out["imbalance"] = cpu_left / node["cpu"] - gpu_left / max(WHOLE * node["devices"], 1)
     out["cpu_per_gpu"] = squash(cpu_left, 12.0 * gpu_left + 1.0)
     out["stranded_gpu"] = max(gpu_left - cpu_left / 8, 0.0) * (1 / GPU_SCALE)
@@ -213,14 +254,15 @@ def nearly_empty_share(node: Record) -> float:
 
 
 @subkernel
-def _common_context(cluster: Cluster, shape: Record, out: Record) -> None:
-    head = cluster.head
+def _common_context(cluster: Cluster, out: Record) -> None:
+    head, (_, shape) = cluster.head, offer(cluster)
     gpu = max(head["gpu"], 1)
     out["job_cpu"] = min(shape["cpu"] / 32_000, _MAX_SIZE)
     out["job_gpu"] = squash(shape["gpu"], 1.0 * WHOLE)
     out["job_is_cpu_only"] = shape["gpu"] == 0
     out["job_is_sharing"] = is_sharing(shape)
     out["job_is_large"] = is_large(shape)
+    out["scarcity"] = 1.0 / max(head["num_takers"], 1)
     out["gpu_allocation"] = 1.0 - head["gpu_free"] / gpu
     out["cpu_allocation"] = 1.0 - head["cpu_free"] / head["cpu"]
     out["fragmented_share"] = 10.0 * WHOLE * fragmented_gpus(cluster) / gpu

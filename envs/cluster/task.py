@@ -72,7 +72,8 @@ class ClusterTask(CompiledTask):
 
     def step_kernels(self) -> StepKernels:
         state = self.simulator.state
-        return StepKernels(partial(features.observe, state), partial(take_decisions, state, NONE))
+        observe = partial(features.observe, state, features.new_scratch(self.workload.num_nodes))
+        return StepKernels(observe, partial(take_decisions, state, NONE))
 
     def elapsed(self) -> Array:
         return self.simulator.state.heads["next_job"]

@@ -9,6 +9,7 @@ from rackgym.sim.cluster.synthetic import duration_at_s, kind_of
 from rackgym.sim.core import heap
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.core.streams import normal, uniform
 
 _DRAWS_PER_JOB = 6
@@ -26,6 +27,8 @@ def draw_next_job(cluster: Cluster) -> None:
         mix["clock_s"] += pooled["gap_s"]
     else:
         pooled = cluster.pool[mix["first_pooled"] + int(uniform(key, first + _JOB) * size)]
+        following = int(uniform(key, first + _DRAWS_PER_JOB + _JOB) * size)
+        prefetch(cluster.pool[mix["first_pooled"] + following :][:1])
         mix["clock_s"] -= mix["mean_gap_s"] * math.log(1.0 - uniform(key, first + _GAP))
     job = cluster.jobs[index]
     job["shape"], job["row"], job["arrival_s"] = pooled["shape"], pooled["row"], mix["clock_s"]

@@ -26,5 +26,5 @@ def best_fit_node(cluster: Cluster) -> int:
     best, best_score, (_, shape) = NONE, -(2**62), offer(cluster)
     for index in cluster.takers[: cluster.head["num_takers"]]:
         score = best_fit_score(cluster.nodes[index], shape)
-        best, best_score = index if score > best_score else best, max(score, best_score)
+        best, best_score = int(index) if score > best_score else best, max(score, best_score)
     return best

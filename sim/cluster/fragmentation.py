@@ -90,11 +90,11 @@ def fgd_score(gain: float) -> int:
 
 @subkernel
 def _steps_within(typical: Typical, cpu: int) -> int:
-    """A binary search in arithmetic, since its branches would mispredict."""
+    """A binary search with no branch to mispredict: a step that is too large shifts `half` out."""
     steps, low, size = typical.cpu_steps, 0, len(typical.cpu_steps)
     while size > 0:
-        half = (size + 1) >> 1
-        low += half & ~((cpu - steps[low + half - 1]) >> 63)
+        half, spare = (size + 1) >> 1, np.int64(cpu) - steps[np.uint64(low + (size - 1 >> 1))]
+        low += int(half >> (spare >> 58 & 63))
         size >>= 1
     return low
 
@@ -102,9 +102,10 @@ def _steps_within(typical: Typical, cpu: int) -> int:
 @subkernel
 def _usable_alone(fitting: Array, node: Record) -> int:
     usable = 0
-    for device in range(MAX_GPUS_PER_NODE):  # A fixed count unrolls; absent devices have 0 free.
-        free = np.uint16(node["share_free"][device])
-        usable += np.int64(free) * fitting[free]
+    for first in range(0, node["devices"], 8):
+        for offset in range(8):  # A fixed count unrolls; absent devices have 0 free.
+            free = np.uint16(node["share_free"][np.uint64(first + offset)])
+            usable += int(np.int64(free) * fitting[free])
     return usable
 
 

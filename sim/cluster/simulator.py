@@ -67,7 +67,7 @@ class ClusterSimulator(Simulator):
             np.zeros((num_slots, workload.num_nodes), NODE),
             np.zeros((num_slots, 0), JOB),
             np.zeros((num_slots, 0), LINE),
-            np.zeros((num_slots, workload.num_nodes), np.int32),
+            np.zeros((num_slots, workload.num_nodes), np.uint32),
             np.zeros((num_slots, 0), PART),
             np.zeros((num_slots, 0), EVENT),
             np.zeros((num_slots, SERIES_POINTS), SAMPLE),
