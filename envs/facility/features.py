@@ -157,7 +157,6 @@ def _add_harms(facility: Facility, offered: Array, rows: Array) -> None:
 def _add_harm_to(facility: Facility, blocked: Record, offered: Array, rows: Array) -> None:
     head = facility.head
     alone = reserve(facility, blocked["nodes"], blocked["peak_w"])
-    shortness = math.sqrt(HOUR_S / blocked["estimate_s"])
     for index, number in enumerate(offered):
         job = facility.jobs[number]
         if could_delay(head, job, alone):
@@ -167,7 +166,7 @@ def _add_harm_to(facility: Facility, blocked: Record, offered: Array, rows: Arra
                 start_s = min(start_s, reserve(facility, nodes, peak_w).shadow_s)
             delay_h = (start_s - alone.shadow_s) / HOUR_S
             rows[index]["harm"] += delay_h
-            rows[index]["harm_to_short"] += delay_h * shortness
+            rows[index]["harm_to_short"] += delay_h * math.sqrt(HOUR_S / blocked["estimate_s"])
 
 
 @subkernel

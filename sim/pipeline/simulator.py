@@ -18,6 +18,8 @@ from rackgym.sim.pipeline.timeline import Timeline, lower_bound, peak_memory, ru
 from rackgym.sim.pipeline.workload import Past, PipelineWorkload, Work, link_means
 
 _OP_FIELDS = list(OP.names or ())
+_RECENT_DRAWS = 8
+_Drawn = tuple[Array, Array, Array, float, float]
 
 
 class PipelineSimulator(Simulator):
@@ -43,19 +45,32 @@ class PipelineSimulator(Simulator):
         self._sizes = workload.costs.sizes(1 / shape.vpp_size)
         self._cap_setter_ops = _cap_setter_ops(workload)
         self._scratch = np.zeros((3, len(self.stage_ranks)))
+        self._recent: dict[Episode, _Drawn] = {}
         self.hides_future = workload.has_noise
 
     def reset(self, slot: int, episode: Episode) -> None:
-        """A start costs less to compute than to copy, so none is remembered."""
+        """A start costs less to compute than to copy, so only the last few draws are kept."""
         self.start(slot, episode)
 
     def start(self, slot: int, episode: Episode) -> None:
-        state, work = self.state, self.workload.draw(episode)
-        weights = state.weights[slot] = work.weights
-        state.times[slot] = work.times
-        state.by_weight[slot] = weights.dot(self._part_times).argsort(kind="stable")
-        cap = self.workload.cap or peak_memory(self._cap_setter_ops, weights * self._sizes)
-        begin(state, slot, self.blank, cap, self._lower_bound(slot))
+        state, drawn = self.state, self._recent.get(episode) or self._draw(episode)
+        state.weights[slot], state.times[slot], state.by_weight[slot], cap, bound = drawn
+        begin(state, slot, self.blank, cap, bound)
+
+    def _draw(self, episode: Episode) -> _Drawn:
+        work = self.workload.draw(episode)
+        by_weight = work.weights.dot(self._part_times).argsort(kind="stable")
+        cap = self.workload.cap or peak_memory(self._cap_setter_ops, work.weights * self._sizes)
+        if len(self._recent) == _RECENT_DRAWS:
+            del self._recent[next(iter(self._recent))]
+        self._recent[episode] = (
+            work.weights,
+            work.times,
+            by_weight,
+            cap,
+            self._lower_bound(work.times),
+        )
+        return self._recent[episode]
 
     def redraw(self, slot: int, episode: Episode) -> None:
         """Only the noise on durations is hidden."""
@@ -71,14 +86,14 @@ class PipelineSimulator(Simulator):
         starts = np.array([log["start"][log["rank"] == rank][-1] for rank in busy])
         ages = list(zip(*running, head["now"] - starts, strict=True))
         pipe.times[:] = self.workload.future(Past(pipe.weights, ended, ages), episode)
-        head["lower_bound"] = self._lower_bound(slot)
+        head["lower_bound"] = self._lower_bound(pipe.times)
         events = pipe.events[: head["num_events"]]
         events.sort(order="item")
         events["time"][: len(busy)] = np.maximum(starts + pipe.times[running], head["now"])
         events.sort(order=["time", "item"])  # A sorted array is a heap.
 
-    def _lower_bound(self, slot: int) -> float:
-        times, num_ranks = self.state.times[slot], self.workload.shape.pp_size
+    def _lower_bound(self, times: Array) -> float:
+        num_ranks = self.workload.shape.pp_size
         return lower_bound(times, self.stage_ranks, num_ranks, 0.0, self._scratch)
 
     def work(self, slot: int) -> Work:
