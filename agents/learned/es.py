@@ -1,7 +1,7 @@
 """Evolution strategies: try mirrored perturbations of the scorer, and move towards the better."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from rackgym.agents.learned.learner import Learner, Report, TrainingSpec, mean_r
 from rackgym.agents.learned.options import ESOptions
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
+from rackgym.agents.threads import spread
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.metrics import RETURN
@@ -34,15 +35,15 @@ class EvolutionStrategies(Learner):
         self._tasks = [self._new_task(len(pairs)) for pairs in self._groups]
 
     def learn(self, report: Report) -> None:
-        with ThreadPoolExecutor(len(self._tasks)) as threads:
-            while self.steps < self.options.steps:
-                generator = np.random.default_rng((self.training.seed, self._updates))
-                noise = generator.standard_normal((self.options.pairs, len(self._weights)))
-                played = threads.map(self._play, self._tasks, self._groups, [noise] * len(noise))
-                results = [result for group in played for result in group]
-                self._climb(noise, np.array([result[RETURN.name] for result in results]))
-                self.steps += max(1, sum(int(task.steps.sum()) for task in self._tasks))
-                report(mean_results(results, "episode"))
+        while self.steps < self.options.steps:
+            generator = np.random.default_rng((self.training.seed, self._updates))
+            noise = generator.standard_normal((self.options.pairs, len(self._weights)))
+            threads = len(self._tasks)
+            played = spread(partial(self._play, noise), range(threads), threads)
+            results = [result for group in played for result in group]
+            self._climb(noise, np.array([result[RETURN.name] for result in results]))
+            self.steps += max(1, sum(int(task.steps.sum()) for task in self._tasks))
+            report(mean_results(results, "episode"))
 
     def scorer(self) -> Scorer:
         return self._unflatten(self._weights)
@@ -61,8 +62,9 @@ class EvolutionStrategies(Learner):
         task.simulator.remembers_starts = True
         return task
 
-    def _play(self, task: Task, pairs: Array, noise: Array) -> list[dict[str, float]]:
+    def _play(self, noise: Array, group: int) -> list[dict[str, float]]:
         """Results in the order (pair, sign, episode)."""
+        task, pairs = self._tasks[group], self._groups[group]
         options, per_pair = self.options, self.options.episodes_per_pair
         offsets = options.sigma * self._shares * noise[pairs]
         mirrored = np.stack([offsets, -offsets], axis=1).reshape(2 * len(pairs), -1)
