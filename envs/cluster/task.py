@@ -7,7 +7,7 @@ import numpy as np
 
 from rackgym.envs.cluster import features
 from rackgym.envs.cluster.options import FillOptions, QueueOptions
-from rackgym.envs.cluster.view import ClusterView, checked_action
+from rackgym.envs.cluster.view import ClusterView, checked_action, settle_kept_views
 from rackgym.envs.cluster.workloads import inflated_workload, timed_workload
 from rackgym.envs.compiled import CompiledTask, StepKernels
 from rackgym.sim.cluster.dynamics import fragmented_gpus
@@ -25,6 +25,7 @@ from rackgym.sim.core.metrics import (
     percentile_99,
     weighted_mean,
 )
+from rackgym.sim.core.streams import Episode
 
 _WAIT_METRICS = (
     Metric("mean_wait_s", "Mean wait of a job, pauses included", "lower"),
@@ -70,7 +71,12 @@ class ClusterTask(CompiledTask):
         """One slot of the simulator's state."""
         return cluster_at(self.simulator.state, slot)
 
+    def reset(self, slot: int, episode: Episode) -> None:
+        settle_kept_views()
+        super().reset(slot, episode)
+
     def step_kernels(self) -> StepKernels:
+        settle_kept_views()
         state = self.simulator.state
         observe = partial(features.observe, state, features.new_scratch(self.workload.num_nodes))
         return StepKernels(observe, partial(take_decisions, state, NONE))

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
 from rackgym.envs.rows import Rows
 from rackgym.sim.cluster.dynamics import can_hold
 from rackgym.sim.cluster.nodes import is_sharing
-from rackgym.sim.cluster.state import Cluster
+from rackgym.sim.cluster.state import NODE, Cluster
 from rackgym.sim.cluster.waiting import list_oldest, offer
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
@@ -39,104 +40,106 @@ class Job:
     """0 unless the env has estimates."""
 
 
+class _Queue:
+    """The waiting jobs. They are read from the simulator, as far as needed, until it moves on."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._oldest = cluster, cluster.jobs[:0]
+        self.length, self.now_s = int(cluster.head["num_waiting"]), float(cluster.head["now_s"])
+        _UNSETTLED.add(self)
+
+    def jobs(self, span: slice) -> Array:
+        """The records at these places."""
+        places, cluster = range(self.length)[span], self._cluster
+        needed = max(places[0], places[-1]) + 1 if places else 0
+        if needed > len(self._oldest):
+            found = np.empty(self.length, np.int32)
+            lines = cluster.lines[: cluster.head["num_lines"]]
+            count = list_oldest(lines, cluster.jobs, needed, found)
+            self._oldest = cluster.jobs.take(np.sort(found[:count])[:needed])
+        return self._oldest.take(np.arange(places.start, places.stop, places.step))
+
+
+_UNSETTLED: WeakSet[_Queue] = WeakSet()
+
+
+def settle_kept_views() -> None:
+    """Before a simulator moves on: copy out the queues that someone still holds."""
+    while _UNSETTLED:
+        _UNSETTLED.pop().jobs(slice(None))
+
+
 class ClusterView:
-    """The state during one decision. Arrays have one entry per node, in tie-break order.
+    """The state at one decision. Arrays have one entry per node, in tie-break order.
 
     A policy answers with a node's index, a pair (node, device), or None to hold the job.
     """
 
     def __init__(self, cluster: Cluster, models: Sequence[str]) -> None:
-        self._cluster, self._models = cluster, models
-        self._oldest: Array = np.zeros(0, np.int32)
-
-    @cached_property
-    def time_s(self) -> float:
-        """Since the policy took over."""
-        return float(self._cluster.head["now_s"] - self._cluster.head["takeover_s"])
-
-    @cached_property
-    def job(self) -> Job:
-        """The job on offer."""
-        index, shape = offer(self._cluster)
-        job, sizes = self._cluster.jobs[index], {at: int(shape[of]) for at, of in _SIZES.items()}
-        waited_s = float(self._cluster.head["now_s"] - job["arrival_s"])
-        return Job(**sizes, waited_s=waited_s, estimate_s=float(job["estimate_s"]))
-
-    @cached_property
-    def can_hold(self) -> bool:
-        """Whether None is an answer now."""
-        return can_hold(self._cluster)
-
-    @cached_property
-    def fits(self) -> Array:
-        """Whether each node can take the job."""
-        mask = np.zeros(len(self._cluster.nodes), bool)
-        mask[self._cluster.takers[: self._cluster.head["num_takers"]]] = True
-        return mask
+        head, (index, shape) = cluster.head, offer(cluster)
+        self._models, self._shapes, self._queue = models, cluster.shapes, _Queue(cluster)
+        self._nodes = cluster.nodes.view(np.uint8).copy().view(NODE)  # Far quicker than by field.
+        self.time_s = float(head["now_s"] - head["takeover_s"])
+        self.job = Job(
+            **{field: int(shape[name]) for field, name in _SIZES.items()},
+            waited_s=float(head["now_s"] - cluster.jobs[index]["arrival_s"]),
+            estimate_s=float(cluster.jobs[index]["estimate_s"]),
+        )
+        self.can_hold = can_hold(cluster)
+        self.fits = np.zeros(len(cluster.nodes), bool)
+        self.fits[cluster.takers[: head["num_takers"]]] = True
 
     @cached_property
     def cpu_milli_free(self) -> Array:
         """Each node's free milli-cores."""
-        return self._cluster.nodes["cpu_free"].astype(int)
+        return self._nodes["cpu_free"].astype(int)
 
     @cached_property
     def memory_mib_free(self) -> Array:
         """Each node's free memory."""
-        return self._cluster.nodes["memory_free"].astype(int)
+        return self._nodes["memory_free"].astype(int)
 
     @cached_property
     def gpu_milli_free(self) -> Array:
         """[node, device]; 0 for devices that a node lacks."""
-        return self._cluster.nodes["share_free"].astype(int)
+        return self._nodes["share_free"].astype(int)
 
     @cached_property
     def num_gpus(self) -> Array:
         """Each node's GPUs."""
-        return self._cluster.nodes["devices"].astype(int)
+        return self._nodes["devices"].astype(int)
 
     @cached_property
     def gpu_models(self) -> list[str]:
         """Each node's GPU model."""
-        return [self._models[model] for model in self._cluster.nodes["model"].tolist()]
+        return [self._models[model] for model in self._nodes["model"].tolist()]
 
     @cached_property
     def oldest_job_age_s(self) -> Array:
         """How long each node's oldest job has run; 0 on an empty node."""
-        nodes = self._cluster.nodes
-        ages_s = self._cluster.head["now_s"] - nodes["oldest_start_s"]
-        return np.where(nodes["num_parts"] > 0, ages_s, 0.0)
+        ages_s = self._queue.now_s - self._nodes["oldest_start_s"]
+        return np.where(self._nodes["num_parts"] > 0, ages_s, 0.0)
 
-    @cached_property
+    @property
     def queue(self) -> Rows[Job]:
         """Every waiting job, oldest first, the one on offer included."""
-        head, jobs, shapes = self._cluster.head, self._cluster.jobs, self._cluster.shapes
+        queue, shapes = self._queue, self._shapes
 
         def size(name: str) -> Callable[[slice], Array]:
-            return lambda span: shapes[name][jobs["shape"][self._waiting(span)]].astype(int)
+            return lambda span: shapes[name][queue.jobs(span)["shape"]].astype(int)
 
         return Rows(
             Job,
-            head["num_waiting"],
+            queue.length,
             **{field: size(name) for field, name in _SIZES.items()},
-            waited_s=lambda span: head["now_s"] - jobs["arrival_s"][self._waiting(span)],
-            estimate_s=lambda span: jobs["estimate_s"][self._waiting(span)].astype(float),
+            waited_s=lambda span: queue.now_s - queue.jobs(span)["arrival_s"],
+            estimate_s=lambda span: queue.jobs(span)["estimate_s"].astype(float),
         )
-
-    def _waiting(self, span: slice) -> Array:
-        """The jobs at these places of the queue. Only as many as needed are put in order."""
-        head = self._cluster.head
-        places = range(head["num_waiting"])[span]
-        needed = max(places[0], places[-1]) + 1 if places else 0
-        if needed > len(self._oldest):
-            found = np.empty(head["num_waiting"], np.int32)
-            lines = self._cluster.lines[: head["num_lines"]]
-            count = list_oldest(lines, self._cluster.jobs, needed, found)
-            self._oldest = np.sort(found[:count])[:needed]
-        return self._oldest[np.arange(places.start, places.stop, places.step)]
 
 
 def checked_action(cluster: Cluster, action: Any) -> tuple[int, int]:
     """A view policy's answer as (candidate, device), or an error that says what is wrong."""
+    settle_kept_views()
     if action is None:
         if not can_hold(cluster):
             raise UserError("this job cannot be held now")

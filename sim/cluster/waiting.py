@@ -111,7 +111,7 @@ def list_oldest(lines: Array, jobs: Array, most_per_line: int, waiting: Array) -
     """Fill `waiting` with the first jobs of each line, and say how far."""
     count = 0
     for line in lines:
-        job, end = line["first"], count + most_per_line
+        job, end = line["first"], min(count + most_per_line, len(waiting))
         while job != NONE and count < end:
             waiting[count], job = job, jobs[job]["behind"]
             count += 1
