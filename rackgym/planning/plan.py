@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rackgym.agents.policy_spec import PolicySpec
+from rackgym.evaluation.fairness import explain_rows
 from rackgym.evaluation.lineup import by_row
 from rackgym.evaluation.results import Evaluation
 from rackgym.planning.question import Question
@@ -24,8 +25,11 @@ class Answer:
     trials: Sequence[Trial]
     chosen: Trial | None
     """None if nothing meets the targets."""
-    evaluation: Evaluation | None
-    """Of the chosen value."""
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """That of the chosen value."""
+        return self.chosen.evaluation if self.chosen else None
 
     @property
     def label(self) -> str:
@@ -67,7 +71,9 @@ def _answer(judge: Judge, name: str, runs: Sequence[PolicySpec]) -> Answer:
     chosen, trials = found
     if all(trial.outcome == "cannot run" for trial in trials):
         raise UserError(trials[-1].reason)
-    return Answer(name, trials, chosen, judge.evaluate(runs, chosen.value) if chosen else None)
+    if chosen and chosen.evaluation:
+        explain_rows(chosen.evaluation.rows, chosen.evaluation.setup, "evaluate")
+    return Answer(name, trials, chosen)
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from rackgym.envs.planning import unrunnable_jobs
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.compare import play_rows
 from rackgym.evaluation.episodes import Played, episodes_of
-from rackgym.evaluation.fairness import explain_rows
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import Estimate
 from rackgym.planning.question import Question
@@ -33,6 +32,8 @@ class Trial:
     beside: Mapping[str, float] = field(default_factory=dict)
     reason: str = ""
     """Why it drops jobs or cannot run."""
+    evaluation: Evaluation | None = None
+    """Kept only if it met the targets."""
 
 
 class Judge:
@@ -44,12 +45,6 @@ class Judge:
         self.never_run = self._unrunnable(question.setup_at(question.search.values[-1]))
         """Jobs that not even the last value can run. They count against no other."""
 
-    def evaluate(self, runs: Sequence[PolicySpec], value: Any) -> Evaluation:
-        """All the episodes, with the notes that a table would give."""
-        evaluation = self._play(self.question.setup_at(value), runs, may_stop=False)
-        explain_rows(evaluation.rows, evaluation.setup, "evaluate")
-        return evaluation
-
     def trial(self, name: str, runs: Sequence[PolicySpec], value: Any) -> Trial:
         """Only a value that has played all the episodes can meet the targets."""
         question = self.question
@@ -58,21 +53,22 @@ class Judge:
             if (dropped := self._unrunnable(setup) - self.never_run) > 0:
                 reason = f"{dropped:,} job{'s' * (dropped > 1)} could never run"
                 return Trial(value, "drops jobs", reason=reason)
-            evaluation = self._play(setup, runs, may_stop=True)
+            evaluation = self._play(setup, runs)
         except UserError as error:
             return Trial(value, "cannot run", reason=str(error))
         estimates = {metric: evaluation.estimate(name, metric) for metric in question.metrics}
         beside = question.search.beside(setup) if question.search.beside else {}
         outcome = self._outcome(evaluation, estimates)
-        return Trial(value, outcome, estimates, evaluation.num_episodes, beside)
+        kept = evaluation if outcome == "met" else None
+        return Trial(value, outcome, estimates, evaluation.num_episodes, beside, evaluation=kept)
 
-    def _play(self, setup: EnvSetup, runs: Sequence[PolicySpec], may_stop: bool) -> Evaluation:
+    def _play(self, setup: EnvSetup, runs: Sequence[PolicySpec]) -> Evaluation:
         """Twice as many episodes each time, until all are played or a target is out of reach."""
         episodes, windows = episodes_of(setup, "evaluate", self.seed, self.count)
         runs = [replace(run, untrained=None).tuned(setup) for run in runs]
         options, metrics = setup.stated_options(), setup.task().metrics
         played: list[Played] = []
-        done, end = 0, _FIRST_EPISODES if may_stop and windows is None else len(episodes)
+        done, end = 0, _FIRST_EPISODES if windows is None else len(episodes)
         while True:
             (row,) = play_rows(setup, runs, episodes[done:end], self.workers, windows is not None)
             if played:
