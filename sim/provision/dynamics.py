@@ -11,6 +11,7 @@ from rackgym.sim.provision.state import (
     copy_items,
     gpus_in,
     plan_at,
+    prefetch_allocation,
     set_group,
     span_of,
 )
@@ -170,6 +171,8 @@ def _change(plan: Plan, move: int) -> None:
 def take_moves(state: State, slots: Array, moves: Array) -> None:
     """One legal move in each unfinished slot. The move limit acts like STOP_AT_BEST."""
     for row, slot in enumerate(slots):
+        if row + 1 < len(slots):
+            prefetch_allocation(state, slots[row + 1])
         plan = plan_at(state, slot)
         head = plan.head
         if head["finished"]:

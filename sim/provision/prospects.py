@@ -8,7 +8,7 @@ from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.provision import dynamics as moves
 from rackgym.sim.provision.model import Load, fingerprint, stage_load
-from rackgym.sim.provision.state import Plan, State, gpus_in, plan_at, span_of
+from rackgym.sim.provision.state import Plan, State, gpus_in, plan_at, prefetch_allocation, span_of
 
 
 @subkernel
@@ -35,13 +35,13 @@ def load_of(prospect: Record) -> Load:
 def prefetch_plan(state: State, slot: int) -> None:
     """Ask for what the slot's prospects are about to need."""
     plan = plan_at(state, slot)
-    prefetch(plan.stages)
-    prefetch(plan.cells)
-    prefetch(plan.replicas)
+    prefetch_allocation(state, slot)
     for stage in plan.stages:
-        prefetch(plan.groups[span_of(stage)])
-        prefetch(plan.prospects[prospects_of(stage)])
-        prefetch(plan.added_gpus[prospects_of(stage)])
+        span = prospects_of(stage)
+        if stage["num_prospects"] == NONE:  # They will be written anew.
+            span = slice(span.start, moves.NUM_KINDS * stage["end_cell"])
+        prefetch(plan.prospects[span])
+        prefetch(plan.added_gpus[span])
 
 
 @subkernel

@@ -10,6 +10,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import inlined, subkernel
+from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.provision.workflow import MAX_PARTS
 
 POOL = record_type(
@@ -156,6 +157,16 @@ def plan_at(state: State, slot: int) -> Plan:
         state.added_gpus[slot],
         state.visited[slot],
     )
+
+
+@subkernel
+def prefetch_allocation(state: State, slot: int) -> None:
+    """Ask for what evaluating the slot's allocation reads."""
+    plan = plan_at(state, slot)
+    prefetch(plan.stages)
+    prefetch(plan.cells)
+    prefetch(plan.replicas)
+    prefetch(plan.groups[: len(plan.cells)])
 
 
 @subkernel
