@@ -54,14 +54,18 @@ class GridEvaluation:
 
     @property
     def metrics(self) -> list[Metric]:
-        """Those that every setting has, and that are not always zero."""
+        """Those that every setting has, less those but the first that are always zero."""
         everyone = self.evaluations.values()
+
+        def is_ever_seen(metric: Metric) -> bool:
+            return any(row.values(metric.name).any() for each in everyone for row in each.rows)
+
         return [
             metric
             for metric in self.first.metrics
             if all(metric in each.metrics for each in everyone)
-            and any(row.values(metric.name).any() for each in everyone for row in each.rows)
-        ] or [self.first.ranking]
+            and (metric == self.first.ranking or is_ever_seen(metric))
+        ]
 
     def at(self, **setting: Any) -> Evaluation:
         """The evaluation in one setting."""
