@@ -22,8 +22,7 @@ def _site_scale(setup: EnvSetup) -> Search:
 
 def _mean_kw(site: SiteWorkload) -> float:
     """Roughly: as if a GPU drew its rating whenever it is wanted."""
-    scenario, series = site.scenario, site.calendar.signals
-    demand = series["demand_share"].mean if "demand_share" in series else scenario.demand.mean
+    scenario, demand = site.scenario, site.mean_demand_share
     wanted_gpus = site.offered_gpus + demand * sum(site.load_gpus[: len(scenario.models)])
     spare_w = scenario.gpu_rating_w - scenario.idle_w_per_gpu
     return site.rated_kw - max(site.num_gpus - wanted_gpus, 0) * spare_w / 1000

@@ -64,6 +64,12 @@ class SiteWorkload(Workload[Events]):
         return sum(pool.load * pool.nodes * GPUS_PER_SERVER for pool in self.scenario.pools)
 
     @property
+    def mean_demand_share(self) -> float:
+        """Of the models' replicas."""
+        series = self.calendar.signals.get("demand_share")
+        return series.mean if series else self.scenario.demand.mean
+
+    @property
     def rated_kw(self) -> float:
         """IT power with every GPU at its rating. The cooling plant is sized for it."""
         scenario = self.scenario

@@ -146,7 +146,7 @@ def test_bound_solves_the_linear_program(tmp_path, limit_kw, excess_weight):
     [{}, {"site_scale": 0.8}, {"site_scale": 1.3}, {"excess_weight": 1, "violation_weight": 0}],
 )
 def test_no_return_exceeds_the_bound(options):
-    policies = ["bound", "merit", "priority", "separate", "none", "general", "derated(cap_pct=50)"]
+    policies = ["bound", "merit", "priority", "separate", "none", "general", "derated(shed_pct=30)"]
     table = rackgym.evaluate(ENV, policies, episodes=3, tick_s=180, **options)
     bound = table.row("bound")
     for name in policies[1:]:
@@ -195,6 +195,11 @@ def test_derated_is_tuned_to_the_most_service_that_complies(tmp_path):
     """Ten servers draw 80.3 kW, nine 75.6, seven 66.3 and six 61.7."""
     task = begun(tmp_path, QUIET + MODEL, limit=70, cooling=False, tick_s=600)
     assert set(Report(play(task, "derated")).tables()["models"]["kept_share"][1:]) == {0.7}
+
+
+def test_derated_sheds_the_cheapest_kilowatts_first():
+    points = play(begun(tick_s=3600), "derated(shed_pct=1)").simulator.state.loads["point"]
+    assert points.tolist() == [[6, 6, 5, 6, 6, 6, 5]]  # Fine-tuning loses least by a cap.
 
 
 def test_merit_parks_only_where_it_may():

@@ -2,6 +2,7 @@
 
 from rackgym.agents.baselines.datacenter import rules
 from rackgym.agents.baselines.datacenter.bound import Bound
+from rackgym.agents.baselines.datacenter.derated import DeratedSettings, derated, tune_derated
 from rackgym.agents.policy import Baseline, Benchmark
 
 BASELINES = (
@@ -26,14 +27,14 @@ BASELINES = (
     Baseline(
         "derated",
         "Fixed caps and parking that comply on training days",
-        rules.derated,
-        rules.DeratedSettings,
-        tune=rules.tune_derated,
+        derated,
+        DeratedSettings,
+        tune=tune_derated,
     ),
     Baseline(
         "none",
         "Every load at its best point, always",
-        lambda task, _: rules.derated(task, rules.DeratedSettings()),
+        lambda task, _: rules.fixed(task, task.simulator.shared.fleets["best"]),
     ),
     Baseline(
         "bound",

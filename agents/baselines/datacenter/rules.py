@@ -26,12 +26,9 @@ from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.calls import Call, bind, run
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
-from rackgym.sim.core.streams import Episode
 from rackgym.sim.datacenter.state import KEPT_SHARES, PAUSE, Shared, Site, State, site_at
 from rackgym.sim.physics.profiles import LOWEST_LOG2, NUM_RUNGS, logistic_slope, nearest_rung
 
-MOST_BREACH_PCT = 1.0
-_TUNING_DAYS = 32
 _FIRST_CAPS_TO_PCT = 50
 
 
@@ -71,15 +68,6 @@ class SeparateSettings(Options):
     """How far its price of a kW, in GPUs, moves in a tick for each pu from there."""
     step_size: float = Field(0.31, ge=0, le=1e9)
     """The step of each model's log2 batch size."""
-
-
-class DeratedSettings(Options):
-    """The settings of `derated`."""
-
-    cap_pct: float = Field(100.0, ge=0, le=100)
-    """Each pool takes its highest cap that is at most this share of its top one, or its lowest."""
-    kept_pct: float = Field(100.0, ge=0, le=100)
-    """The same for the servers that each model keeps."""
 
 
 _LADDER, _SEPARATE, _MERIT = range(3)
@@ -144,33 +132,9 @@ def separate(task: DatacenterTask, settings: SeparateSettings) -> Rule:
     return Rule(task, _SEPARATE, settings, [*plans, _paused(task, plans[-1])])
 
 
-def derated(task: DatacenterTask, settings: DeratedSettings) -> Rule:
+def fixed(task: DatacenterTask, plan: Array) -> Rule:
     """One plan, always."""
-    return Rule(
-        task, _LADDER, Options(), [_uniform_plan(task, settings.cap_pct, settings.kept_pct)]
-    )
-
-
-def tune_derated(task: DatacenterTask) -> DeratedSettings:
-    """Of the plans that comply on training days, the one that serves most on the first."""
-    task = task.new_batch(1)
-    task.simulator.remembers_starts = True
-
-    def played(settings: DeratedSettings, day: int) -> dict[str, float]:
-        task.reset(0, Episode("train", 0, day))
-        derated(task, settings).play(task.all_slots)
-        return task.results(0)
-
-    def complies(settings: DeratedSettings) -> bool:
-        breaches = (played(settings, day)["breach_time_pct"] for day in range(_TUNING_DAYS))
-        return all(
-            total <= MOST_BREACH_PCT * _TUNING_DAYS for total in itertools.accumulate(breaches)
-        )
-
-    levels = itertools.product(_caps_pct(task), _kept_pct(task))
-    plans = [DeratedSettings(cap_pct=cap, kept_pct=kept) for cap, kept in levels]
-    by_service = sorted(plans, key=lambda settings: -played(settings, 0)["service_pct"])
-    return next(filter(complies, by_service), plans[-1])
+    return Rule(task, _LADDER, Options(), [plan])
 
 
 def _cap_shares_pct(task: DatacenterTask) -> list[Array]:
