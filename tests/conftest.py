@@ -52,5 +52,6 @@ def pytest_collection_modifyitems(items):
     """Keep each domain's tests on one worker, so that its kernels compile once."""
     domains = [path.parent.name for path in (ROOT / "envs").glob("*/task.py")]
     for item in items:
-        group = next((domain for domain in domains if domain in item.nodeid), "cluster")
+        named = [domain for domain in domains if domain in item.nodeid]
+        group = min(named, key=item.nodeid.index, default="cluster")
         item.add_marker(pytest.mark.xdist_group(group))

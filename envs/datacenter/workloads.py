@@ -15,6 +15,7 @@ from rackgym.sim.datacenter.workload import SiteWorkload
 from rackgym.sim.facility import signals
 from rackgym.sim.grid.readers import load_feeder
 from rackgym.sim.grid.workload import GridWorkload
+from rackgym.sim.io.read_once import read_once
 from rackgym.sim.physics.feeder import Feeder
 
 MAX_TICKS = 1_000_000
@@ -62,10 +63,12 @@ def _job_mixes(options: DatacenterOptions, scenario: SiteScenario) -> list[MixWo
         raise UserError("trace has no effect, as the scenario has no pool without a log of its own")
     if options.first_job is not None and not (options.trace or any(owned)):
         raise UserError("first_job needs a trace")
-    common = read_trace(options.trace, options.columns) if options.trace else None
+    common = read_once(read_trace, options.trace, options.columns) if options.trace else None
     return [
         job_mix(
-            pool, read_trace(pool.trace, pool.columns) if pool.trace else common, options.first_job
+            pool,
+            read_once(read_trace, pool.trace, pool.columns) if pool.trace else common,
+            options.first_job,
         )
         for pool in scenario.pools
     ]

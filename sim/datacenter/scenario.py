@@ -77,9 +77,11 @@ class Pool(Options):
     @classmethod
     def _is_a_curve(cls, value: Any) -> Any:
         """So that an error is about the one form that was meant."""
-        if isinstance(value, str) and value not in MEASURED_CURVES:
+        if not isinstance(value, str):
+            return Curve.parse(value) if isinstance(value, dict) else value
+        if (name := value.strip().lower()) not in MEASURED_CURVES:
             raise unknown("curve", value, MEASURED_CURVES)
-        return Curve.parse(value) if isinstance(value, dict) else value
+        return name
 
     def curve_for(self, rating_w: float) -> Curve:
         """Its own curve, or a measured one carried over to GPUs of this rating."""

@@ -168,6 +168,7 @@ def test_coordination_pays_and_learning_keeps_up():
     assert table.compare("merit", "priority").difference.low > 5
     assert table.compare("priority", "separate").verdict == "better"
     assert table.compare("general", "merit").change.low > -0.05
+    assert table.against_untrained(table.row("general")).verdict == "better"
 
 
 @pytest.mark.parametrize("limit_kw", [355, 345, 300, 250, 215, 100])

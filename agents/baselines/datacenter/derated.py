@@ -15,7 +15,9 @@ from rackgym.sim.physics.serving import GPUS_PER_SERVER
 
 MOST_BREACH_PCT = 1.0
 _TUNING_EPISODES = 32
-_LAST_RESORT = 1e3  # A pause that never ends loses far more than its share.
+_QUEUE_GAIN = (
+    4.0  # A pool that is slower than its load builds a queue, of about so many times the gap.
+)
 
 
 class DeratedSettings(Options):
@@ -37,9 +39,12 @@ def derated(task: DatacenterTask, settings: DeratedSettings) -> Rule:
     loads["gpus"][count:] *= [min(pool.load, 1.0) for pool in scenario.pools]
     services["wanted_servers"] = loads["gpus"][:count] // GPUS_PER_SERVER
     menu, plan = new_menu(shared), loads["point"].copy()
-    fill_menu(
-        shared, site_at(state, 0)._replace(loads=loads, services=services), _LAST_RESORT, menu
-    )
+    fill_menu(shared, site_at(state, 0)._replace(loads=loads, services=services), 0.0, menu)
+    for index, pool in enumerate(scenario.pools):
+        short_gpus = shared.fleets[count + index]["gpus"] * (
+            pool.load - shared.caps[index]["speed"]
+        )
+        menu.lost_gpus[count + index, : len(short_gpus)] += _QUEUE_GAIN * short_gpus.clip(0)
     menu.prices[:count], menu.prices[count:] = task.workload.mean_demand_share, 1.0
     merit_plan(menu, plan_kw(menu, plan) * (1 - settings.shed_pct / 100), plan)
     return fixed(task, plan)
