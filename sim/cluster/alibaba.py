@@ -13,8 +13,10 @@ from rackgym.sim.cluster.columns import (
     amounts,
     elapsed_s,
     from_totals,
+    labels,
     model_names,
     once_each,
+    ranked,
     times_s,
     without_early_starts,
     without_repeats,
@@ -58,6 +60,7 @@ def _openb(table: Table) -> Trace:
         submit_s=times_s(table, "creation_time"),
         duration_s=elapsed_s(table, "scheduled_time", "deletion_time"),
         estimate_s=amounts(table, "estimate_s", np.inf),
+        **ranked(table, "qos", "ls"),
     )
     trace = without_early_starts(trace, table, "scheduled_time")
     return once_each(trace, table, "name", "scheduled_time")
@@ -94,6 +97,8 @@ def _spot(table: Table) -> Trace:
         models=model_names(table, "gpu_model"),
         submit_s=times_s(table, "submit_time"),
         duration_s=amounts(table, "duration", np.inf),
+        **labels(table, group="organization"),
+        **ranked(table, "job_type", "hp"),
     )
     trace = replace(trace, jobs=trace.jobs.assign(num_nodes=workers), may_pack=True)
     trace = once_each(trace, table, "job_name", None)
@@ -105,9 +110,12 @@ def _pai_tasks(table: Table) -> Trace:
     table, num_zeros = _without_zero_times(table)
     start_s = times_s(table, "start_time")
     submit_s, sources = start_s, {"Launch times stand in for submission times.": 1}
+    owners = {}
     job_table = table.path.with_name(table.path.name.replace("task", "job"))
     if job_table != table.path and job_table.is_file():
-        submitted = _pai_submissions_s(job_table).reindex(table.text("job_name")).to_numpy()
+        jobs = _pai_jobs(job_table).reindex(table.text("job_name"))
+        submitted = jobs.pop("submit_s").to_numpy()
+        owners = {label: jobs[label].fillna("").to_numpy(object) for label in jobs}
         submit_s = np.where(np.isnan(submitted), start_s, submitted)
         sources = {
             f"Submission times are from {job_table.name}.": 1,
@@ -121,6 +129,7 @@ def _pai_tasks(table: Table) -> Trace:
         amounts(table, "plan_mem") * 1024,
         submit_s=submit_s,
         duration_s=elapsed_s(table, "start_time", "end_time"),
+        **owners,
     ).noting(sources | {"{} times are 0, which marks them as unknown.": num_zeros})
     if "task_name" in table:
         ids = table.text("job_name") + "/" + table.text("task_name")
@@ -136,16 +145,18 @@ def _without_zero_times(table: Table) -> tuple[Table, int]:
     return replace(table, cells=cells), int(is_zero.sum().sum())
 
 
-def _pai_submissions_s(path: Path) -> pd.Series:
+def _pai_jobs(path: Path) -> pd.DataFrame:
+    """Each job's first submission and its user, by name."""
     text = read_free_text(path)
     header = pai_header(list(possible_headers(text)), _PAI_JOB_COLUMNS)
     columns = ("job_name", "start_time")
     if header:
-        jobs = parse_rows(path, text, header, columns, columns[:1])
+        jobs = parse_rows(path, text, header, (*columns, "user"), columns[:1])
     else:
-        jobs = parse_table(path, text, columns, ids=columns[:1])
+        jobs = parse_table(path, text, columns, ["user"], columns[:1], ["user"])
     submit_s = times_s(_without_zero_times(jobs)[0], "start_time")
-    return pd.Series(submit_s, jobs.text("job_name")).groupby(level=0).min()
+    table = pd.DataFrame({"submit_s": submit_s} | labels(jobs, user="user"), jobs.text("job_name"))
+    return table.sort_values("submit_s").groupby(level=0).first()
 
 
 def _pai_extract(table: Table) -> Trace:
@@ -155,6 +166,7 @@ def _pai_extract(table: Table) -> Trace:
         amounts(table, "num_cpu"),
         submit_s=times_s(table, "submit_time"),
         duration_s=amounts(table, "duration", np.inf),
+        **labels(table, user="user"),
     )
     trace = once_each(trace, table, "job_id", None)
     trace = trace.without(
@@ -184,6 +196,7 @@ OPENB = Format(
     ("name", "gpu_spec", *_POD_TIMES, "estimate_s"),
     _openb,
     ("name",),
+    ("qos",),
 )
 PAI_TASKS = Format(
     "a PAI task table: CPU and GPU in percent and memory in GB, per instance; seconds",
@@ -198,6 +211,7 @@ PAI_EXTRACT = Format(
     ("job_id",),
     _pai_extract,
     ("job_id",),
+    ("user",),
 )
 DLRM = Format(
     "Alibaba's 2025 DLRM trace: cores, GPUs and GiB per instance; seconds",
@@ -212,4 +226,5 @@ SPOT = Format(
     ("job_name", "gpu_model"),
     _spot,
     ("job_name",),
+    ("organization", "job_type"),
 )

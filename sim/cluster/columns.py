@@ -31,6 +31,8 @@ class Format(NamedTuple):
     read: Callable[[Table], Trace]
     ids: tuple[str, ...] = ()
     """Columns that name a job, of which a file may have any."""
+    labels: tuple[str, ...] = ()
+    """Further optional columns, of free text."""
 
 
 def from_totals(
@@ -111,6 +113,22 @@ def model_names(table: Table, column: str | None) -> Array:
         return np.full(len(table), "", object)
     cells = table.cells[column]
     return np.asarray(cells.mask(cells.str.lower().isin(_ANY_MODEL), ""), object)
+
+
+def labels(table: Table, **columns: str | None) -> dict[str, Array]:
+    """The labels whose columns the table has. A mark for "none" is empty."""
+    found = {label: table.cells[name] for label, name in columns.items() if name and name in table}
+    return {
+        label: np.asarray(cells.mask(cells.str.lower().isin(MISSING), ""), object)
+        for label, cells in found.items()
+    }
+
+
+def ranked(table: Table, column: str, high: str) -> dict[str, Array]:
+    """The label `priority` from a column of classes, if there is one: 1 for `high`, else 0."""
+    if column not in table:
+        return {}
+    return {"priority": np.where(table.cells[column].str.lower() == high, "1", "0").astype(object)}
 
 
 def without_repeats(trace: Trace, ids: Array, start_s: Array) -> Trace:

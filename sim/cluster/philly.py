@@ -22,7 +22,10 @@ def parse_philly(path: Path, text: str) -> Trace:
     """A job takes its last attempt's GPUs and servers, for the time of all its attempts."""
     try:
         jobs = json.loads(text)
-        ids = np.array([str(job.get("jobid") or "") for job in jobs], object)
+        ids, users, groups = (
+            np.array([str(job.get(key) or "") for job in jobs], object)
+            for key in ("jobid", "user", "vc")
+        )
         attempts = [job.get("attempts") or [] for job in jobs]
         details = [(each[-1].get("detail") or []) if each else [] for each in attempts]
         held = [[len(server["gpus"]) for server in each if server["gpus"]] for each in details]
@@ -42,7 +45,15 @@ def parse_philly(path: Path, text: str) -> Trace:
     run_s = np.bincount(owners, np.where(is_timed, lengths_s, 0), len(jobs)).astype(float)
     run_s[owners[is_last & ~is_timed]] = np.nan
     gpus, servers = (np.array([measure(each) for each in held], float) for measure in (sum, len))
-    trace = from_totals(path.name, gpus, nodes=servers, submit_s=submit_s, duration_s=run_s)
+    trace = from_totals(
+        path.name,
+        gpus,
+        nodes=servers,
+        submit_s=submit_s,
+        duration_s=run_s,
+        user=users,
+        group=groups,
+    )
     repeats = superseded(ids, [submit_s], np.zeros(len(jobs)), [counts, run_s])
     trace = trace.without(repeats, REPEATED)
     trace = trace.without(trace.column("devices") == 0, "they never got a GPU")

@@ -14,12 +14,13 @@ from rackgym.sim.cluster.columns import (
     amounts,
     elapsed_s,
     from_totals,
+    labels,
     model_names,
     once_each,
     times_s,
     without_early_starts,
 )
-from rackgym.sim.cluster.trace import Trace
+from rackgym.sim.cluster.trace import LABELS, Trace
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import MAX_RUN_S
 from rackgym.sim.core.errors import UserError, unknown
@@ -31,6 +32,7 @@ from rackgym.sim.io.tables import Table, column_name, parse_rows, parse_table, p
 FIELDS = (
     *("gpus", "cpus", "memory_gib", "nodes", "models"),
     *("submit", "duration", "start", "end", "estimate", "id"),
+    *LABELS,
 )
 _USUAL_IDS = ("job_id", "jobid", "jobidraw", "id")
 
@@ -57,7 +59,8 @@ def read_trace(
 
 def _table(path: Path, text: str, columns: Mapping[str, str] | None) -> tuple[Format, Table]:
     def parsed(kind: Format) -> tuple[Format, Table]:
-        return kind, parse_table(path, text, kind.required, kind.optional, kind.ids)
+        optional = (*kind.optional, *kind.labels)
+        return kind, parse_table(path, text, kind.required, optional, kind.ids, kind.labels)
 
     if columns:
         return parsed(_mapped("a table with the given columns", columns))
@@ -122,6 +125,7 @@ def _mapped(description: str, columns: Mapping[str, str], **if_present: str) -> 
             submit_s=submit_s,
             duration_s=duration_s,
             estimate_s=amounts(table, names.get("estimate"), np.inf),
+            **labels(table, **{label: names.get(label) for label in LABELS}),
         ).noting({"{} durations include the wait, which is taken off.": includes_wait})
         if "duration" not in names:
             trace = without_early_starts(trace, table, names.get("start"))
@@ -132,7 +136,9 @@ def _mapped(description: str, columns: Mapping[str, str], **if_present: str) -> 
             trace, table, names.get("id"), names.get("start") if "id" in names else None
         )
 
-    return Format(description, tuple(required.values()), (*if_present.values(), *ids), read, ids)
+    texts = tuple(names[label] for label in LABELS if label in names)
+    optional = (*if_present.values(), *ids)
+    return Format(description, tuple(required.values()), optional, read, ids, texts)
 
 
 def _run_times_s(table: Table, names: Mapping[str, str], submit_s: Array) -> tuple[Array, Array]:
@@ -151,6 +157,7 @@ def _acme(kind: Format) -> Format:
 
 
 _SENSETIME = {"gpus": "gpu_num", "cpus": "cpu_num", "nodes": "node_num", "submit": "submit_time"}
+_OWNERS = {"user": "user", "group": "vc"}
 FORMATS = (
     alibaba.OPENB,
     alibaba.PAI_TASKS,
@@ -163,6 +170,7 @@ FORMATS = (
             _SENSETIME | {"start": "start_time", "end": "end_time"},
             id="job_id",
             node_memory_gib="mem_per_pod_gb",
+            **_OWNERS,
         )
     ),
     _mapped(
@@ -172,10 +180,12 @@ FORMATS = (
         start="start_time",
         end="end_time",
         node_memory_gib="mem_per_pod_gb",
+        **_OWNERS,
     ),
     _mapped(
         "a Philly table: whole GPUs per job; seconds; no CPU or memory",
         {"gpus": "num_gpu", "submit": "submit_time", "duration": "duration"},
         id="job_id",
+        **_OWNERS,
     ),
 )

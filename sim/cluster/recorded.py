@@ -61,7 +61,7 @@ class RecordedWorkload(TimedWorkload):
         super().__init__(trace, inventory, estimates, self.windows.ranges)
         self.varies = self.windows.is_split
         self._rejects, self._durations = rejects, self.describe_durations("are their kind's median")
-        self.pool["duration_s"] = _durations_s(trace)
+        self.pool["duration_s"] = known_durations_s(trace)
         gpu_load, _ = self.offered_load(range(len(trace)), recorded_s[-1] / len(trace))
         if load and not gpu_load:
             raise UserError(f"no GPU job of {trace.name} runs for any time, so load cannot be set")
@@ -155,7 +155,7 @@ def nodes_for_peak(trace: Trace, size: NodeSize, may_grow: bool) -> Inventory:
         largest = parts.max().fillna(0).to_numpy()
         gpus, cores, memory_gib = np.maximum(size, np.ceil(largest)).astype(int).tolist()
         size = NodeSize(min(gpus, MAX_GPUS_PER_NODE), cores, memory_gib)
-    start_s, run_s = trace.column("submit_s"), _durations_s(trace)
+    start_s, run_s = trace.column("submit_s"), known_durations_s(trace)
     jobs = trace.spread_over(size.cores * 1000, size.memory_gib * 1024, size.gpus).jobs
     if trace.can_span:  # A job that no such node could hold must not size the cluster.
         fits = (jobs["cpu"] <= size.cores * 1000) & (jobs["memory"] <= size.memory_gib * 1024)
@@ -180,7 +180,7 @@ def _timed(trace: Trace) -> Trace:
     return with_times(trace)
 
 
-def _durations_s(trace: Trace) -> Array:
+def known_durations_s(trace: Trace) -> Array:
     """A missing one is its kind's median in training, or is drawn once if there is none.
 
     Drawing them all would let a few invented long jobs decide a window.

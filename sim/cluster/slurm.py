@@ -35,7 +35,10 @@ def parse_slurm(path: Path, text: str, shards_per_gpu: int | None) -> Trace:
         )
     totals = (jobs[name].to_numpy(float) for name in ("cpus", "memory_mib", "nodes"))
     ours = {"submit_s": "submit_s", "duration_s": "run_s", "estimate_s": "limit_s"}
+    ours |= {"user": "user", "group": "account"}
     columns = {name: jobs[theirs].to_numpy() for name, theirs in ours.items()}
+    if jobs["priority"].notna().any():
+        columns["priority"] = jobs["priority"].astype(str).where(jobs["priority"].notna(), "").array
     trace = from_totals(path.name, gpus, *totals, models=jobs["gpu_model"].to_numpy(), **columns)
     shares = {
         f"{{}} jobs hold shards, at {shards_per_gpu} to a GPU.": jobs["shards"] > 0,

@@ -16,6 +16,7 @@ from rackgym.sim.core.streams import Split
 from rackgym.sim.io.notes import count_notes
 
 REQUEST_COLUMNS = ["cpu", "share", "devices", "models", "memory", "num_nodes"]
+LABELS = ("user", "group", "priority")
 _TYPICAL_KEY = REQUEST_COLUMNS[:4]
 _TYPICAL_SHARE_PCT = 95
 _FEWEST_TO_SHUFFLE = 100
@@ -26,7 +27,8 @@ class Trace:
     """Jobs, one row each.
 
     The columns are `REQUEST_COLUMNS` (per node; `models` is like `T4|V100`, or empty for any),
-    and `submit_s`, `duration_s` and `estimate_s`, which are NaN where unknown.
+    `submit_s`, `duration_s` and `estimate_s`, which are NaN where unknown, and those of `LABELS`
+    that the log has. Labels are text as it was written, and empty where unknown.
     """
 
     name: str

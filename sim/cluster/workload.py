@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from rackgym.sim.cluster.fragmentation import tabulate
 from rackgym.sim.cluster.inventory import Inventory
@@ -50,6 +51,33 @@ def new_jobs(shape: Array, arrival_s: Array, duration_s: Array | float, row: Arr
     return jobs
 
 
+class Fitted(NamedTuple):
+    """A trace's jobs as some nodes can run them."""
+
+    trace: Trace
+    requests: pd.DataFrame  # the distinct ones that can run
+    shapes: Array  # the same as SHAPE records
+    shape: Array  # by job; NONE if not even the empty cluster could run it
+    notes: list[str]  # on those
+
+
+def fit_to_nodes(trace: Trace, inventory: Inventory) -> Fitted:
+    """Spread large jobs over nodes, and find those that can never run."""
+    largest = np.sort(inventory.nodes, order=("devices", "cpu", "memory"))[-1]
+    trace = trace.spread_over(
+        largest["cpu"], largest["memory"], largest["devices"], len(inventory.nodes)
+    )
+    shapes = to_shapes(trace.requests, inventory.models)
+    hosts = _count_hosts(shapes, inventory)
+    can_run = hosts >= shapes["num_nodes"]
+    notes = _describe_unrunnable(trace, inventory, shapes, hosts)
+    if not shapes["devices"][can_run].any():
+        raise UserError(" ".join([f"{trace.name} has no GPU job that fits any node.", *notes]))
+    requests = trace.requests[can_run].reset_index(drop=True)
+    shape = np.where(can_run, can_run.cumsum() - 1, NONE)[trace.shape_index]
+    return Fitted(trace, requests, shapes[can_run], shape, notes)
+
+
 class ClusterWorkload(Workload[Draw]):
     """A job that not even the empty cluster could run keeps its place, with no shape."""
 
@@ -60,23 +88,11 @@ class ClusterWorkload(Workload[Draw]):
 
     def __init__(self, trace: Trace, inventory: Inventory) -> None:
         """`trace` is in split order."""
-        largest = np.sort(inventory.nodes, order=("devices", "cpu", "memory"))[-1]
-        self.trace = trace = trace.spread_over(
-            largest["cpu"], largest["memory"], largest["devices"], len(inventory.nodes)
-        )
+        self.trace, self.requests, self.shapes, shape, self._never = fit_to_nodes(trace, inventory)
         self.inventory, self.models = inventory, inventory.models
         self.num_nodes = len(inventory.nodes)
-        shapes = to_shapes(trace.requests, inventory.models)
-        hosts = _count_hosts(shapes, inventory)
-        can_run = hosts >= shapes["num_nodes"]
-        self._never = _describe_unrunnable(trace, inventory, shapes, hosts)
-        self.requests, self.shapes = trace.requests[can_run].reset_index(drop=True), shapes[can_run]
-        if not self.shapes["devices"].any():
-            raise UserError(
-                " ".join([f"{trace.name} has no GPU job that fits any node.", *self._never])
-            )
         self.pool = np.zeros(len(trace), POOLED)
-        self.pool["shape"] = np.where(can_run, can_run.cumsum() - 1, NONE)[trace.shape_index]
+        self.pool["shape"] = shape
         self.pool["duration_s"], self.pool["row"] = trace.column("duration_s"), trace.column("row")
 
     @cached_property

@@ -238,17 +238,25 @@ def parse_table(
     required: Sequence[str],
     optional: Sequence[str] = (),
     ids: Sequence[str] = (),
+    labels: Sequence[str] = (),
 ) -> Table:
     """The named columns. The header is the first line that has all the `required` ones."""
-    return parse_rows(path, text, find_header(path, text, required), (*required, *optional), ids)
+    header = find_header(path, text, required)
+    return parse_rows(path, text, header, (*required, *optional), ids, labels)
 
 
 def parse_rows(
-    path: Path, text: str, header: Header, columns: Sequence[str], ids: Sequence[str] = ()
+    path: Path,
+    text: str,
+    header: Header,
+    columns: Sequence[str],
+    ids: Sequence[str] = (),
+    labels: Sequence[str] = (),
 ) -> Table:
     """Those of the `columns` that the `header` has. A file without one is given a made-up one.
 
     `ids` are columns that name a row. With one of them, rows that are equal count once.
+    `labels` hold other names, which like those may begin with #.
     """
     header_line, separator, names = header
     refuse_twin_columns(path, header, columns)
@@ -262,7 +270,7 @@ def parse_rows(
     for name in commented:
         is_figure[commented.index[commented[name].str.fullmatch(r"[\d.,]+")]] = True
     # With figures in their columns, it is no remark: its first cell is a name, or it is put aside.
-    is_named_so = is_figure & (0 not in wanted or names[0] in ids)
+    is_named_so = is_figure & (0 not in wanted or names[0] in (*ids, *labels))
     is_header = _repeats_header(cells)
     is_data = has_cells & (~is_comment | is_named_so) & ~is_header
     is_total = rows[0][is_data].tail(1).str.fullmatch(_TOTAL, case=False)
