@@ -12,6 +12,7 @@ from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.agents.threads import spread
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import RETURN
 from rackgym.sim.core.streams import Episode
 
@@ -41,7 +42,7 @@ class EvolutionStrategies(Learner):
             threads = len(self._tasks)
             played = spread(partial(self._play, noise), range(threads), threads)
             results = [result for group in played for result in group]
-            self._climb(noise, np.array([result[RETURN.name] for result in results]))
+            self._climb(noise, self._fitness(results))
             self.steps += max(1, sum(int(task.steps.sum()) for task in self._tasks))
             report(mean_results(results, "episode"))
 
@@ -75,6 +76,16 @@ class EvolutionStrategies(Learner):
         policy = LearnedPolicy(task, self._unflatten(self._weights + mirrored), teacher)
         policy.play(task.all_slots)
         return [policy.results(slot) for slot in task.all_slots]
+
+    def _fitness(self, results: list[dict[str, float]]) -> Array:
+        """Higher is better. An episode that leaves its metric undefined favours neither side."""
+        if self.options.log_offset is None:
+            return np.array([result[RETURN.name] for result in results])
+        ranking = self._tasks[0].metrics[0]
+        values = np.nan_to_num([result[ranking.name] for result in results])
+        if values.min() < 0:
+            raise UserError(f"log_offset needs a metric that is never negative, not {ranking.name}")
+        return np.asarray(ranking.sign * np.log(values + self.options.log_offset))
 
     def _climb(self, noise: Array, returns: Array) -> None:
         """One step of Adam along the estimated gradient."""

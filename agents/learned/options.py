@@ -178,6 +178,9 @@ class ESOptions(AgentOptions):
     """Adam's first learning rate; it falls linearly to 0."""
     clip: float | None = Field(None, gt=0)
     """The most that one episode may add to the difference between a pair's returns."""
+    log_offset: float | None = Field(None, gt=0)
+    """Compare log(this + the ranking metric) in place of returns, so that episodes of very
+    different scale count alike. The metric must not be negative."""
 
 
 AGENT_OPTIONS: dict[str, type[AgentOptions]] = {
