@@ -92,6 +92,8 @@ class Baseline:
     """Finds its settings on a task's training episodes, where the user gives none."""
     env_id: str | None = None
     """The one env of its domain that it is for, if not all."""
+    is_oracle: bool = False
+    """It reads what no operator could know, so tables mark it and it is nobody's rival."""
 
 
 @dataclass(frozen=True)

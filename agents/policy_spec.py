@@ -41,6 +41,7 @@ class PolicySpec:
     tuned_settings: Mapping[str, Any] | None = None
     runs_user_code: bool = False
     """Itself or as its teacher. It then plays in the caller's thread, unless sent to a worker."""
+    is_oracle: bool = False
 
     def env_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The options to run it under. Only a learned policy insists on its own method."""
@@ -85,4 +86,6 @@ def baseline_spec(name: str, baseline: Baseline, settings: Mapping[str, Any]) ->
             raise UserError(f"{name} cannot run here: {reason}")
         return baseline.build(task, tuned_settings(untuned, task) if untuned else parsed)
 
-    return PolicySpec(name, "baseline", build, baseline.method, untuned=untuned)
+    return PolicySpec(
+        name, "baseline", build, baseline.method, untuned=untuned, is_oracle=baseline.is_oracle
+    )

@@ -31,6 +31,9 @@ def explain_rows(rows: Sequence[Row], setup: EnvSetup, split: Split) -> None:
             row.notes.append(f"tuned on {where} to {_spelled(first.tuned_settings)}")
         if len(row.specs) > 1:
             row.notes.append(f"{len(row.specs)} runs; intervals cover training seeds and episodes")
+        if first.is_oracle:
+            row.flags.append("oracle")
+            row.notes.append("reads what no scheduler could know, so it is nobody's rival")
         if row.jobs_trained_on:
             row.flags.append("trained on these jobs")
         if first.metadata:
@@ -63,4 +66,6 @@ def _spelled(options: Any) -> str:
 
 
 def _short(value: Any) -> Any:
+    if isinstance(value, list):
+        return " ".join(str(_short(each)) for each in value)
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

@@ -211,8 +211,9 @@ class Evaluation:
 
     @cached_property
     def _baselines(self) -> list[Row]:
-        """Best first. Without a baseline, the best row stands in."""
-        return [row for row in self.rows if row.kind == "baseline" and not row.flags] or self.rows
+        """Best first. Without a baseline, the best row that is no oracle stands in."""
+        unmarked = [row for row in self.rows if row.kind == "baseline" and not row.flags]
+        return unmarked or [row for row in self.rows if not row.specs[0].is_oracle] or self.rows
 
     def _rank(self, row: Row) -> float:
         mean = summarise(row.values(self.ranking.name), self.ranking).mean

@@ -39,11 +39,18 @@ def _as_the_rival(evaluation: "Evaluation", row: "Row") -> str:
     ahead = [each for each in others if evaluation.rows.index(each) < evaluation.rows.index(row)]
     is_shared = any(evaluation.estimate(each.name).mean == mean for each in others)
     among = "of the baselines" if row.kind == "baseline" else "here, with no baseline to meet"
-    limits = {"that keep the rules" if each.flags else "without an add-on" for each in ahead}
+    limits = {_what_it_lacks(each) for each in ahead}
     among = " ".join([among, *sorted(limits)])
     return (
         f"{row.label} {'shares' if is_shared else 'has'} the best {name} {among} ({figure(mean)})"
     )
+
+
+def _what_it_lacks(row: "Row") -> str:
+    """Of the rows that can be rivals, where this one cannot."""
+    if row.specs[0].is_oracle:
+        return "that are no oracles"
+    return "that keep the rules" if row.flags else "without an add-on"
 
 
 def _standing(evaluation: "Evaluation", row: "Row", comparison: Comparison) -> str:
