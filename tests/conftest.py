@@ -51,7 +51,9 @@ def rackgym_command(tmp_path, monkeypatch, capsys):
 def pytest_collection_modifyitems(items):
     """Keep each domain's tests on one worker, so that its kernels compile once."""
     domains = [path.parent.name for path in (ROOT / "envs").glob("*/task.py")]
+    domains.sort(key=len, reverse=True)  # The name of one may hold another's.
     for item in items:
-        named = [domain for domain in domains if domain in item.nodeid]
-        group = min(named, key=item.nodeid.index, default="cluster")
+        name = item.nodeid.replace("-", "_")
+        named = [domain for domain in domains if domain in name]
+        group = min(named, key=name.index, default="cluster")
         item.add_marker(pytest.mark.xdist_group(group))

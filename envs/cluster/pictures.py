@@ -5,12 +5,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from rackgym.envs.pictures import BLUE, GREEN, ORANGE, new_figure
-from rackgym.sim.cluster.state import WHOLE, Cluster
+from rackgym.sim.cluster.state import WHOLE
+from rackgym.sim.core.arrays import Array
 
 
-def draw_nodes(cluster: Cluster) -> Figure:
+def draw_nodes(nodes: Array, num_waiting: int) -> Figure:
     """How full each device and each node's CPU is."""
-    nodes = cluster.nodes
     figure, (gpu_panel, cpu_panel) = new_figure(2, height_ratios=(3, 1))
     most = max(nodes["devices"].max(), 1)
     used = 1 - nodes["share_free"][:, :most].T / WHOLE
@@ -25,7 +25,7 @@ def draw_nodes(cluster: Cluster) -> Figure:
         vmax=100,
     )
     gpu_panel.set(ylabel="GPU", facecolor="0.75")
-    gpu_panel.set_title(f"Nodes, with {cluster.head['num_waiting']:,} jobs waiting", loc="left")
+    gpu_panel.set_title(f"Nodes, with {num_waiting:,} jobs waiting", loc="left")
     gpu_panel.grid(visible=False)
     figure.colorbar(image, ax=gpu_panel, label="allocated, %")
     edges = np.arange(len(nodes) + 1) - 0.5

@@ -16,7 +16,8 @@ _TIMED_COLUMNS = ["time_s", "waiting_jobs", "arrival_s", "wait_s", "duration_s"]
 
 def draw(task: ClusterTask, slot: int) -> Figure:
     """How full each node is."""
-    return draw_nodes(task.cluster(slot))
+    cluster = task.cluster(slot)
+    return draw_nodes(cluster.nodes, cluster.head["num_waiting"])
 
 
 def figures(task: ClusterTask, slot: int, outputs: Outputs) -> dict[str, Figure]:

@@ -9,13 +9,15 @@ from rich.table import Table
 from rackgym.commands.flags import flag_for, parse
 from rackgym.envs.cluster.options import QueueOptions
 from rackgym.envs.cluster.workloads import timed_workload
+from rackgym.envs.cluster_queue.options import SchedulingOptions
 from rackgym.envs.facility.options import FacilityOptions
 from rackgym.envs.facility.workloads import named_zone
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.statistics import FEWEST_SAMPLES
 from rackgym.sim.cluster.inventory import is_node_list, read_nodes
 from rackgym.sim.cluster.synthetic import KINDS, kinds_of
-from rackgym.sim.cluster.trace import Trace
+from rackgym.sim.cluster.trace import LABELS, Trace
+from rackgym.sim.cluster_queue.logs import LogWorkload
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import DAY_S
 from rackgym.sim.core.errors import UserError, unknown
@@ -25,23 +27,25 @@ from rackgym.sim.facility.readers import is_frontier
 from rackgym.sim.facility.swf import is_swf
 from rackgym.sim.grid.readers import describe_feeder
 from rackgym.sim.io.inputs import read_free_text
+from rackgym.sim.io.notes import counted
 from rackgym.sim.io.parquet import is_parquet
 from rackgym.sim.io.sacct import sacct_header
 from rackgym.terminal import stdout
 
-_CLUSTER, _FACILITY = "cluster-v0", "facility-v0"
+_CLUSTER, _FACILITY, _QUEUE = "cluster-v0", "facility-v0", "cluster-queue-v0"
 _ENVS: dict[str, type[Options]] = {_CLUSTER: QueueOptions, _FACILITY: FacilityOptions}
+_ALL_ENVS = _ENVS | {_QUEUE: SchedulingOptions}
 
 
 class InspectOptions(Options):
     """Show how a job log, node list, series or feeder is read. A log takes its env's options."""
 
     env: str | None = None
-    """cluster-v0 or facility-v0, for a log. Default: the one that its format is for."""
+    """cluster-v0, cluster-queue-v0 or facility-v0, for a log. Default: what its format is for."""
 
 
 def run(names: Sequence[str], flags: Sequence[str]) -> None:
-    given = parse("data inspect FILE", flags, {"inspect": InspectOptions, **_ENVS})
+    given = parse("data inspect FILE", flags, {"inspect": InspectOptions, **_ALL_ENVS})
     if len(names) != 1 or "trace" in given:
         raise UserError("inspect takes one file")
     path, env_id = Path(names[0]), given.pop("env", None)
@@ -58,13 +62,15 @@ def run(names: Sequence[str], flags: Sequence[str]) -> None:
         _show(lines)
         return
     env_id = env_id or _env_for(path, text, given)
-    if env_id not in _ENVS:
-        raise unknown("env for a log", env_id, _ENVS)
+    if env_id not in _ALL_ENVS:
+        raise unknown("env for a log", env_id, _ALL_ENVS)
     given["trace"] = path
     if env_id == _CLUSTER:
         _cluster_log(QueueOptions.parse(given, env_id))
     else:
         setup = EnvSetup.load(env_id, given)
+        if isinstance(setup.workload, LogWorkload):
+            _queue_log(setup.workload)
         _show_run(env_id, setup.task().describe(), setup.samples("evaluate"))
 
 
@@ -136,6 +142,15 @@ def _cluster_log(options: QueueOptions) -> None:
         _show([recorded])
     stdout().print("", _job_mix(trace), "", sep="\n")
     _show_run(_CLUSTER, workload.describe(), workload.samples("evaluate"))
+
+
+def _queue_log(workload: LogWorkload) -> None:
+    (trace,) = workload.traces
+    _show([f"Format: {trace.format}."])
+    for label, plural in zip(LABELS, ("users", "groups", "priorities"), strict=True):
+        names = sorted(set(trace.jobs.get(label, ())) - {""})
+        _show([f"It has {counted(label, names, plural) if names else f'no {plural}'}."])
+    stdout().print("", _job_mix(trace), "", sep="\n")
 
 
 def _job_mix(trace: Trace) -> Table:

@@ -8,7 +8,12 @@ import rackgym
 from rackgym import UserError
 from rackgym.agents.contender import pretrained_files, resolve
 from rackgym.agents.learned.network import Actor
-from rackgym.agents.learned.policy_file import load_policy, save_arrays, save_policy
+from rackgym.agents.learned.policy_file import (
+    load_policy,
+    load_trained_jobs,
+    save_arrays,
+    save_policy,
+)
 from rackgym.agents.learned.rollout import lambda_errors
 from rackgym.agents.learned.scorer import FIXED, Chooser, Scorer, array_shapes
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
@@ -138,6 +143,14 @@ def test_rollout_draws_its_actions_as_often_as_the_network_says(env_id):
         assert abs(rollout.is_chosen[group].sum() - p[group].sum()) < 4 * deviation > 4
 
 
+def test_es_can_compare_logarithms_of_the_ranking_metric():
+    learner = session("cluster-v0", "es", log_offset=60, pairs=1, teacher="none").learner
+    waits = [{"mean_wait_s": wait_s, "return": 0} for wait_s in (940, 40, np.nan)]
+    assert learner._fitness(waits) == pytest.approx(-np.log([1000, 100, 60]))
+    with pytest.raises(UserError, match="never negative"):
+        learner._fitness([{"mean_wait_s": -1}])
+
+
 def test_es_does_not_depend_on_its_threads():
     options = {"steps": 9000, "pairs": 3}
     learners = [session("cluster-fill-v0", "es", **options, threads=n).learner for n in (1, 2)]
@@ -160,7 +173,8 @@ def test_pretrained_policies_are_small_trained_and_work_in_gymnasium(env_id):
     assert pretrained_files(env_id)
     for name, path in pretrained_files(env_id).items():
         metadata, options = load_policy(path)[1], quick_options(env_id)
-        assert (path.stat().st_size < 200_000, metadata.steps > 0) == (True, True)
+        size = path.stat().st_size - load_trained_jobs(path).nbytes
+        assert (size < 200_000, metadata.steps > 0) == (True, True)
         assert name.partition("+")[0] in (metadata.agent, "general")
         env = gym.make(env_id, split="evaluate", **resolve(env_id, name).env_options(options))
         policy, (observation, info) = rackgym.make_policy(name, env), env.reset(seed=0)

@@ -1,0 +1,46 @@
+"""Train cluster-queue-v0's shipped policy, `general`, on the training ranges of six public logs.
+
+    python benchmarks/cluster_queue_train.py LOGS general.safetensors
+
+It keeps the last weights and plays no validation episode, so that the later 40 % of each log stay
+unseen. docs/cluster-queue-v0.md says what the folder LOGS must hold.
+"""
+
+import sys
+from pathlib import Path
+
+from rackgym.agents.learned.es import EvolutionStrategies
+from rackgym.agents.learned.policy_file import save_policy
+from rackgym.training.config import plan_run
+from rackgym.training.session import Session
+
+TRAINING_LOGS = (
+    *("venus_vcWoR.csv", "venus_vcvGl.csv", "venus_vcHvQ.csv", "venus_vc8Gr.csv"),
+    *("philly_6214e9.csv", "philly_11cb48.csv"),
+)
+STAGES = (
+    {"steps": 100_000_000, "log_offset": 200, "train_with": {"num_jobs": 400, "variety": True}},
+    # Longer windows, of which the congested ones count for more.
+    {"steps": 70_000_000, "log_offset": 3000, "train_with": {"num_jobs": 1000, "variety": True}}
+    | {"lr": 0.015, "clip": 0.15},
+)
+COMMAND = "python benchmarks/cluster_queue_train.py LOGS general.safetensors"
+
+
+def train(folder, out):
+    scorer, steps = None, 0
+    options = {"trace": [folder / name for name in TRAINING_LOGS], "load": 0.9}
+    for seed, stage in enumerate(STAGES):
+        config = plan_run("cluster-queue-v0", "es", seed, options, stage, COMMAND)
+        session = Session(config.replace(seen_splits=["train"]))
+        start = scorer or session.start
+        learner = EvolutionStrategies(session.learner.training, session.options, start)
+        learner.learn(lambda values: None)
+        scorer, steps = learner.scorer(), steps + learner.steps
+    named = options | {"trace": TRAINING_LOGS}
+    metadata = session.metadata.replace(steps=steps, seed=0, files={}, env_options=named)
+    save_policy(out, scorer, metadata, session.trained_jobs)
+
+
+if __name__ == "__main__":
+    train(*map(Path, sys.argv[1:]))

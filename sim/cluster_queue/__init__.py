@@ -1,0 +1,1 @@
+"""The cluster's nodes and jobs under a scheduler that orders, places and pre-empts whole gangs."""
