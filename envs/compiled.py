@@ -11,7 +11,10 @@ _STEP_METHODS = ("observe", "fill_observation", "step", "advance")
 
 
 class StepKernels(NamedTuple):
-    """Two kernels, each with its leading arguments. Neither may need the state to grow."""
+    """Two kernels, each with its leading arguments. Neither may need the state to grow.
+
+    The arrays that they are given may have more rows than there are `slots`.
+    """
 
     observe: partial[None]
     """Takes what `Task.fill_observation` does."""

@@ -1,7 +1,8 @@
 """A scorer's episodes in one kernel, for every domain: observe, advise, choose, advance."""
 
+import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,18 @@ from rackgym.sim.core.calls import Call, bind, run
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.rollout import CHOOSE_ONLY
 
+_MOST_LANES, _MOST_FEATURES = 16, 8192
+"""A few episodes share the cost of each call, as long as their features stay in the cache."""
 
-class _Step(NamedTuple):
-    """What the calls hand to each other: a batch of one, which stays in the processor's cache."""
 
-    slot: Array
-    member: Array
-    features: Array  # the candidates, then the context
-    mask: Array
+class _Lanes(NamedTuple):
+    """What the calls hand to each other, with a row for each episode in play."""
+
+    slots: Array
+    members: Array
+    candidates: Array
+    context: Array
+    masks: Array
     advice: Array
     actions: Array
 
@@ -44,24 +49,23 @@ def play_whole_episodes(
     agreed: Array,
 ) -> None:
     """Slot s uses member `members[s]`, and counts in `agreed[s]` where it follows the teacher."""
-    choices, num_context = task.choice_shape, len(task.context_features)
-    mask = np.zeros((1, *choices), np.int8)
-    edge = mask.size * len(task.candidate_features)
-    features = np.zeros(edge + num_context, np.float32)
-    candidates, context = features[:edge].reshape(*mask.shape, -1), features[None, edge:]
-    advice, actions = np.full((2, 1, mask.size // choices[-1]), NONE)
-    slot, member = np.zeros((2, 1), np.int64)
-    observe, advance = task.step_kernels()
+    choices, width = task.choice_shape, len(task.candidate_features)
+    count = min(max(_MOST_FEATURES // (math.prod(choices) * width), 1), _MOST_LANES)
+    candidates = np.zeros((count, *choices, width), np.float32)
+    context = np.zeros((count, len(task.context_features)), np.float32)
+    mask = np.zeros((count, *choices), np.int8)
+    advice, actions = np.full((2, count, math.prod(choices[:-1])), NONE)
     observation = Observation(candidates=candidates, context=context, action_mask=mask)
-    choose = chooser.kernel(observation, np.zeros(mask.shape, np.float32))
+    rows = (each.reshape(count, -1) for each in (candidates, context, mask, advice, actions))
+    observe, advance = task.step_kernels()
     _play(
         slots,
         _Slots(task.simulator.state.heads["finished"], members, task.steps, agreed),
-        _Step(slot, member, features, mask.ravel(), advice[0], actions[0]),
-        bind(observe, slot, candidates, context, mask),
-        bind(teacher.kernel() if teacher else partial(_keep_silent), slot, CHOOSE_ONLY, advice),
-        bind(choose, member, advice, actions),
-        bind(advance, slot, actions.reshape(mask.shape[:-1])),
+        _Lanes._make([*np.zeros((2, count), np.int64), *rows]),
+        bind(observe, candidates, context, mask),
+        bind(teacher.kernel() if teacher else partial(_keep_silent), CHOOSE_ONLY, advice),
+        bind(chooser.kernel(observation, np.zeros(mask.shape, np.float32)), advice, actions),
+        bind(advance, actions.reshape(mask.shape[:-1])),
     )
     task.check_steps(slots)
 
@@ -73,21 +77,44 @@ def _keep_silent(slots: Array, horizon: int, advice: Array) -> None:
 
 @kernel
 def _play(
-    slots: Array, of: _Slots, step: _Step, observe: Call, advise: Call, choose: Call, advance: Call
+    slots: Array,
+    of: _Slots,
+    lanes: _Lanes,
+    observe: Call,
+    advise: Call,
+    choose: Call,
+    advance: Call,
 ) -> None:
-    """Keep the calls last: with their arguments 4,096 bytes from the stack's top, they stall."""
-    for slot in slots:
-        step.slot[0], step.member[0] = slot, of.members[slot]
-        while not of.finished[slot]:
-            _zero(step.features)
-            _zero(step.mask)
-            run(observe)
-            run(advise)
-            run(choose)
-            for choice in range(len(step.actions)):
-                of.agreed[slot] += step.actions[choice] == step.advice[choice]
+    count, begun = _fill_lanes(slots, np.int64(0), of, lanes, np.int64(0))
+    while count > 0:
+        for lane in range(count):
+            _zero(lanes.candidates[lane])
+            _zero(lanes.context[lane])
+            _zero(lanes.masks[lane])
+        run(observe, lanes.slots[:count])
+        run(advise, lanes.slots[:count])
+        run(choose, lanes.members[:count])
+        for lane, slot in enumerate(lanes.slots[:count]):
             of.steps[slot] += 1
-            run(advance)
+            for choice in range(lanes.actions.shape[1]):
+                of.agreed[slot] += lanes.actions[lane, choice] == lanes.advice[lane, choice]
+        run(advance, lanes.slots[:count])
+        count, begun = _fill_lanes(slots, begun, of, lanes, count)
+
+
+@subkernel
+def _fill_lanes(slots: Array, begun: Any, of: _Slots, lanes: _Lanes, count: Any) -> tuple[int, int]:
+    """Replace the finished among `count` lanes with `slots[begun:]`, and return both new counts."""
+    kept = 0
+    for slot in lanes.slots[:count]:
+        lanes.slots[kept] = slot
+        kept += not of.finished[slot]
+    while kept < len(lanes.slots) and begun < len(slots):
+        lanes.slots[kept] = slots[begun]
+        kept, begun = kept + (not of.finished[slots[begun]]), begun + 1
+    for lane in range(kept):
+        lanes.members[lane] = of.members[lanes.slots[lane]]
+    return kept, begun
 
 
 @subkernel

@@ -28,7 +28,7 @@ def played(policy, route):
 )
 def test_it_plays_as_the_env_s_steps_do(env_id, name):
     spec, setup = resolve(env_id, name), EnvSetup.load(env_id, quick_options(env_id))
-    whole, stepwise = (spec.build(spec.task(setup, 3)) for _ in range(2))
+    whole, stepwise = (spec.build(spec.task(setup, 19)) for _ in range(2))
     expected = played(stepwise, type(stepwise).play_by_candidates)
     np.testing.assert_equal(played(whole, type(whole).play), expected)
 

@@ -105,9 +105,11 @@ class Rule(Policy):
         self._controller = _Controller(gains, steps, new_menu(shared), present, scratch)
 
     def play(self, slots: Array) -> None:
-        simulator, (slot, first_plan) = self.task.simulator, np.zeros((2, 1), np.int64)
-        advance = bind(self.task.step_kernels().advance, slot, first_plan)
-        _play(simulator.shared, simulator.state, self._controller, advance, slot, slots)
+        simulator, first_plan = self.task.simulator, np.zeros(1, np.int64)
+        advance = bind(self.task.step_kernels().advance, first_plan)
+        _play(
+            simulator.shared, simulator.state, self._controller, advance, np.array(slots, np.int64)
+        )
         self.task.check_steps(slots)
 
 
@@ -172,13 +174,11 @@ def _play(
     state: State,
     controller: _Controller,
     advance: Call,
-    its_slot: Array,
     slots: Array,
 ) -> None:
-    """`advance` puts the first plan of `its_slot` in force."""
+    """`advance` puts the first plan of a slot in force."""
     gains, pct_kw = controller.gains[0], shared.settings[0]["connection_kw"] / 100
-    for slot in slots:
-        its_slot[0] = slot
+    for row, slot in enumerate(slots):
         site, plan, price = site_at(state, slot), state.plans[slot, 0], 0.0
         for index, service in enumerate(site.services):
             controller.log2_batches[index] = shared.points[index, service["point"]]["log2_batch"]
@@ -196,7 +196,7 @@ def _play(
             else:
                 first_load = len(site.services) if gains["kind"] == _SEPARATE else 0
                 _first_that_fits(controller, first_load, room_kw, plan)
-            run(advance)
+            run(advance, slots[row : row + 1])
 
 
 @subkernel
