@@ -13,21 +13,23 @@ from rackgym.sim.cluster.limits import MAX_NODES
 from rackgym.sim.cluster.state import WHOLE
 from rackgym.sim.cluster_queue.workload import QueueWorkload
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.logs import peak_use
 from rackgym.sim.core.streams import Episode
 
 SIZES = ("num_node", "nodes", *NODE_SIZE_OPTIONS)
+_BURSTS = 4
+"""A guess at the peak over the mean, for where the search ends."""
 
 
 def _fewest_nodes(setup: EnvSetup) -> Search:
     workload = _workload(setup)
-    if workload.demand.load:
-        raise UserError("a load follows the cluster's size; give a trace at its recorded times")
     jobs, nodes = workload.pool, workload.inventory.nodes
-    gpus = workload.kinds["gpu"][jobs["kind"]] / WHOLE
-    at_peak = peak_use(jobs["submit_s"], jobs["duration_s"], gpus) / nodes["devices"].mean()
-    most = min(max(math.ceil(2 * at_peak) + 16, len(nodes)), MAX_NODES)
+    if workload.demand.load:
+        needed = _BURSTS * workload.demand.load * len(nodes)
+    else:
+        gpus = workload.kinds["gpu"][jobs["kind"]] / WHOLE
+        needed = peak_use(jobs["submit_s"], jobs["duration_s"], gpus) / nodes["devices"].mean()
+    most = min(max(math.ceil(2 * needed) + 16, len(nodes)), MAX_NODES)
     return Search("fewest nodes", node_counts(1, most), _gpus)
 
 
@@ -39,7 +41,10 @@ FINDABLE = {
 
 def same_demand(reference: EnvSetup, sizes: Mapping[str, Any]) -> dict[str, Any] | None:
     """A load is a share of the cluster, and recorded times are not."""
-    return None if _workload(reference).demand.load else {}
+    load = _workload(reference).demand.load
+    if load is None:
+        return {}
+    return {"load": load * _gpus(reference)["gpus"] / _gpus(reference.varied(sizes))["gpus"]}
 
 
 def unrunnable_jobs(setup: EnvSetup, episodes: Sequence[Episode]) -> int:

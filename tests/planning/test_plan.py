@@ -109,6 +109,16 @@ def test_a_clusters_arrivals_do_not_follow_its_size(tmp_path, timing):
     assert arrivals_s(reference.varied({"num_node": 9})) != pytest.approx(arrivals_s(reference))
 
 
+def test_a_cluster_queues_arrivals_do_not_follow_its_size():
+    reference = EnvSetup.load("cluster-queue-v0", {"num_jobs": 200})
+    question = pose(reference, ["fifo"], "num_node", [Target.parse("mean_wait_s<=1")])
+    setups = (reference, question.setup_at(13), reference.varied({"num_node": 13}))
+    episode = rackgym.Episode("evaluate", 0, 0)
+    given, held, free = (each.workload.draw(episode).arrivals["submit_s"] for each in setups)
+    assert held == pytest.approx(given, abs=1)
+    assert free[-1] < 0.9 * given[-1]
+
+
 def test_the_bad_end_of_a_clusters_interval_decides():
     options = {"num_node": 8, "num_jobs": 300, "episodes": 10}
     waits = rackgym.evaluate(CLUSTER, "best-fit", load=0.8, **options).rows[0].values("mean_wait_s")
