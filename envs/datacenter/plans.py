@@ -101,9 +101,10 @@ def cheapest_step(menu: Menu, plan: Array) -> int:
     for load, point in enumerate(plan):
         if menu.below[load, point] == _NOT_YET:
             _find_below(menu, load, point)
-        price = menu.prices[load] * menu.gpus_per_kw[load, point]
-        if menu.below[load, point] != NONE and price < least:
-            cheapest, least = load, price
+        if menu.below[load, point] != NONE:
+            price = menu.prices[load] * menu.gpus_per_kw[load, point]
+            if price < least:
+                cheapest, least = load, price
     return cheapest
 
 

@@ -47,7 +47,7 @@ def take_plans(
             site.head["point_changes"] += load["point"] != point
             load["point"] = point
         begin_tick(shared, site)
-        meter_models(shared, site, 1.0 * shared.settings[0]["noise"])
+        meter_models(shared, site)
         for pool in range(num_pools):
             _train(shared, site, clusters, slot * num_pools + pool, pool)
         if supply(shared, site):
@@ -58,9 +58,9 @@ def take_plans(
 
 @subkernel
 def begin_tick(shared: Shared, site: Site) -> None:
-    """Move the clock on, meter the neighbours and the fixed loads, and serve tokens."""
+    """Move the clock on, and find what the neighbours draw and the models want."""
     settings = shared.settings[0]
-    head, reading = site.head, site.reading
+    head = site.head
     head["tick"] += 1
     head["time_s"] = head["tick"] * settings["tick_s"]
     now, peaks_kw = site.conditions[head["tick"]], site.peaks_kw
@@ -69,20 +69,47 @@ def begin_tick(shared: Shared, site: Site) -> None:
             share = shared.shapes[head["tick"], neighbour]
             site.attached_kw[3 + 3 * neighbour + phase] = peak_kw * share
         site.attached_kw[3 + 3 * len(peaks_kw) + phase] = now["sag_kw"]
-    reading["limit_kw"], reading["base_kw"] = now["limit_kw"], settings["floor_kw"]
-    reading["training_kw"] = head["training_gpus"] * training_w_per_gpu(settings, head) / 1000
-    reading["inference_kw"] = reading["steered_kw"] = 0.0
-    _serve_models(shared, site, _demand_share(shared, site))
+    site.reading["limit_kw"], demand_share = now["limit_kw"], _demand_share(shared, site)
+    for index, service in enumerate(site.services):
+        replicas = round(demand_share * wanted_replicas(service, head["time_s"]))
+        service["wanted_servers"] = servers_for(shared.models[index], replicas)
+        site.loads[index]["gpus"] = GPUS_PER_SERVER * service["wanted_servers"]
 
 
 @subkernel
-def meter_models(shared: Shared, site: Site, noise_gain: float) -> None:
-    """Add the serving GPUs' power, with so many times its noise."""
-    head = site.head
+def meter_models(shared: Shared, site: Site) -> None:
+    """Begin the reading with the fixed loads, and the models at their points.
+
+    Over a tick the scatter of latency averages out, so each model has its mean.
+    """
+    head, reading, settings = site.head, site.reading, shared.settings[0]
+    reading["training_kw"] = head["training_gpus"] * training_w_per_gpu(settings, head) / 1000
+    reading["base_kw"], reading["inference_kw"], reading["steered_kw"] = settings["floor_kw"], 0, 0
+    for index, service in enumerate(site.services):
+        load, wanted = site.loads[index], service["wanted_servers"]
+        service["point"], point = load["point"], shared.points[index, load["point"]]
+        serve(shared.models[index], point, service, kept_servers(wanted, load["point"]), 0.0)
+        load["lost_gpus"] = load["gpus"] * lost_share(shared, index, wanted, load["point"])
+        gpus = GPUS_PER_SERVER * service["servers"]
+        reading["base_kw"] -= gpus * settings["idle_w"] / 1000
+        reading["steered_kw"] += gpus * (point["gpu_power_w"] - settings["idle_w"]) / 1000
     for phase in range(3):
-        draw = noise_gain * power_draw(head["noise_key"], head["time_s"], len(site.services), phase)
-        site.serving_kw[phase] = draw_power_w(shared.points, site.services, phase, draw) / 1000
-        site.reading["inference_kw"] += site.serving_kw[phase]
+        draw = power_draw(head["noise_key"], head["time_s"], len(site.services), phase)
+        watts = draw_power_w(shared.points, site.services, phase, draw * settings["noise"])
+        site.serving_kw[phase] = watts / 1000
+        reading["inference_kw"] += watts / 1000
+
+
+@subkernel
+def meter_pool(shared: Shared, site: Site, pool: int, gpus: float) -> None:
+    """Add a pool at its point to the reading."""
+    reading, point = site.reading, site.loads[len(site.services) + pool]["point"]
+    power_w, idle_w = shared.caps[pool, point]["power_w"], shared.settings[0]["idle_w"]
+    draw = 0.0 if point == PAUSE else _site_draw(shared, site.head, 1 + pool)
+    noise_gpus = draw * SERVER_NOISE * math.sqrt(gpus * GPUS_PER_SERVER)
+    reading["training_kw"] += max(gpus + noise_gpus, 0.0) * power_w / 1000
+    reading["base_kw"] -= gpus * idle_w / 1000
+    reading["steered_kw"] += gpus * (power_w - idle_w) / 1000
 
 
 @subkernel
@@ -159,16 +186,6 @@ def lost_share(shared: Shared, model: int, wanted: int, point: int) -> float:
 
 
 @subkernel
-def meter_pool(shared: Shared, reading: Record, cap: Record, gpus: float, draw: float) -> None:
-    """Add the power of a pool's busy `gpus`, given a normal `draw`."""
-    idle_w = shared.settings[0]["idle_w"]
-    noise_gpus = draw * SERVER_NOISE * math.sqrt(gpus * GPUS_PER_SERVER)
-    reading["training_kw"] += max(gpus + noise_gpus, 0.0) * cap["power_w"] / 1000
-    reading["base_kw"] -= gpus * idle_w / 1000
-    reading["steered_kw"] += gpus * (cap["power_w"] - idle_w) / 1000
-
-
-@subkernel
 def _wanted_tokens_per_s(shared: Shared, model: int, servers: int) -> float:
     best = shared.points[model, shared.fleets[model]["best"]]
     return float(replicas_on(shared.models[model], servers) * best["tokens_per_s"])
@@ -193,22 +210,6 @@ def _demand_share(shared: Shared, site: Site) -> float:
 
 
 @subkernel
-def _serve_models(shared: Shared, site: Site, demand_share: float) -> None:
-    """Over a tick the scatter of latency averages out, so each model has its mean."""
-    idle_w = shared.settings[0]["idle_w"]
-    for index, service in enumerate(site.services):
-        model, load = shared.models[index], site.loads[index]
-        replicas = round(demand_share * wanted_replicas(service, site.head["time_s"]))
-        wanted, point = servers_for(model, replicas), shared.points[index, load["point"]]
-        service["point"], service["wanted_servers"] = load["point"], wanted
-        serve(model, point, service, kept_servers(wanted, load["point"]), 0.0)
-        load["gpus"], serving = GPUS_PER_SERVER * wanted, GPUS_PER_SERVER * service["servers"]
-        load["lost_gpus"] = load["gpus"] * lost_share(shared, index, wanted, load["point"])
-        site.reading["base_kw"] -= serving * idle_w / 1000
-        site.reading["steered_kw"] += serving * (point["gpu_power_w"] - idle_w) / 1000
-
-
-@subkernel
 def _train(shared: Shared, site: Site, clusters: Clusters, cluster: int, pool: int) -> None:
     """Delayed GPUs are those that wait, and the share of busy ones that the speed falls short."""
     settings, load = shared.settings[0], site.loads[len(site.services) + pool]
@@ -228,8 +229,7 @@ def _train(shared: Shared, site: Site, clusters: Clusters, cluster: int, pool: i
     head = clusters.heads[cluster]
     load["gpus"], load["waiting_gpus"] = busy_gpus(head), waiting_gpus(head)
     load["lost_gpus"] = delayed_gpu_s / tick_s
-    draw = 0.0 if is_paused else _site_draw(shared, site.head, 1 + pool)
-    meter_pool(shared, site.reading, cap, busy_gpu_s / tick_s, draw)
+    meter_pool(shared, site, pool, busy_gpu_s / tick_s)
 
 
 @subkernel

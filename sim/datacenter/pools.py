@@ -41,7 +41,10 @@ def job_mix(pool: Pool, trace: Trace | None, first_job: int | None) -> MixWorklo
         raise UserError(f"{trace.name} has no GPU job")
     size = NodeSize(GPUS_PER_SERVER, pool.cores_per_node, pool.memory_gib_per_node)
     nodes = uniform_nodes(pool.nodes, size)
-    return MixWorkload(trace, nodes, Estimates(), first_job=first_job, load=pool.load)
+    try:
+        return MixWorkload(trace, nodes, Estimates(), first_job=first_job, load=pool.load)
+    except UserError as error:  # Any advice in it names the options of cluster-v0.
+        raise UserError(f"pool {pool.name}: {str(error).partition('; lower')[0]}") from None
 
 
 class PoolsWorkload(ClusterWorkload):

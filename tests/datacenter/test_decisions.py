@@ -143,11 +143,17 @@ def test_bound_solves_the_linear_program(tmp_path, limit_kw, excess_weight):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"site_scale": 0.8}, {"site_scale": 1.3}, {"excess_weight": 1, "violation_weight": 0}],
+    [
+        {},
+        {"site_scale": 0.8},
+        {"site_scale": 1.3},
+        {"scenario": ROOT / "sim/grid/fixed-hour.toml"},
+        {"excess_weight": 1, "violation_weight": 0},
+    ],
 )
 def test_no_return_exceeds_the_bound(options):
     policies = ["bound", "merit", "priority", "separate", "none", "general", "derated(shed_pct=30)"]
-    table = rackgym.evaluate(ENV, policies, episodes=3, tick_s=180, **options)
+    table = rackgym.evaluate(ENV, policies, episodes=3, tick_s=120, **options)
     bound = table.row("bound")
     for name in policies[1:]:
         assert (table.row(name).values("return") <= bound.values("return")).all(), name

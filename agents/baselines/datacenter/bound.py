@@ -73,17 +73,11 @@ def _play(
 ) -> None:
     site = site_at(state, slot)
     while not site.head["finished"]:
-        for index, load in enumerate(site.loads):
-            load["point"] = shared.fleets[index]["best"]
         begin_tick(shared, site)
-        meter_models(shared, site, 0.0)
         for pool, load in enumerate(site.loads[len(site.services) :]):
-            cap = shared.caps[pool, load["point"]]
             load["gpus"], load["waiting_gpus"] = busy_gpus[pool, site.head["tick"]], 0.0
-            load["lost_gpus"] = load["gpus"] * (1 - cap["speed"])
-            meter_pool(shared, site.reading, cap, load["gpus"], 0.0)
-        if supply(shared, site) and _penalty_per_kw(shared, site, prices[0]) > 0:
-            _shed_what_pays(shared, site, prices[0], menu, plan)
+        fill_menu(shared, site, 0.0, menu)
+        _shed_what_pays(shared, site, prices[0], menu, plan)
         site.reading["over_pu"] = 0.0  # Drawing more could cure that, so it is free here.
         if site.reading["under_pu"] < _SOLVER_SLACK_PU:
             site.reading["under_pu"] = 0.0
@@ -95,40 +89,43 @@ def _play(
 @subkernel
 def _shed_what_pays(shared: Shared, site: Site, prices: Record, menu: Menu, plan: Array) -> None:
     """Bisect for where the next kW shed costs as much as the breach that it avoids."""
-    inference_kw, training_kw = site.reading["inference_kw"], site.reading["training_kw"]
-    fill_menu(shared, site, 0.0, menu)
     best_plan(menu, plan)
-    low_kw, high_kw = 0.0, plan_kw(menu, plan)
+    shed_kw, low_kw, high_kw = 0.0, 0.0, plan_kw(menu, plan)
     for halving in range(_HALVINGS + 1):
-        shed_kw = (low_kw + high_kw) / 2 if halving < _HALVINGS else high_kw
-        site.reading["inference_kw"], site.reading["training_kw"] = inference_kw, training_kw
-        price = _shed(site, menu, shed_kw, plan)
-        supply(shared, site)
-        if _penalty_per_kw(shared, site, prices) > price:
+        price = _shed(shared, site, menu, shed_kw, plan)
+        if supply(shared, site) and _penalty_per_kw(shared, site, prices) > price:
             low_kw = shed_kw
+        elif halving == 0:
+            return
         else:
             high_kw = shed_kw
+        shed_kw = (low_kw + high_kw) / 2 if halving + 1 < _HALVINGS else high_kw
 
 
 @subkernel
-def _shed(site: Site, menu: Menu, kw: float, plan: Array) -> float:
-    """Take `kw` off the reading in merit order, the last step in part. Return that step's price."""
+def _shed(shared: Shared, site: Site, menu: Menu, kw: float, plan: Array) -> float:
+    """Read the site with `kw` shed in merit order, the last step in part. Return its price."""
     best_plan(menu, plan)
+    split = cheapest_step(menu, plan)
+    while split != NONE:
+        below = menu.below[split, plan[split]]
+        step_kw = menu.kw[split, plan[split]] - menu.kw[split, below]
+        if kw < step_kw:
+            break
+        kw, plan[split] = kw - step_kw, below
+        split = cheapest_step(menu, plan)
     for index, load in enumerate(site.loads):
         load["point"], load["lost_gpus"] = plan[index], menu.lost_gpus[index, plan[index]]
-    while True:
-        index = cheapest_step(menu, plan)
-        if index == NONE:
-            return np.inf
-        load, point = site.loads[index], plan[index]
-        below, gpus_per_kw = menu.below[index, point], menu.gpus_per_kw[index, point]
-        step_kw = min(menu.kw[index, point] - menu.kw[index, below], kw)
-        load["lost_gpus"] += step_kw * gpus_per_kw
-        site.reading["inference_kw"] -= step_kw * (index < len(site.services))
-        site.reading["training_kw"] -= step_kw * (index >= len(site.services))
-        if step_kw == kw:
-            return float(menu.prices[index] * gpus_per_kw)
-        kw, plan[index], load["point"] = kw - step_kw, below, below
+    meter_models(shared, site)
+    for pool, load in enumerate(site.loads[len(site.services) :]):
+        meter_pool(shared, site, pool, load["gpus"])
+    if split == NONE:
+        return np.inf
+    gpus_per_kw = menu.gpus_per_kw[split, plan[split]]
+    site.loads[split]["lost_gpus"] += kw * gpus_per_kw
+    site.reading["inference_kw"] -= kw * (split < len(site.services))
+    site.reading["training_kw"] -= kw * (split >= len(site.services))
+    return float(menu.prices[split] * gpus_per_kw)
 
 
 @subkernel
