@@ -3,21 +3,39 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import numba
-
-from rackgym.envs.compiled import CompiledTask
-from rackgym.envs.task import Task
+if TYPE_CHECKING:
+    from rackgym.envs.task import Task
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_MOST_SHARED_BYTES = 2**31
+_wanted: ContextVar[int | None] = ContextVar("threads", default=None)
 
-def threads_for(task: Task) -> int:
-    """One for each core, unless the task's steps run Python, which may not be safe in threads."""
-    is_compiled = isinstance(task, CompiledTask) and task.plays_in_one_kernel
-    return int(numba.config.NUMBA_NUM_THREADS) if is_compiled else 1
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Within it, use so many in place of one for each core. None changes nothing."""
+    earlier = _wanted.set(count or _wanted.get())
+    try:
+        yield
+    finally:
+        _wanted.reset(earlier)
+
+
+def threads_for(task: "Task") -> int:
+    """How many may each play a task like this one."""
+    from numba import config  # It counts the cores that this process may use.
+
+    if not getattr(task, "is_thread_safe", False):
+        return 1
+    # Every simulator has its own tables, which for a large feeder are large.
+    room = _MOST_SHARED_BYTES // (1 + _bytes_in(getattr(task.simulator, "shared", ())))
+    return max(min(_wanted.get() or int(config.NUMBA_NUM_THREADS), room), 1)
 
 
 def spread(
@@ -27,7 +45,7 @@ def spread(
     if threads == 1:
         yield from map(function, jobs)
         return
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, initializer=_wanted.set, initargs=(1,)) as pool:
         yield from pool.map(function, jobs)
 
 
@@ -36,3 +54,9 @@ class PerThread(threading.local, Generic[Result]):
 
     def __init__(self, make: Callable[[], Result]) -> None:
         self.own = make()
+
+
+def _bytes_in(arrays: Any) -> int:
+    return (
+        sum(map(_bytes_in, arrays)) if isinstance(arrays, tuple) else getattr(arrays, "nbytes", 0)
+    )

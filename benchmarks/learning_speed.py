@@ -11,12 +11,12 @@ import numpy as np
 
 import rackgym
 from rackgym.agents.contender import resolve
+from rackgym.agents.threads import using_threads
 from rackgym.envs.registry import REGISTRY
 from rackgym.envs.setup import EnvSetup
 from rackgym.stopwatch import running_cpu_s
 from rackgym.training.config import plan_run
 from rackgym.training.session import Session
-from rackgym.workers import Workers
 
 # Env, a baseline, and the policies to set beside it.
 EPISODES = [
@@ -70,7 +70,8 @@ def steps_per_s(env_id, agent, threads=1, clock=time.process_time):
 
 def evaluation_s(env_id, threads):
     started_s = time.perf_counter()
-    rackgym.evaluate(env_id, workers=Workers(threads=threads))
+    with using_threads(threads):
+        rackgym.evaluate(env_id)
     return time.perf_counter() - started_s
 
 

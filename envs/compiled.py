@@ -38,6 +38,11 @@ class CompiledTask(Task):
         own = type(self)
         return all(getattr(own, name) is getattr(CompiledTask, name) for name in _STEP_METHODS)
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether several of its kind may play at once. A user's class must say so itself."""
+        return type(self).__module__.startswith("rackgym.envs.")
+
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array
     ) -> None:

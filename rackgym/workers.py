@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import cloudpickle
 
+from rackgym.agents.threads import using_threads
 from rackgym.sim.core.errors import UserError, missing_extra, whole_number
 
 Result = TypeVar("Result")
@@ -24,12 +25,9 @@ _kept = threading.local()
 class Workers:
     """`count` processes, or the cluster at `dask_address`. Otherwise jobs run in this process."""
 
-    def __init__(
-        self, count: int | None = None, dask_address: str | None = None, threads: int | None = None
-    ) -> None:
+    def __init__(self, count: int | None = None, dask_address: str | None = None) -> None:
         self.count = whole_number("workers", 1 if count is None else count, 1, MAX_WORKERS)
-        self.threads = threads if count is None and dask_address is None else 1
-        """How many this process may use for kernels; None for one on each core."""
+        self._threads = using_threads(count)  # For what this process does itself, such as tuning.
         self.is_remote = dask_address is not None
         self._pool: Executor | None = None
         self._client: Any = _connect(dask_address) if dask_address else None
@@ -37,12 +35,19 @@ class Workers:
             self.count = max(len(self._client.nthreads()), 1)
 
     def __enter__(self) -> Self:
+        self._threads.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._threads.__exit__(None, None, None)
         self._stop_pool()
         if self._client:
             self._client.close()
+
+    @property
+    def is_this_process(self) -> bool:
+        """Whether jobs stay here."""
+        return self.count == 1 and not self.is_remote
 
     def run(
         self, function: Callable[..., Result], shared: Any, jobs: Sequence[tuple[Any, ...]]
@@ -51,7 +56,7 @@ class Workers:
 
         Each worker keeps one copy of `shared`, so it may hold a cache.
         """
-        if self.count == 1 and not self.is_remote:
+        if self.is_this_process:
             yield from enumerate(function(shared, *job) for job in jobs)
             return
         # Pickling by value lets workers run code that they cannot import.
@@ -112,4 +117,5 @@ def _end_with_parent() -> None:
 def _run(key: str, common: bytes, job: bytes) -> Any:
     if getattr(_kept, "key", None) != key:
         _kept.key, (_kept.function, _kept.shared) = key, cloudpickle.loads(common)
-    return _kept.function(_kept.shared, *cloudpickle.loads(job))
+    with using_threads(1):
+        return _kept.function(_kept.shared, *cloudpickle.loads(job))

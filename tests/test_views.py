@@ -1,7 +1,9 @@
 """What a Python policy reads."""
 
 import numpy as np
+import pytest
 
+from rackgym.agents.contender import resolve
 from rackgym.envs.rows import Rows
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.streams import Episode
@@ -44,3 +46,18 @@ def test_any_part_of_the_cluster_s_queue_is_that_of_the_whole_oldest_first():
     assert len(set(waiting["shape"])) > 3
     for span in np.s_[:1, 2:7, -3:, 9:2:-2, ::-1, 5:5, :]:
         assert [job.waited_s for job in task.view(0).queue[span]] == expected[span]
+
+
+@pytest.mark.parametrize("move", ["fork", "baseline", "step", "reset"])
+def test_a_cluster_view_outlasts_whatever_moves_its_slot(move):
+    task = make_task("cluster-v0", {"num_node": 4, "load": 2.0, "num_jobs": 300}, 2)
+    for slot in task.all_slots:
+        task.reset(slot, Episode("train", 0, int(slot)))
+    expected, kept = contents(task.view(0)), task.view(0)
+    {
+        "fork": lambda: task.fork_slot(1, 0, 7),
+        "baseline": lambda: resolve("cluster-v0", "fgd").build(task).play(task.all_slots),
+        "step": lambda: task.advance(task.all_slots[:1], kept.fits.argmax(keepdims=True)),
+        "reset": lambda: task.reset(0, Episode("train", 0, 9)),
+    }[move]()
+    assert contents(kept) == expected

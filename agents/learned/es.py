@@ -13,10 +13,11 @@ from rackgym.agents.threads import spread
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.metrics import RETURN
 from rackgym.sim.core.streams import Episode
 
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.999
+_MEASURED_PAIRS = 16
+"""Of episodes, for the curves. All the metrics of a short episode cost as much as playing it."""
 
 
 class EvolutionStrategies(Learner):
@@ -64,23 +65,26 @@ class EvolutionStrategies(Learner):
         return task
 
     def _play(self, noise: Array, group: int) -> list[dict[str, float]]:
-        """Results in the order (pair, sign, episode)."""
+        """The measured results, in the order (pair, sign, episode)."""
         task, pairs = self._tasks[group], self._groups[group]
         options, per_pair = self.options, self.options.episodes_per_pair
         offsets = options.sigma * self._shares * noise[pairs]
         mirrored = np.stack([offsets, -offsets], axis=1).reshape(2 * len(pairs), -1)
+        task.simulator.forget_starts()
         for slot, (row, _, repeat) in enumerate(np.ndindex(len(pairs), 2, per_pair)):
             draw = self._updates * options.pairs + (0 if options.share_episodes else pairs[row])
             task.reset(slot, Episode("train", self.training.seed, int(draw * per_pair + repeat)))
         teacher = self.training.teacher(task) if self.training.teacher else None
         policy = LearnedPolicy(task, self._unflatten(self._weights + mirrored), teacher)
         policy.play(task.all_slots)
-        return [policy.results(slot) for slot in task.all_slots]
+        measured_pairs = _MEASURED_PAIRS / per_pair if options.log_offset is None else options.pairs
+        slots = task.all_slots[np.repeat(pairs < measured_pairs, 2 * per_pair)]
+        return [policy.results(slot) for slot in slots]
 
     def _fitness(self, results: list[dict[str, float]]) -> Array:
         """Higher is better. An episode that leaves its metric undefined favours neither side."""
         if self.options.log_offset is None:
-            return np.array([result[RETURN.name] for result in results])
+            return np.concatenate([task.returns() for task in self._tasks], dtype=float)
         ranking = self._tasks[0].metrics[0]
         values = np.nan_to_num([result[ranking.name] for result in results])
         if values.min() < 0:

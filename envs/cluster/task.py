@@ -7,7 +7,7 @@ import numpy as np
 
 from rackgym.envs.cluster import features
 from rackgym.envs.cluster.options import FillOptions, QueueOptions
-from rackgym.envs.cluster.view import ClusterView, checked_action, settle_kept_views
+from rackgym.envs.cluster.view import ClusterView, checked_action
 from rackgym.envs.cluster.workloads import inflated_workload, timed_workload
 from rackgym.envs.compiled import CompiledTask, StepKernels
 from rackgym.sim.cluster.dynamics import fragmented_gpus
@@ -25,7 +25,6 @@ from rackgym.sim.core.metrics import (
     percentile_99,
     weighted_mean,
 )
-from rackgym.sim.core.streams import Episode
 
 _WAIT_METRICS = (
     Metric("mean_wait_s", "Mean wait of a job, pauses included", "lower"),
@@ -71,13 +70,8 @@ class ClusterTask(CompiledTask):
         """One slot of the simulator's state."""
         return cluster_at(self.simulator.state, slot)
 
-    def reset(self, slot: int, episode: Episode) -> None:
-        settle_kept_views()
-        super().reset(slot, episode)
-
     def step_kernels(self) -> StepKernels:
-        settle_kept_views()
-        state = self.simulator.state
+        state = self.simulator.state_to_change()
         observe = partial(features.observe, state, features.new_scratch(self.workload.num_nodes))
         return StepKernels(observe, partial(take_decisions, state, NONE))
 
@@ -85,11 +79,11 @@ class ClusterTask(CompiledTask):
         return self.simulator.state.heads["next_job"]
 
     def view(self, slot: int) -> ClusterView:
-        return ClusterView(self.cluster(slot), self.workload.models)
+        return ClusterView(self.simulator, slot, self.workload.models)
 
     def act(self, slot: int, action: Any) -> None:
         node, device = checked_action(self.cluster(slot), action)
-        take_decisions(self.simulator.state, device, np.array([slot]), np.array([node]))
+        take_decisions(self.simulator.state_to_change(), device, np.array([slot]), np.array([node]))
         self.steps[slot] += 1
 
     def candidate_for(self, slot: int, action: Any) -> int:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 
 from rackgym.envs.rows import Rows
 from rackgym.sim.cluster.dynamics import can_hold
 from rackgym.sim.cluster.nodes import is_sharing
-from rackgym.sim.cluster.state import NODE, Cluster
-from rackgym.sim.cluster.waiting import list_oldest, offer
+from rackgym.sim.cluster.simulator import ClusterSimulator
+from rackgym.sim.cluster.state import NODE, Cluster, cluster_at
+from rackgym.sim.cluster.waiting import LentQueue, offer
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
 
@@ -40,44 +40,17 @@ class Job:
     """0 unless the env has estimates."""
 
 
-class _Queue:
-    """The waiting jobs. They are read from the simulator, as far as needed, until it moves on."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._oldest = cluster, cluster.jobs[:0]
-        self.length, self.now_s = int(cluster.head["num_waiting"]), float(cluster.head["now_s"])
-        _UNSETTLED.add(self)
-
-    def jobs(self, span: slice) -> Array:
-        """The records at these places."""
-        places, cluster = range(self.length)[span], self._cluster
-        needed = max(places[0], places[-1]) + 1 if places else 0
-        if needed > len(self._oldest):
-            found = np.empty(self.length, np.int32)
-            lines = cluster.lines[: cluster.head["num_lines"]]
-            count = list_oldest(lines, cluster.jobs, needed, found)
-            self._oldest = cluster.jobs.take(np.sort(found[:count])[:needed])
-        return self._oldest.take(np.arange(places.start, places.stop, places.step))
-
-
-_UNSETTLED: WeakSet[_Queue] = WeakSet()
-
-
-def settle_kept_views() -> None:
-    """Before a simulator moves on: copy out the queues that someone still holds."""
-    while _UNSETTLED:
-        _UNSETTLED.pop().jobs(slice(None))
-
-
 class ClusterView:
     """The state at one decision. Arrays have one entry per node, in tie-break order.
 
     A policy answers with a node's index, a pair (node, device), or None to hold the job.
     """
 
-    def __init__(self, cluster: Cluster, models: Sequence[str]) -> None:
+    def __init__(self, simulator: ClusterSimulator, slot: int, models: Sequence[str]) -> None:
+        cluster = cluster_at(simulator.state, slot)
         head, (index, shape) = cluster.head, offer(cluster)
-        self._models, self._shapes, self._queue = models, cluster.shapes, _Queue(cluster)
+        self._models, self._shapes, self._queue = models, cluster.shapes, LentQueue(cluster)
+        simulator.lent_queues.add(self._queue)
         self._nodes = cluster.nodes.view(np.uint8).copy().view(NODE)  # Far quicker than by field.
         self.time_s = float(head["now_s"] - head["takeover_s"])
         self.job = Job(
@@ -139,7 +112,6 @@ class ClusterView:
 
 def checked_action(cluster: Cluster, action: Any) -> tuple[int, int]:
     """A view policy's answer as (candidate, device), or an error that says what is wrong."""
-    settle_kept_views()
     if action is None:
         if not can_hold(cluster):
             raise UserError("this job cannot be held now")

@@ -67,6 +67,11 @@ class FacilityTask(CompiledTask):
             partial(features.observe, state), partial(features.take_candidates, state)
         )
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """An FMU is the user's code, and loading one changes the working folder."""
+        return super().is_thread_safe and self.options.fmu is None
+
     def returns(self) -> Array:
         self._charge_fmu()
         heads, options = self.simulator.state.heads, self.options

@@ -68,14 +68,14 @@ def run(flags: Sequence[str]) -> None:
     from rackgym.evaluation import tables
     from rackgym.evaluation.compare import compare_policies
 
-    # Check all input before any work is done or any folder is made.
-    plans = []
-    for env_id in named or REGISTRY:
-        setup = EnvSetup.load(env_id, pick(given, env_types[env_id]) if named else {})
-        plans.append((setup, _lineup(setup, options.policy, len(named) == 1)))
-
     console, evaluations = stdout(), []
     with Workers(options.workers, options.dask_address) as workers:
+        # Check all input before any work is done or any folder is made.
+        plans = []
+        for env_id in named or REGISTRY:
+            setup = EnvSetup.load(env_id, pick(given, env_types[env_id]) if named else {})
+            plans.append((setup, _lineup(setup, options.policy, len(named) == 1)))
+
         folder = new_folder(options.out, Path("results"), named[0] if len(named) == 1 else "all")
         for setup, lineup in plans:
             evaluation = compare_policies(setup, lineup, workers, options.episodes, options.seed)
@@ -103,8 +103,8 @@ def _run_grid(
 
     settings = load_settings(env_id, env_options, parse_axes(options.grid))
     first, *others = settings.setups.values()
-    lineup = usable_in_all(others, _lineup(first, options.policy, True), bool(options.policy))
     with Workers(options.workers, options.dask_address) as workers:
+        lineup = usable_in_all(others, _lineup(first, options.policy, True), bool(options.policy))
         folder = new_folder(options.out, Path("results"), f"{env_id}-grid")
         result = compare_settings(settings, lineup, workers, options.episodes, options.seed)
     tables.show(result, stdout())

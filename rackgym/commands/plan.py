@@ -63,8 +63,8 @@ def run(flags: Sequence[str]) -> None:
     option = options.find.replace("-", "_")
     with keeping_what_is_read(), without_tuning_notices():
         setup = EnvSetup.load(env_id, pick(given, groups[env_id]))
-        question = pose(setup, options.policy, option, targets, options.values)
         with Workers(options.workers, options.dask_address) as workers:
+            question = pose(setup, options.policy, option, targets, options.values)
             judge = Judge(question, workers, options.episodes, options.seed)
             folder = new_folder(options.out, Path("results"), f"{env_id}-plan")
             plan = make_plan(judge)

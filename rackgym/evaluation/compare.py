@@ -50,9 +50,9 @@ def evaluate(
     setup, *others = settings.setups.values() if settings else [EnvSetup.load(env_id, options)]
     if policies is not None and (isinstance(policies, str) or not isinstance(policies, Iterable)):
         policies = [policies]
-    lineup = default_lineup(setup) if policies is None else named_lineup(setup, policies)
-    lineup = usable_in_all(others, lineup, policies is not None)
     with nullcontext(workers) if isinstance(workers, Workers) else Workers(workers) as pool:
+        lineup = default_lineup(setup) if policies is None else named_lineup(setup, policies)
+        lineup = usable_in_all(others, lineup, policies is not None)
         if settings:
             return compare_settings(settings, lineup, pool, episodes, seed)
         return compare_policies(setup, lineup, pool, episodes, seed)
@@ -127,24 +127,35 @@ def _play_all(
     pools: bool,
 ) -> dict[int, Played]:
     """Each policy's episodes, by its `id`."""
-    size, threads = share_out(setup, episodes, workers.threads or threads_for(setup.task()))
-    size = min(size, math.ceil(len(episodes) / workers.count))
+    threads = threads_for(setup.task()) if workers.is_this_process else 1
+    size, threads = share_out(setup, episodes, threads)
+    # What a user's policy sees side by side must not depend on the machine.
+    has_users = threads > 1 and any(spec.runs_user_code for spec in specs)
+    users_size = share_out(setup, episodes, 1)[0] if has_users else size
     # Neighbours with equal options share a simulator, and with it the episodes' starts.
     in_order = sorted(specs, key=lambda each: repr(each.options_in(setup).changed()))
     jobs = [
-        (spec, episodes[first : first + size])
-        for first in range(0, len(episodes), size)
+        (spec, batch)
+        for is_users, most in ((True, users_size), (False, size))
+        for batch in _batches(episodes, min(most, math.ceil(len(episodes) / workers.count)))
         for spec in in_order
+        if spec.runs_user_code == is_users
     ]
     parts: dict[int, Played] = {}
     with progress(setup.env_id, len(jobs)) as show:
-        for index, part in _run(partial(Player, setup, size, pools), jobs, workers, threads):
+        for index, part in _run(
+            partial(Player, setup, max(size, users_size), pools), jobs, workers, threads
+        ):
             parts[index] = part
             show(len(parts))
     played = {id(spec): Played([], 0.0, []) for spec in specs}
     for index, (spec, _) in enumerate(jobs):
         played[id(spec)] = Played(*map(operator.add, played[id(spec)], parts[index]))
     return played
+
+
+def _batches(episodes: Sequence[Episode], size: int) -> list[Sequence[Episode]]:
+    return [episodes[first : first + size] for first in range(0, len(episodes), size)]
 
 
 def _run(

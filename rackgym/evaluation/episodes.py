@@ -90,6 +90,7 @@ class Player:
         """Play under the user's options and the policy's own."""
         wanted = spec.options_in(self.setup).portable(), episodes
         if self._task is None or self._kept_for != wanted:
-            self._task, self._kept_for = spec.task(self.setup, self.num_slots), wanted
+            self._task = spec.task(self.setup, min(self.num_slots, len(episodes)))
+            self._kept_for = wanted
             self._task.simulator.remembers_starts = True
         return _play_timed(spec.build(self._task), episodes, self.pools, counts_jobs=True)

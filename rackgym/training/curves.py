@@ -30,13 +30,10 @@ def add_values(writer: SummaryWriter, values: Mapping[str, float], steps: int) -
             writer.add_scalar(tag, value, steps)
 
 
-def play_baselines(
-    setup: EnvSetup, split: Split, seed: int, count: int, threads: int | None = None
-) -> Evaluation:
+def play_baselines(setup: EnvSetup, split: Split, seed: int, count: int) -> Evaluation:
     """Every fitting baseline, each with its own method, on a split's first episodes."""
     setup = setup.without_method()
-    workers = Workers(threads=threads)
-    return compare_policies(setup, fitting_baselines(setup), workers, count, seed, split)
+    return compare_policies(setup, fitting_baselines(setup), Workers(), count, seed, split)
 
 
 def add_baselines(folder: Path, baselines: Evaluation, steps: int, prefix: str) -> None:

@@ -24,7 +24,7 @@ from rackgym.agents.learned.policy_file import (
 )
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import feature_names
-from rackgym.agents.threads import threads_for
+from rackgym.agents.threads import threads_for, using_threads
 from rackgym.evaluation.leaks import trained_jobs
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import averages
@@ -85,13 +85,15 @@ class Session:
             log.info("Training episodes differ: they have %s (--train-with).", changes)
         seen = [real.job_keys(config.seen_splits), training.job_keys(["train"])]
         self.teacher, settings = None, stored[1].teacher_settings if stored else {}
-        threads = options.threads or threads_for(real.task())
+        with using_threads(options.threads):
+            threads = threads_for(real.task())
         if options.teacher:
-            teacher = resolve_teacher(config.env, options.teacher, settings)[0].tuned(real)
+            with using_threads(options.threads):
+                teacher = resolve_teacher(config.env, options.teacher, settings)[0].tuned(real)
             settings = dict(teacher.tuned_settings or settings)
             self.teacher = resolve_teacher(config.env, options.teacher, settings)[1]
             seen.append(trained_jobs(teacher, real))
-            threads = options.threads or (1 if teacher.runs_user_code else threads)
+            threads = 1 if teacher.runs_user_code else threads
         labeller = None
         if options.labeller:
             imitated, labeller = resolve_teacher(config.env, options.labeller)
@@ -116,9 +118,8 @@ class Session:
     def baselines(self) -> Evaluation:
         """How the baselines do on the validation episodes."""
         count = self.options.validation_episodes
-        return play_baselines(
-            self.setups.real, "validate", self.config.seed, count, self.options.threads
-        )
+        with using_threads(self.options.threads):
+            return play_baselines(self.setups.real, "validate", self.config.seed, count)
 
     def run(self, folder: Path) -> None:
         """Train to the end. A kill at any moment leaves files that load and resume."""

@@ -1,6 +1,7 @@
 """The batched cluster simulator: it loads episodes into slots, and runs them to their start."""
 
 from dataclasses import dataclass
+from weakref import WeakSet
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from rackgym.sim.cluster.state import (
     State,
     cluster_at,
 )
-from rackgym.sim.cluster.waiting import end_pass, join_queue, offer
+from rackgym.sim.cluster.waiting import LentQueue, end_pass, join_queue, offer
 from rackgym.sim.cluster.workload import ClusterWorkload, Draw
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.heap import EVENT
@@ -76,6 +77,13 @@ class ClusterSimulator(Simulator):
             *workload.typical_tables,
         )
         self.state.heads["finished"] = True
+        self.lent_queues: WeakSet[LentQueue] = WeakSet()
+
+    def state_to_change(self) -> State:
+        """`state`, once each queue that someone still holds has been copied out of it."""
+        while self.lent_queues:
+            self.lent_queues.pop().jobs(slice(None))
+        return self.state
 
     def start(self, slot: int, episode: Episode) -> None:
         draw = self.workload.draw(episode)
@@ -84,11 +92,12 @@ class ClusterSimulator(Simulator):
         _let_best_fit_place(self.state, int(slot), draw.takeover_job, np.zeros(0, PLACEMENT))
 
     def write_slot(self, slot: int, source: SlotRows) -> None:
+        self.state_to_change()
         super().write_slot(slot, source)
         self._make_room(self.state.heads[slot]["end_job"], self.state.heads[slot]["most_parts"])
 
     def redraw(self, slot: int, episode: Episode) -> None:
-        head = self.state.heads[slot]
+        head = self.state_to_change().heads[slot]
         future = self.workload.future(head, episode)
         head["key"], head["mix"] = episode.key("choices"), future.mix
         head["num_drawn"] = head["next_job"] + len(future.jobs)
@@ -111,7 +120,7 @@ class ClusterSimulator(Simulator):
         """Put `draw` into `slot`, with no event taken yet."""
         most_parts = _most_parts(draw, self.workload.shapes)
         self._make_room(draw.end_job, most_parts)
-        state = self.state
+        state = self.state_to_change()
         state.nodes[slot] = draw.nodes
         state.jobs[slot, : len(draw.jobs)] = draw.jobs
         state.heads[slot] = np.zeros((), HEAD)

@@ -12,6 +12,25 @@ from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import inlined, kernel, subkernel
 
 
+class LentQueue:
+    """The waiting jobs, for Python. They are read from the simulator only as far as needed."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._oldest = cluster, cluster.jobs[:0]
+        self.length, self.now_s = int(cluster.head["num_waiting"]), float(cluster.head["now_s"])
+
+    def jobs(self, span: slice) -> Array:
+        """The records at these places."""
+        places, cluster = range(self.length)[span], self._cluster
+        needed = max(places[0], places[-1]) + 1 if places else 0
+        if needed > len(self._oldest):
+            found = np.empty(self.length, np.int32)
+            lines = cluster.lines[: cluster.head["num_lines"]]
+            count = list_oldest(lines, cluster.jobs, needed, found)
+            self._oldest = cluster.jobs.take(np.sort(found[:count])[:needed])
+        return self._oldest.take(np.arange(places.start, places.stop, places.step))
+
+
 @inlined
 def offer(cluster: Cluster) -> tuple[int, Record]:
     """The job on offer, and its shape. Once the episode has ended, the last arrival stands in."""

@@ -98,6 +98,10 @@ class Simulator(ABC):
         if self.remembers_starts:
             self._remember(slot, episode)
 
+    def forget_starts(self) -> None:
+        """Free the memory of episodes that will not be played again."""
+        self._starts.clear()
+
     def _rows(self, slot: int, live: Mapping[str, slice]) -> list[Array]:
         own = slice(slot, slot + 1)
         spans = {id(getattr(self.state, name)): (own, span) for name, span in live.items()}

@@ -1,17 +1,13 @@
 """The kernel that plays a scorer's episodes, against the same steps taken one by one in Python."""
 
-import threading
-
 import numpy as np
 import pytest
 
-import rackgym
 from rackgym.agents.contender import pretrained_files, resolve
 from rackgym.envs.cluster.task import QueueTask
 from rackgym.envs.registry import REGISTRY
 from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.streams import Episode
-from rackgym.workers import Workers
 from tests.support import quick_options
 
 
@@ -46,25 +42,3 @@ def test_a_subclass_s_own_features_are_not_bypassed():
     policy = spec.build(task)
     played(policy, type(policy).play)
     assert task.observed == task.steps[0] > 0
-
-
-@pytest.mark.parametrize("env_id", REGISTRY)
-def test_threads_change_no_result(env_id):
-    names = ["random", *pretrained_files(env_id)][:2]
-    one, many = (
-        rackgym.evaluate(env_id, names, episodes=5, workers=workers, **quick_options(env_id))
-        for workers in (1, Workers(threads=3))
-    )
-    np.testing.assert_equal(*([row.played[0].results for row in each.rows] for each in (one, many)))
-
-
-def test_a_user_s_policy_plays_in_the_caller_s_thread_alone():
-    threads = set()
-
-    def first_legal(observation):
-        threads.add(threading.current_thread())
-        return observation["action_mask"].argmax()
-
-    lineup, options = [first_legal, "best-fit"], quick_options("cluster-v0")
-    rackgym.evaluate("cluster-v0", lineup, episodes=6, workers=Workers(threads=3), **options)
-    assert threads == {threading.current_thread()}

@@ -54,4 +54,4 @@ class Rig:
         return int(self.head["offered_job"])
 
     def decide(self, node, device=-1):
-        take_decisions(self.simulator.state, device, SLOT, np.array([node]))
+        take_decisions(self.simulator.state_to_change(), device, SLOT, np.array([node]))

@@ -46,7 +46,7 @@ def fickle(job, nodes, options):
 
 def drive(rig, nodes, jobs, choose, check=lambda: None):
     while not rig.head["finished"]:
-        view, job = ClusterView(rig.cluster, []), copy.copy(jobs[rig.offered])
+        view, job = ClusterView(rig.simulator, 0, []), copy.copy(jobs[rig.offered])
         job.holds = int(rig.cluster.jobs[rig.offered]["holds"])
         free = zip(view.cpu_milli_free, view.gpu_milli_free.tolist(), strict=True)
         options = np.flatnonzero(view.fits).tolist()

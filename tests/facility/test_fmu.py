@@ -7,6 +7,8 @@ import zipfile
 
 import pytest
 
+from rackgym.agents.threads import threads_for, using_threads
+from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
 from tests.facility.rig import ENV
 from tests.support import ROOT, played
@@ -124,3 +126,11 @@ def test_an_fmu_that_cannot_vary_its_step_gets_its_own(tmp_path):
     task = played(ENV, "fcfs", workload="idle", duration=34, fmu=fmu, fmu_map=links)
     means = [(10 * 10 + 5 * 20) / 15, (5 * 20 + 10 * 30) / 15, 40]
     assert task.timeline(0).series["plant_kw"].tolist() == pytest.approx(means)
+
+
+def test_it_never_runs_in_threads(toy):
+    with using_threads(4):
+        assert [
+            threads_for(make_task("facility-v0", each))
+            for each in ({}, {"fmu": toy, "fmu_map": MAP})
+        ] == [4, 1]

@@ -147,4 +147,4 @@ class Placer(CompiledPolicy):
         self.rule, self._run = rule, run
 
     def kernel(self) -> partial[None]:
-        return partial(self._run, self.task.simulator.state, self.rule)
+        return partial(self._run, self.task.simulator.state_to_change(), self.rule)

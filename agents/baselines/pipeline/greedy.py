@@ -5,6 +5,7 @@ op. Otherwise it can only fill idle time. Generator ops always go first. `leave_
 gives the rule what the learners' feature `crowds_llm` tells them.
 """
 
+import threading
 from collections.abc import Sequence
 from functools import partial
 from itertools import permutations, product
@@ -49,6 +50,7 @@ _LANES = {"next": NEXT_IN_LINE, "lightest": LIGHTEST, "heaviest": HEAVIEST, "non
 _ROUNDS = ((4, 2_400_000), (128, 2_400_000))
 """Tuning is a knock-out. For each round: the most episodes, and about how many ops it may run."""
 _FEWEST_RULES = (48, 4)
+_ONE_SEARCH_AT_A_TIME = threading.Lock()
 _TUNED: dict[str, Array] = {}
 
 
@@ -82,8 +84,9 @@ class Greedy(CompiledPolicy):
         super().__init__(task)
         measured = task.workload.measured
         key = f"{task.options!r} {settings!r} {measured is None or hash(measured.tobytes())}"
-        if key not in _TUNED:
-            _TUNED[key] = _tuned(task, _grid(task, settings))
+        with _ONE_SEARCH_AT_A_TIME:
+            if key not in _TUNED:
+                _TUNED[key] = _tuned(task, _grid(task, settings))
         self.rule = _TUNED[key]
 
     def kernel(self) -> partial[None]:
