@@ -37,7 +37,7 @@ def gather(array: Array) -> Floats:
 
 
 def scatter(array: Array, values: Floats) -> None:
-    """Into the first entries of any array, as far as it reaches."""
+    """Into the first entries of any array of floats, as far as it reaches."""
     array[:WIDTH] = np.broadcast_to(values, WIDTH)[: len(array)]
 
 
@@ -190,7 +190,8 @@ def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def _scatter(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, vector = signature.args[0], _as_vector(context, builder, signature.args[1], values[1])
     entries = _entries(context, builder, kind, values[0])
+    if kind.dtype == types.float32:
+        vector = builder.fptrunc(vector, ir.VectorType(ir.FloatType(), WIDTH))
     for lane in reversed(range(WIDTH)):  # So that the last entry ends with its own lane.
-        number = builder.extract_element(vector, _LANES[lane])
-        builder.store(context.cast(builder, number, types.float64, kind.dtype), entries[lane])
+        builder.store(builder.extract_element(vector, _LANES[lane]), entries[lane])
     return context.get_dummy_value()

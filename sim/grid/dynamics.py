@@ -15,8 +15,8 @@ KEEP = NONE
 """In place of a rung: leave the batch size as it is, even if it is not on the ladder."""
 
 
-@kernel
-def tick(shared: Shared, state: State, slot: int, time_s: int) -> bool:
+@subkernel
+def _tick(shared: Shared, state: State, slot: int, time_s: int) -> bool:
     """Run the tick at `time_s`. False, and the episode is over, if its power flow diverges."""
     site, attached_kw = site_at(state, slot), state.attached_kw[slot]
     head, recent = site.head, state.recent[slot, time_s % RECENT_TICKS]
@@ -47,7 +47,7 @@ def decide(shared: Shared, state: State, slot: int, rungs: Array) -> None:
     if head["time_s"] + 1 < settings["duration_s"]:
         _set_batches(shared, site_at(state, slot), rungs)
     for time_s in range(head["time_s"] + 1, min(next_decision_s + 1, settings["duration_s"])):
-        if not tick(shared, state, slot, time_s):
+        if not _tick(shared, state, slot, time_s):
             return
     head["finished"] = next_decision_s >= settings["duration_s"]
 
@@ -65,7 +65,7 @@ def sag_pu_s(shared: Shared, state: State, slot: int, stride_s: int, enough_pu_s
     """Run an episode's every `stride_s`-th tick, until the under-voltage integral is `enough`."""
     head = state.heads[slot]
     for time_s in range(0, shared.settings[0]["duration_s"], stride_s):
-        if not tick(shared, state, slot, time_s):
+        if not _tick(shared, state, slot, time_s):
             return np.inf
         if stride_s * head["under_pu_s"] >= enough_pu_s:
             break

@@ -9,7 +9,7 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode, Key
 from rackgym.sim.grid import state as records
-from rackgym.sim.grid.dynamics import measure_sensitivities, sag_pu_s, take_decisions, tick
+from rackgym.sim.grid.dynamics import measure_sensitivities, sag_pu_s, take_decisions
 from rackgym.sim.grid.events import begin_events, noise_keys, redraw_events
 from rackgym.sim.grid.scenario import Scenario
 from rackgym.sim.grid.state import Shared, State
@@ -65,7 +65,8 @@ class GridSimulator(Simulator):
     def start(self, slot: int, episode: Episode) -> None:
         keys = noise_keys(episode)
         self._set_up(slot, keys, self._screened_events(slot, episode, keys))
-        if tick(self.shared, self.state, slot, 0):
+        sag_pu_s(self.shared, self.state, slot, self.duration_s, np.inf)  # Only the first tick.
+        if not self.state.heads[slot]["diverged"]:
             sensitivities = self.state.sensitivities[slot]
             measure_sensitivities(self.shared, self.state, slot, _PROBE_KW, sensitivities)
         self.require_convergence(np.array([slot]))
