@@ -20,9 +20,16 @@ from rackgym.sim.cluster_queue.plans import (
     line_up,
 )
 from rackgym.sim.cluster_queue.prediction import rank_s
-from rackgym.sim.cluster_queue.state import Cluster, State, cluster_at, prefetch_slot
+from rackgym.sim.cluster_queue.state import (
+    Cluster,
+    State,
+    cluster_at,
+    prefetch_details,
+    prefetch_slot,
+)
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import inlined, kernel, subkernel
+from rackgym.sim.core.prefetch import prefetch
 
 JOB_FEATURES = {
     "log_key": "Its rank times GPUs^0.75; lower is more urgent",
@@ -86,6 +93,7 @@ _TIME_BITS, _COUNT_BITS = 16, 4  # 18 hours and 15 of anything are 1.
 _LAST_KEY_BITS, _KEY_BITS_PER_MERIT, _LEAST_MERIT = 25, 4, -2.0
 _BREAK_EVEN_WORTH, _AMPLE_ADVANTAGE_BITS = 24, 5
 _LIMIT = 16.0
+_USUAL_ROWS = 8
 
 
 @kernel
@@ -100,8 +108,10 @@ def observe(
 ) -> None:
     """Fill the zeroed arrays, and note each slot's offers. `extras` are the optional features."""
     for row, slot in enumerate(slots):
-        if row + 1 < len(slots):
-            prefetch_slot(state, slots[row + 1])
+        if row + 2 < len(slots):
+            prefetch_slot(state, slots[row + 2])
+            prefetch_details(state, slots[row + 1])
+            prefetch(candidates[row + 1, :_USUAL_ROWS])
         cluster = cluster_at(state, slot)
         offers, items = state.offers[slot], state.plan_items[slot]
         count, blocked_key = 0, np.inf

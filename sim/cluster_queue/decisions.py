@@ -15,6 +15,7 @@ from rackgym.sim.cluster_queue.plans import Planner, has_move
 from rackgym.sim.cluster_queue.state import WAITING, Cluster, State, cluster_at, prefetch_slot
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.kernel import inlined, kernel, subkernel
+from rackgym.sim.core.prefetch import prefetch
 
 
 @kernel
@@ -25,7 +26,10 @@ def take_offers(state: State, planner: Planner, slots: Array, actions: Array) ->
     """
     for row, slot in enumerate(slots):
         if row + 1 < len(slots):
-            prefetch_slot(state, slots[row + 1])
+            following = slots[row + 1]
+            prefetch_slot(state, following)
+            prefetch(state.events[following, : state.heads[following]["num_events"]])
+            prefetch(state.plan_items[following, : state.heads[following]["num_plan_items"]])
         cluster = cluster_at(state, slot)
         head, waits = cluster.head, actions[row] == state.offers.shape[1]
         if not (head["finished"] or waits):

@@ -200,11 +200,28 @@ def cluster_at(state: State, slot: int) -> Cluster:
 
 @subkernel
 def prefetch_slot(state: State, slot: int) -> None:
-    """What the slot's next decision will read."""
+    """Its nodes and running jobs."""
     head, jobs = state.heads[slot], state.jobs[slot]
     prefetch(state.nodes[slot, : head["num_nodes"]])
-    prefetch(state.events[slot, : head["num_events"]])
+    prefetch(state.cohorts[slot, : head["num_cohorts"]])
     for index in state.running[slot, : head["num_running"]]:
         prefetch(jobs[index : index + 1])
+
+
+@subkernel
+def prefetch_details(state: State, slot: int) -> None:
+    """What planning reads besides. Finding it needs what `prefetch_slot` has loaded."""
+    head, jobs, profiles = state.heads[slot], state.jobs[slot], state.profiles[slot]
+    for index in state.running[slot, : head["num_running"]]:
+        job = jobs[index]
+        prefetch(state.parts[slot, job["first_part"] : job["first_part"] + 1])
+        _prefetch_profile(profiles[job["profile"]], job["bin"])
     for cohort in state.cohorts[slot, : head["num_cohorts"]]:
         prefetch(jobs[cohort["oldest"] : cohort["oldest"] + 1])
+        _prefetch_profile(profiles[cohort["profile"]], cohort["bin"])
+
+
+@subkernel
+def _prefetch_profile(profile: Record, reached: int) -> None:
+    prefetch(profile["histogram"][:1])  # The scalars lie just before it.
+    prefetch(profile["ranks_s"][reached : reached + 1])
