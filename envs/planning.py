@@ -37,7 +37,7 @@ class Search:
     goal: str
     """Such as `fewest nodes`."""
     values: Sequence[Any]
-    """The best first. The last should run every job that any of them can."""
+    """The best first."""
     beside: Callable[[EnvSetup], Mapping[str, float]] | None = None
     """Figures to show with a value, such as its GPUs. Between equal costs, the lowest win."""
     cost: str | None = None
@@ -50,6 +50,10 @@ class Search:
     """The default number, if not the env's own."""
     guards: Sequence[str] = ()
     """Metrics of which a target must name one, since the others can be met by shedding work."""
+    roomiest: Sequence[Any] = ()
+    """Only jobs that none of these values can run may be dropped. By default, the last value."""
+    decides_fit: bool = True
+    """False if the option changes how many jobs are dropped only by changing how many come."""
     note: str = ""
     """A sentence on why the values begin or end where they do."""
 

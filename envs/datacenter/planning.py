@@ -1,9 +1,11 @@
 """Hosting capacity, as `rackgym plan` finds it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from rackgym.envs.planning import Search, steps
 from rackgym.envs.setup import EnvSetup
+from rackgym.sim.core.streams import Episode
 from rackgym.sim.datacenter.workload import SiteWorkload
 
 # In sites whose mean power would just fill the connection. The largest loses much of its work.
@@ -17,7 +19,8 @@ def _site_scale(setup: EnvSetup) -> Search:
     filling = options.site_scale * site.scenario.connection_kw / _mean_kw(site)
     step = float(f"{filling / 100:.0e}")
     largest, smallest = (step * round(filling * each / step) for each in (_LARGEST, _SMALLEST))
-    return Search("largest site", steps(largest, smallest, step), beside=_gpus, guards=_OF_SERVICE)
+    scales = steps(largest, smallest, step)
+    return Search("largest site", scales, _gpus, guards=_OF_SERVICE, roomiest=scales[:1])
 
 
 def _mean_kw(site: SiteWorkload) -> float:
@@ -34,3 +37,13 @@ def _gpus(setup: EnvSetup) -> dict[str, float]:
 
 
 FINDABLE = {"site_scale": _site_scale}
+
+
+def unrunnable_jobs(setup: EnvSetup, episodes: Sequence[Episode]) -> int:
+    """Among those that each pool draws from."""
+    site: Any = setup.workload
+    return sum(
+        len(rows) - int(mix.counts(rows).sum())
+        for mix in site.pools.mixes
+        for rows in [mix.ranges[episodes[0].split]]
+    )

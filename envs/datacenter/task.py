@@ -11,10 +11,10 @@ from rackgym.envs.datacenter.options import DatacenterOptions
 from rackgym.envs.datacenter.plans import new_menu
 from rackgym.envs.datacenter.view import SiteView, checked_plan, describe_points
 from rackgym.envs.datacenter.workloads import site_workload
-from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.durations import HOUR_S, MINUTE_S
 from rackgym.sim.core.errors import UserError
-from rackgym.sim.core.metrics import RETURN, Metric
+from rackgym.sim.core.metrics import RETURN, UNRUNNABLE_JOBS, Metric
 from rackgym.sim.datacenter.dynamics import take_plans
 from rackgym.sim.datacenter.simulator import SiteSimulator
 from rackgym.sim.datacenter.workload import SiteWorkload
@@ -50,6 +50,7 @@ class DatacenterTask(CompiledTask):
         Metric("tokens_per_s", "Tokens served in time", "higher"),
         Metric("point_changes", "Times that a load changed its operating point", "lower"),
         Metric("backlog_gpus", "GPUs that waiting jobs ask for at the end", "lower"),
+        UNRUNNABLE_JOBS,
         Metric("energy_mwh", "IT and cooling energy"),
         Metric("pue", "That, over the IT energy"),
         Metric("cost_usd", "The price of that energy"),
@@ -112,12 +113,20 @@ class DatacenterTask(CompiledTask):
             "tokens_per_s": head["tokens"] / elapsed_s,
             "point_changes": head["point_changes"],
             "backlog_gpus": pools["waiting_gpus"].sum(),
+            "unrunnable_jobs": self._unrunnable_jobs(slot),
             "energy_mwh": head["energy_kwh"] / 1000,
             "pue": _ratio(head["energy_kwh"], head["energy_kwh"] - head["cooling_kwh"]),
             "cost_usd": head["cost_usd"],
             "co2_t": head["co2_t"],
             "relaxed_ticks": head["relaxed_ticks"],
         }
+
+    def _unrunnable_jobs(self, slot: int) -> int:
+        pools = self.simulator.pools.state
+        return sum(
+            int((pools.jobs["shape"][index, : pools.heads["next_job"][index]] == NONE).sum())
+            for index in self.simulator.pools_of(slot)
+        )
 
     def view(self, slot: int) -> SiteView:
         return SiteView(self.simulator, slot)

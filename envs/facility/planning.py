@@ -45,7 +45,7 @@ def _fewest_nodes(setup: EnvSetup) -> Search:
 
 
 def _largest_load(setup: EnvSetup) -> Search:
-    return Search("largest load", steps(0.99, 0.01, 0.01))
+    return Search("largest load", steps(0.99, 0.01, 0.01), decides_fit=False)
 
 
 FINDABLE = {"num_nodes": _fewest_nodes, "load": _largest_load, "power_cap_mw": _lowest_cap}

@@ -63,9 +63,13 @@ def compare_settings(
 ) -> GridEvaluation:
     """Compare the policies in each setting."""
 
+    said: list[str] = []  # of the first setting; the others say only what differs
+
     def compare_in(setup: EnvSetup, about: str) -> Evaluation:
         log.info("%s:", about)
-        return compare_policies(setup, lineup, workers, count, seed)
+        evaluation = compare_policies(setup, lineup, workers, count, seed, said=said)
+        said[:] = said or evaluation.workload
+        return evaluation
 
     evaluations = {
         values: compare_in(setup, f"With {spelled(dict(zip(settings.axes, values, strict=True)))}")
@@ -83,6 +87,7 @@ def compare_policies(
     count: int | None = None,
     seed: int = 0,
     split: Split = "evaluate",
+    said: Sequence[str] = (),
 ) -> Evaluation:
     """Play `count` episodes with each: by default the env's own number, or all a log's windows."""
     if not lineup:
@@ -97,8 +102,9 @@ def compare_policies(
         described.append(
             f"Asked for {count:,} episodes, but there is only room for {held}, played once."
         )
-    for line in described * (split == "evaluate"):
-        log.info(line)
+    for line in described:
+        if split == "evaluate" and line not in said:
+            log.info(line)
 
     lineup = [spec.tuned(setup) for spec in lineup]
     rows = play_rows(setup, lineup, episodes, workers, pools=windows is not None)

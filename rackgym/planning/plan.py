@@ -52,6 +52,10 @@ def make_plan(judge: Judge) -> Plan:
     """Search for each policy by itself."""
     rows = by_row(judge.question.lineup)
     answers = [_answer(judge, name, runs) for name, runs in rows.items()]
+    for evaluation in [each.evaluation for each in answers if each.evaluation][:1]:
+        log.info("At the first answer:")
+        for line in evaluation.setup.task().describe():
+            log.info(line)
     return Plan(judge.question, answers, judge.seed, judge.never_run)
 
 

@@ -54,9 +54,11 @@ def pose(
     specs = [spec for each in policies for spec in resolve_group(setup.env_id, each)]
     stretch, notes = _stretch_of_log(setup, specs)
     setup = setup.varied(stretch)
+    is_exact = bool(stretch) and setup.samples("evaluate") is not None
     search = _search(setup, option, values)
     if fixed := {n: v for n, v in search.fixed.items() if n not in setup.options.model_fields_set}:
         setup = setup.varied(fixed)
+        search = _search(setup, option, values)
         notes.append(f"Every value is played with {' '.join(as_flags(fixed))}.")
     held = same_demand(setup, {option: search.values[-1]})
     if held is None:
@@ -75,7 +77,7 @@ def pose(
         )
     shown = {name: metrics[name] for name in (*named, search.cost) if name}
     lineup = named_lineup(setup, specs or fitting_baselines(setup)[:1])
-    return Question(setup, lineup, option, search, targets, shown, not values, bool(stretch), notes)
+    return Question(setup, lineup, option, search, targets, shown, not values, is_exact, notes)
 
 
 def _search(setup: EnvSetup, option: str, values: Sequence[str]) -> Search:
@@ -86,6 +88,7 @@ def _search(setup: EnvSetup, option: str, values: Sequence[str]) -> Search:
         known = f"; without them it finds {', '.join(declared)}" * bool(declared)
         raise UserError(f"to find {option} in {setup.env_id}, list its --values, best first{known}")
     search = declared[option](setup) if option in declared else Search(f"best {option}", [])
+    search = replace(search, roomiest=search.roomiest or search.values[-1:])
     if not values:
         return search
     parsed = [setup.options.replace(**{option: value}).portable()[option] for value in values]
@@ -93,7 +96,9 @@ def _search(setup: EnvSetup, option: str, values: Sequence[str]) -> Search:
     typed = list(dict.fromkeys(typed))
     if option in declared and not search.cost:  # Its order is known, however they were listed.
         typed.sort(reverse=search.values[0] > search.values[-1])
-    return replace(search, values=typed, neighbours=None, note="")
+    return replace(
+        search, values=typed, roomiest=search.roomiest or typed, neighbours=None, note=""
+    )
 
 
 def _stretch_of_log(
@@ -108,8 +113,6 @@ def _stretch_of_log(
         return {}, []
     trained = [spec.name for spec in specs if np.isin(trained_jobs(spec, setup), logged).any()]
     if not trained:
-        return {"first_job": 0}, ["A log is played whole, and its figures decide."]
-    return {"num_jobs": len(held_out)}, [
-        f"As {', '.join(trained)} trained on this log, only its last fifth is played, and its "
-        "figures decide."
-    ]
+        return {"first_job": 0}, ["The log is played whole."]
+    note = f"As {', '.join(trained)} trained on this log, only its last fifth is played."
+    return {"num_jobs": len(held_out)}, [note]

@@ -32,6 +32,7 @@ class Trial:
     beside: Mapping[str, float] = field(default_factory=dict)
     reason: str = ""
     """Why it drops jobs or cannot run."""
+    dropped_jobs: int = 0
     evaluation: Evaluation | None = None
     """Kept only if it met the targets."""
 
@@ -42,8 +43,10 @@ class Judge:
     def __init__(self, question: Question, workers: Workers, count: int | None, seed: int) -> None:
         self.question, self.workers, self.seed = question, workers, seed
         self.count = count or question.search.episodes
-        self.never_run = self._unrunnable(question.setup_at(question.search.values[-1]))
-        """Jobs that not even the last value can run. They count against no other."""
+        self.never_run = min(
+            map(self._unrunnable, map(question.setup_at, question.search.roomiest))
+        )
+        """Jobs that not even the roomiest value can run. They count against no other."""
 
     def trial(self, name: str, runs: Sequence[PolicySpec], value: Any) -> Trial:
         """Only a value that has played all the episodes can meet the targets."""
@@ -52,7 +55,7 @@ class Judge:
             setup = question.setup_at(value)
             if (dropped := self._unrunnable(setup) - self.never_run) > 0:
                 reason = f"{dropped:,} job{'s' * (dropped > 1)} could never run"
-                return Trial(value, "drops jobs", reason=reason)
+                return Trial(value, "drops jobs", reason=reason, dropped_jobs=dropped)
             evaluation = self._play(setup, runs)
         except UserError as error:
             return Trial(value, "cannot run", reason=str(error))
@@ -87,7 +90,7 @@ class Judge:
 
     def _unrunnable(self, setup: EnvSetup) -> int:
         """None are held against a value where the user has a target for them."""
-        if UNRUNNABLE_JOBS.name in self.question.metrics:
+        if UNRUNNABLE_JOBS.name in self.question.metrics or not self.question.search.decides_fit:
             return 0
         return unrunnable_jobs(setup, episodes_of(setup, "evaluate", self.seed, self.count)[0])
 

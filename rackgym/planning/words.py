@@ -50,10 +50,7 @@ def notes(plan: Plan) -> list[str]:
     question, search = plan.question, plan.question.search
     lines = [*question.notes, f"{_describe_values(question)} {search.note}".strip()]
     if left_out := plan.never_run:
-        lines.append(
-            f"Even with {question.option} {search.values[-1]}, {left_out:,} of the jobs can never "
-            "run, and no figure counts them."
-        )
+        lines.append(f"{left_out:,} of the jobs can run at no value, and no figure counts them.")
     for answer in plan.answers:
         if failed := [trial for trial in answer.trials if trial.outcome == "cannot run"]:
             lines.append(
@@ -129,7 +126,9 @@ def _why_not(question: Question, answer: Answer) -> str:
 
     played = [trial for trial in answer.trials if trial.outcome in ("missed", "unproven")]
     if not played:
-        return ""
+        drops = [trial for trial in answer.trials if trial.outcome == "drops jobs"]
+        most_room = min(drops, key=lambda trial: trial.dropped_jobs)
+        return f"; even at {most_room.value}, {most_room.reason}"
     nearest = min(played, key=shortfall)
     return f"; it comes nearest at {nearest.value}, where {_why_no_answer(question, nearest)}"
 

@@ -81,6 +81,8 @@ def test_the_facility_command_gives_the_cost_of_caps_on_kth(rackgym_command):
     status, output, errors = rackgym_command("evaluate", *flags, "--grid", "power-cap-mw=none,0.2")
     assert status == 0, errors
     assert "Paired differences from power_cap_mw=none" in output
+    assert errors.count("28,481 jobs.") == 1
+    assert "they alone break the power cap" in errors
     episodes = pd.read_csv("caps/episodes.csv").query("metric == 'mean_wait_s'")
     alone = rackgym.evaluate("facility-v0", "easy", trace=kth(), power_cap_mw=0.2)
     assert episodes.dropna()["value"].tolist() == pytest.approx(waits(alone))

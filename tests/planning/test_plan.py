@@ -27,6 +27,14 @@ from tests.logs.rig import QUICK_ES, busy_log, openb, philly, plain_waits, spars
 from tests.support import quick_options
 
 CLUSTER, FACILITY = "cluster-v0", "facility-v0"
+SWF = Path(__file__).parents[1] / "stored" / "0.1.0" / "jobs.swf"
+SMALL_FACILITY = {"num_nodes": 100, "num_jobs": 100, "episodes": 1}
+
+
+def few_jobs(folder, gpus, **columns):
+    jobs = {"gpus": gpus, "submit": range(0, 100 * len(gpus), 100), "duration": 10}
+    pd.DataFrame(jobs | columns).to_csv(folder / "log.csv", index=False)
+    return folder / "log.csv"
 
 
 @keeping_what_is_read()
@@ -53,6 +61,7 @@ def test_the_command_agrees_with_a_plain_cluster_and_writes_its_files(rackgym_co
     assert policy["metrics"]["mean_wait_s"]["mean"] == pytest.approx(waits[expected], rel=1e-5)
     assert shlex.split(policy["flags"])[2:] == ["--num-node", str(expected), "--first-job", "0"]
     assert policy["sentence"] in output
+    assert policy["workload"][0] in errors
     assert Path("one/plan.png").read_bytes().startswith(b"\x89PNG")
     report = Path("one/report.html").read_text()
     assert report.count("<img") == 2
@@ -72,9 +81,7 @@ def test_on_a_cluster_log_it_equals_trying_every_size(log, policy, limit):
 
 
 def test_a_cluster_that_drops_the_wide_jobs_is_no_answer(tmp_path):
-    log = tmp_path / "log.csv"
-    jobs = {"gpus": [1, 24, 1, 1, 1, 1], "submit": range(0, 600, 100), "duration": 10}
-    pd.DataFrame(jobs).to_csv(log, index=False)
+    log = few_jobs(tmp_path, gpus=[1, 24, 1, 1, 1, 1])
     answer, sentence = plan(CLUSTER, "best-fit", "num_node", "mean_wait_s<=0", trace=log)
     assert answer.chosen.value == 3
     assert "at 2, 1 job could never run" in sentence
@@ -82,14 +89,65 @@ def test_a_cluster_that_drops_the_wide_jobs_is_no_answer(tmp_path):
     assert plan(CLUSTER, "best-fit", "num_node", *allowed, trace=log)[0].chosen.value == 1
 
 
+def test_listing_only_small_clusters_excuses_no_dropped_job(tmp_path):
+    log = few_jobs(tmp_path, gpus=[1, 24, 16, 1])
+    question = (CLUSTER, "best-fit", "num_node", "mean_wait_s<=0")
+    answer, sentence = plan(*question, values=["1", "2"], trace=log)
+    assert answer.chosen is None
+    assert "even at 2, 1 job could never run" in sentence
+
+
+def test_a_facility_option_that_is_listed_best_first_drops_no_job():
+    """The last value drops the most."""
+    question = (FACILITY, "easy", "job_cap_mw", "mean_wait_s<=1e9")
+    answer, _ = plan(*question, values=["0.1", "1", "0.09"], **SMALL_FACILITY)
+    assert [trial.outcome for trial in answer.trials] == ["drops jobs", "met", "drops jobs"]
+
+
+def test_jobs_that_break_a_facilitys_own_cap_count_against_no_load():
+    options = SMALL_FACILITY | {"job_cap_mw": 0.1, "duration": "2d", "num_jobs": None}
+    answer, _ = plan(FACILITY, "easy", "load", "mean_wait_s<=1e9", **options)
+    assert answer.chosen.value == 0.99
+    assert answer.evaluation.estimate("easy", "unrunnable_jobs").mean > 0
+
+
+def test_a_datacenter_that_drops_the_wide_jobs_is_no_answer(tmp_path):
+    site = tmp_path / "site.toml"
+    site.write_text('connection_kw = 100\nduration_s = 120\n[[pools]]\nname = "a"\nnodes = 8\n')
+    log = few_jobs(tmp_path, gpus=[1, 48] * 10, duration=3600)
+    options = {"scenario": site, "feeder": "none", "trace": log, "values": ["1", "0.5"]}
+    question = ("datacenter-v0", "none", "site_scale", "service_pct>=-1e9")
+    answer, _ = plan(*question, episodes=1, **options)
+    assert [trial.outcome for trial in answer.trials] == ["met", "drops jobs"]
+    answer, _ = plan(*question, "unrunnable_jobs<=1e9", episodes=1, **options)
+    assert [trial.estimates["unrunnable_jobs"].mean > 0 for trial in answer.trials] == [False, True]
+
+
+def test_a_cluster_queue_is_sized_for_its_logs_longest_and_widest_jobs(tmp_path):
+    question = ("cluster-queue-v0", "fifo", "num_node", "max_wait_s<=0")
+    overlapping = few_jobs(tmp_path, gpus=[8, 8], submit=[0, 300_000], duration=400_000)
+    assert plan(*question, trace=overlapping)[0].chosen.value == 2
+    wide = few_jobs(tmp_path, gpus=[1, 240, 1])
+    assert plan(*question, trace=wide, num_node=1)[0].chosen.value == 30
+
+
+def test_the_bad_end_decides_where_a_facilitys_log_is_timed_at_random():
+    options = {"trace": SWF, "poisson_arrivals": True, "episodes": 6}
+    wait_s = rackgym.evaluate(FACILITY, "easy", first_job=0, load=0.9, **options).estimate(
+        "easy", "mean_wait_s"
+    )
+    target = f"mean_wait_s<={(wait_s.mean + wait_s.high) / 2}"
+    answer, _ = plan(FACILITY, "easy", "load", target, values=["0.9"], **options)
+    assert answer.trials[0].outcome == "unproven"
+
+
 def test_a_facility_cap_that_drops_jobs_is_no_answer():
     options = {"workload": "peak", "num_nodes": 100}
     peak_mw = rackgym.evaluate(FACILITY, "easy", **options).estimate("easy", "peak_mw").mean
     answer, _ = plan(FACILITY, "easy", "power_cap_mw", "mean_wait_s<=1e9", **options)
     assert peak_mw <= answer.chosen.value < peak_mw + 0.002
-    log = Path(__file__).parents[1] / "stored" / "0.1.0" / "jobs.swf"
-    widest = pd.read_csv(log, sep=r"\s+", comment=";", header=None)[4].max()
-    answer, _ = plan(FACILITY, "easy", "num_nodes", "mean_wait_s<=1e9", trace=log)
+    widest = pd.read_csv(SWF, sep=r"\s+", comment=";", header=None)[4].max()
+    answer, _ = plan(FACILITY, "easy", "num_nodes", "mean_wait_s<=1e9", trace=SWF)
     assert answer.chosen.value == widest
 
 
