@@ -55,7 +55,6 @@ class DatacenterTask(CompiledTask):
         Metric("pue", "That, over the IT energy"),
         Metric("cost_usd", "The price of that energy"),
         Metric("co2_t", "Its emissions"),
-        Metric("relaxed_ticks", "Ticks under the easier rules of `bound`", flags="no policy"),
     )
 
     def set_up(self, num_slots: int) -> None:
@@ -118,7 +117,6 @@ class DatacenterTask(CompiledTask):
             "pue": _ratio(head["energy_kwh"], head["energy_kwh"] - head["cooling_kwh"]),
             "cost_usd": head["cost_usd"],
             "co2_t": head["co2_t"],
-            "relaxed_ticks": head["relaxed_ticks"],
         }
 
     def _unrunnable_jobs(self, slot: int) -> int:

@@ -52,15 +52,21 @@ class Calendar:
         """The same as a time of day."""
         return np.asarray((START_H + self.times_s / HOUR_S) % 24)
 
-    @property
-    def days_in_an_episode(self) -> int:
-        """Each has its own events."""
-        return -(-self.duration_s // DAY_S)
+    @cached_property
+    def event_days(self) -> list[int]:
+        """Each has its own events. Earlier days come last, if theirs can reach into the episode."""
+        cut, sag, last_s = self.scenario.curtailment, self.scenario.sag, 0.0
+        if cut:
+            last_s = _span_s(cut.start_h, 0)[1] + HOUR_S * cut.duration_h[1] + CURTAILMENT_RAMP_S
+        if sag:
+            last_s = max(last_s, _span_s(sag.start_h, 0)[1] + sag.duration_s[1] + SAG_RAMP_S)
+        return [*range(-(-self.duration_s // DAY_S)), *range(-int(last_s // DAY_S), 0)]
 
     @property
     def leading(self) -> Signal | None:
-        """The first series that spans several days. Episodes begin on those."""
-        return next((each for each in self.signals.values() if each.period_s > DAY_S), None)
+        """Episodes begin on its days: the first series that spans several, dated if any is."""
+        long = [each for each in self.signals.values() if each.period_s > DAY_S]
+        return max(long, key=lambda each: each.is_dated, default=None)
 
     def begin(self, episode: Episode, days: Array, ticks: Array) -> None:
         """Draw an episode into its DAY and CONDITIONS records."""
@@ -80,7 +86,7 @@ class Calendar:
         """Draw what has neither been announced nor shown by `now_s`. Series count as known."""
         cut, sag = self.scenario.curtailment, self.scenario.sag
         draws = episode.generator("grid events").random((len(days), 2, 3))
-        for index, (day, (for_cut, for_sag)) in enumerate(zip(days, draws, strict=True)):
+        for index, day, (for_cut, for_sag) in zip(self.event_days, days, draws, strict=True):
             if cut and day["curtailment"]["start_s"] - NOTICE_S > now_s:
                 start_s = within(_span_s(cut.start_h, index), for_cut[0], now_s + NOTICE_S)
                 end_s = start_s + HOUR_S * within(cut.duration_h, for_cut[1])
@@ -114,7 +120,7 @@ class Calendar:
             self.signals["limit_kw"].at(start_s + times_s, first_s), connection_kw
         )
         lowest_kw = pd.Series(limit_kw[::-1]).rolling(ahead + 1, 1).min().to_numpy()[::-1]
-        lifted_s = np.append(times_s[lowest_kw >= connection_kw], times_s[-1])
+        lifted_s = np.append(times_s[lowest_kw >= limit_kw.max()], times_s[-1])
         ticks["limit_kw"], ticks["announced_kw"] = limit_kw[: len(ticks)], lowest_kw[: len(ticks)]
         ticks["event_left_s"] = lifted_s[lifted_s.searchsorted(self.times_s)] - self.times_s
 
@@ -127,7 +133,7 @@ class Calendar:
             cut = depth * _trapezium(times_s, start_s - ramp_s, end_s + ramp_s, ramp_s)
             told["limit_kw"] = np.minimum(told["limit_kw"], connection_kw * (1 - cut))
             told["announced_kw"] = np.minimum(told["announced_kw"], connection_kw * (1 - depth))
-            told["event_left_s"] = end_s + ramp_s - times_s
+            told["event_left_s"] = np.maximum(told["event_left_s"], end_s + ramp_s - times_s)
 
     def _lay_out_sags(self, events: Array, ticks: Array) -> None:
         ticks["sag_kw"] = 0

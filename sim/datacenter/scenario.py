@@ -184,6 +184,12 @@ class SiteScenario(Scenario):
         for problem, applies in problems.items():
             if applies:
                 raise ValueError(problem)
+        for pool in self.pools:
+            if (watts := min(pool.curve_for(self.gpu_rating_w).power_w)) < self.idle_w_per_gpu:
+                raise ValueError(
+                    f"a busy GPU of pool {pool.name} draws {watts:.4g} W under a cap, less than "
+                    f"an idle one's {self.idle_w_per_gpu:g} W; lower idle_w_per_gpu"
+                )
         return self
 
     @property

@@ -130,7 +130,7 @@ class SiteSimulator(Simulator):
             readings=np.zeros(slots, records.READING),
             loads=np.zeros((slots, loads), records.LOAD),
             services=np.zeros((slots, len(shared.models)), records.SERVICE),
-            days=np.zeros((slots, self.workload.calendar.days_in_an_episode), DAY),
+            days=np.zeros((slots, len(self.workload.calendar.event_days)), DAY),
             conditions=np.zeros((slots, ticks), CONDITIONS),
             peaks_kw=np.zeros((slots, neighbours)),
             serving_kw=np.zeros((slots, 3)),

@@ -49,7 +49,6 @@ HEAD = record_type(
     excess_kwh=np.float64,
     breach_s=np.float64,
     point_changes=np.int64,
-    relaxed_ticks=np.int64,
     energy_kwh=np.float64,
     cooling_kwh=np.float64,
     cost_usd=np.float64,

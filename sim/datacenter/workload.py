@@ -137,7 +137,10 @@ class SiteWorkload(Workload[Events]):
         lines = [" ".join(f"{_SERIES_NAMES[name]}: {x.label}." for name, x in signals.items())]
         if leading:
             name = leading.label.partition(", from ")[0]
-            lines.append(f"Episodes begin on the {leading.period_s // DAY_S:,} days of {name}.")
+            lines.append(
+                f"Episodes begin on the {leading.period_s // DAY_S:,} days of {name}. Training "
+                "and evaluation share those days."
+            )
         if "limit_kw" in signals and signals["limit_kw"].values.max() > self.scenario.connection_kw:
             lines.append("Where the limit is above connection_kw, the connection holds.")
         return [*lines, *(note for each in signals.values() for note in each.notes)]

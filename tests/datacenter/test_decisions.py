@@ -157,8 +157,13 @@ def test_no_return_exceeds_the_bound(options):
     bound = table.row("bound")
     for name in policies[1:]:
         assert (table.row(name).values("return") <= bound.values("return")).all(), name
-    assert bound.label == "bound (no policy)"
+    assert bound.label == "bound (oracle)"
     assert table.best_baseline is not bound
+
+
+def test_bound_is_no_rival_even_as_the_only_baseline():
+    table = rackgym.evaluate(ENV, ["bound", "general"], episodes=2, tick_s=3600)
+    assert table.best_baseline is table.row("general")
 
 
 def test_without_limits_every_rule_is_none():
@@ -198,9 +203,10 @@ def test_separate_answers_the_limit_with_caps_and_the_voltage_with_batches():
     assert by_voltage["models"]["batch"].min() < 64
 
 
-def test_derated_is_tuned_to_the_most_service_that_complies(tmp_path):
+@pytest.mark.parametrize("tick_s", [600, 3600])  # The first tick breaches, before any decision.
+def test_derated_is_tuned_to_the_most_service_that_complies(tmp_path, tick_s):
     """Ten servers draw 80.3 kW, nine 75.6, seven 66.3 and six 61.7."""
-    task = begun(tmp_path, QUIET + MODEL, limit=70, cooling=False, tick_s=600)
+    task = begun(tmp_path, QUIET + MODEL, limit=70, cooling=False, tick_s=tick_s)
     assert set(Report(play(task, "derated")).tables()["models"]["kept_share"][1:]) == {0.7}
 
 

@@ -11,6 +11,7 @@ from rackgym.envs.setup import make_task
 from rackgym.sim.cluster.simulator import ClusterSimulator, Rules
 from rackgym.sim.cluster.state import cluster_at
 from rackgym.sim.cluster.workload import Draw, new_jobs
+from rackgym.sim.datacenter.conditions import CONDITIONS, DAY
 from rackgym.sim.datacenter.pools import run_pool, unhindered_gpus
 from rackgym.sim.datacenter.scenario import MEASURED_CURVES
 from rackgym.sim.physics.profiles import LADDER
@@ -212,6 +213,26 @@ def test_events_come_each_day_with_their_notice_and_ramps(tmp_path):
     assert_allclose(ticks["limit_kw"], 4000 - cut)
     assert_allclose(ticks["announced_kw"], 4000 - 1000 * ((minutes >= 840) & (minutes < 1035)))
     assert_allclose(ticks["sag_kw"], np.interp(minutes, [180, 185, 190, 195], [0, 200, 200, 0]))
+
+
+@pytest.mark.parametrize("start_h", ["[0, 24]", "[4, 8]", "5"])
+def test_events_around_six_in_the_morning_take_their_full_time(tmp_path, start_h):
+    events = f"""
+    curtailment = {{ start_h = {start_h}, duration_h = 4, depth = 0.25 }}
+    sag = {{ bus = "680", start_h = {start_h}, duration_s = 14400, kw_per_phase = 200 }}
+    """
+    task = begun(tmp_path, MODEL + events, feeder="ieee13", tick_s=300)
+    calendar = task.workload.calendar
+    days = np.zeros((200, len(task.simulator.state.days[0])), DAY)
+    ticks = np.zeros((200, 288), CONDITIONS)
+    for number in range(200):
+        calendar.begin(Episode("train", 0, number), days[number], ticks[number])
+    for is_on in (ticks["limit_kw"] == 3000, ticks["sag_kw"] == 200):
+        assert 24 * is_on.mean() == pytest.approx(4, abs=0.4)
+    for number in range(50):  # A fork at 09:00 rewrites nothing before it.
+        seen = ticks[number, :37].copy()
+        calendar.redraw(Episode("train", 1, number), days[number], ticks[number], 3 * 3600)
+        assert_equal(ticks[number, :37][["limit_kw", "sag_kw"]], seen[["limit_kw", "sag_kw"]])
 
 
 def test_voltage_budget_is_the_power_at_which_the_band_is_reached():

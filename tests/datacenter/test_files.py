@@ -13,6 +13,8 @@ from rackgym.envs.setup import EnvSetup
 from tests.datacenter.rig import ENV, MODEL, POOL, begun, play, series
 from tests.support import shared_file
 
+WEEK_OF_LIMITS = "time,limit_kw\n2025-07-01 00:00,3000\n2025-07-01 01:00,3100\n2025-07-07,3500\n"
+
 
 def written(folder, name, text):
     (folder / name).write_text(text)
@@ -59,6 +61,38 @@ def test_episodes_take_each_day_of_a_long_series_once(tmp_path):
         days.append(first["limit_kw"] - 3000)
         assert first["wet_bulb_c"] == days[-1] + 7
     assert days != sorted(days) == [1, 2, 3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("limits", ["hour,limit_kw\n0,3000\n167,3500\n", WEEK_OF_LIMITS])
+def test_short_series_does_not_hide_the_days_of_a_longer_one(tmp_path, limits):
+    year = pd.date_range("2025-01-01", "2025-12-31")
+    pd.DataFrame({"date": year, "demand_share": year.month / 12}).to_csv(tmp_path / "year.csv")
+    files = {"limit": written(tmp_path, "week.csv", limits), "demand": tmp_path / "year.csv"}
+    task, shares = begun(tmp_path, MODEL, tick_s=3600, **files), set()
+    for number in range(60):
+        task.reset(0, Episode("evaluate", 0, number))
+        shares.add(task.simulator.state.conditions[0, 0]["demand_share"])
+    assert len(shares) == (1 if limits is WEEK_OF_LIMITS else 12)  # Dates say which week is meant.
+    assert "Training and evaluation share" in " ".join(task.describe())
+
+
+def test_cut_below_a_standing_limit_ends_when_that_returns(tmp_path):
+    limits = written(tmp_path, "day.csv", "hour,limit_kw\n0,3500\n16,3000\n18,3500\n")
+    ticks = begun(tmp_path, MODEL, tick_s=3600, limit=limits).simulator.state.conditions[0]
+    assert ticks["event_left_s"].tolist() == [0] * 9 + [10_800, 7200, 3600] + [0] * 12
+
+
+def test_tables_in_different_zones_need_the_sites(tmp_path):
+    rows = "time,{0}\n2025-07-01T00:00{1},1\n2025-07-01T16:00{1},2\n"
+    files = {
+        "limit": written(tmp_path, "limit.csv", rows.format("limit_mw", "-07:00")),
+        "price": written(tmp_path, "price.csv", rows.format("usd_per_kwh", "Z")),
+    }
+    with pytest.raises(UserError, match="different time zones; give time_zone"):
+        begun(tmp_path, MODEL, **files)
+    begun(tmp_path, MODEL, **files, time_zone="America/Phoenix")
+    written(tmp_path, "price.csv", rows.format("usd_per_kwh", "-07:00"))
+    begun(tmp_path, MODEL, **files)
 
 
 def test_zoned_series_is_moved_to_the_sites_clock(tmp_path):
@@ -131,6 +165,7 @@ CURVE = 'pools = [{{ name = "p", nodes = 1, curve = {} }}]'
         (MODEL, {"trace": "jobs.csv"}, "trace has no effect"),
         (MODEL, {"demand": 70}, "demand must be from 0 to 1"),
         (MODEL, {"time_zone": "UTC"}, "no table names a zone"),
+        (POOL + "gpu_rating_w = 300", {}, "pool p draws 76.2 W .* lower idle_w_per_gpu"),
         (POOL, {"first_job": 0}, "first_job needs a trace"),
     ],
 )

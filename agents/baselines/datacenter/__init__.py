@@ -40,6 +40,7 @@ BASELINES = (
         "bound",
         "No policy: exact budgets, split points, and jobs that never wait",
         lambda task, _: Bound(task),
+        is_oracle=True,
     ),
 )
 BENCHMARKS = (

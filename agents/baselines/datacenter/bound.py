@@ -81,7 +81,6 @@ def _play(
         site.reading["over_pu"] = 0.0  # Drawing more could cure that, so it is free here.
         if site.reading["under_pu"] < _SOLVER_SLACK_PU:
             site.reading["under_pu"] = 0.0
-        site.head["relaxed_ticks"] += 1
         if not site.head["diverged"]:
             settle(shared, site)
 

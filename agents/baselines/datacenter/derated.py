@@ -15,9 +15,8 @@ from rackgym.sim.physics.serving import GPUS_PER_SERVER
 
 MOST_BREACH_PCT = 1.0
 _TUNING_EPISODES = 32
-_QUEUE_GAIN = (
-    4.0  # A pool that is slower than its load builds a queue, of about so many times the gap.
-)
+# A pool that is slower than its load builds a queue, of about so many times the gap.
+_QUEUE_GAIN = 4.0
 
 
 class DeratedSettings(Options):
@@ -54,11 +53,16 @@ def tune_derated(task: DatacenterTask) -> DeratedSettings:
     """The least whole percentage that complies on training episodes, by a standard error."""
     task = task.new_batch(1)
     task.simulator.remembers_starts = True
+    heads, calendar = task.simulator.state.heads, task.workload.calendar
+    # No decision reaches the first tick. Where it alone could fail a day, shedding is no cure.
+    forgives_first_tick = 100 / len(calendar.times_s) > MOST_BREACH_PCT
 
     def complies(shed_pct: int) -> bool:
         policy, breaches_pct = derated(task, DeratedSettings(shed_pct=shed_pct)), []
         for number in range(_TUNING_EPISODES):
             task.reset(0, Episode("train", 0, number))
+            if forgives_first_tick:
+                heads["breach_s"] = 0
             policy.play(task.all_slots)
             breaches_pct.append(task.results(0)["breach_time_pct"])
             if sum(breaches_pct) > MOST_BREACH_PCT * _TUNING_EPISODES:
