@@ -50,7 +50,7 @@ class ClusterView:
         cluster = cluster_at(simulator.state, slot)
         head, (index, shape) = cluster.head, offer(cluster)
         self._models, self._shapes, self._queue = models, cluster.shapes, LentQueue(cluster)
-        simulator.lent_queues.add(self._queue)
+        simulator.loans.add(self._queue)
         self._nodes = cluster.nodes.view(np.uint8).copy().view(NODE)  # Far quicker than by field.
         self.time_s = float(head["now_s"] - head["takeover_s"])
         self.job = Job(

@@ -1,7 +1,6 @@
 """The batched cluster simulator: it loads episodes into slots, and runs them to their start."""
 
 from dataclasses import dataclass
-from weakref import WeakSet
 
 import numpy as np
 
@@ -24,11 +23,12 @@ from rackgym.sim.cluster.state import (
     State,
     cluster_at,
 )
-from rackgym.sim.cluster.waiting import LentQueue, end_pass, join_queue, offer
+from rackgym.sim.cluster.waiting import end_pass, join_queue, offer
 from rackgym.sim.cluster.workload import ClusterWorkload, Draw
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.loans import Loans
 from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.core.simulator import Simulator, SlotRows
 from rackgym.sim.core.streams import Episode
@@ -77,12 +77,11 @@ class ClusterSimulator(Simulator):
             *workload.typical_tables,
         )
         self.state.heads["finished"] = True
-        self.lent_queues: WeakSet[LentQueue] = WeakSet()
+        self.loans = Loans()
 
     def state_to_change(self) -> State:
         """`state`, once each queue that someone still holds has been copied out of it."""
-        while self.lent_queues:
-            self.lent_queues.pop().jobs(slice(None))
+        self.loans.settle()
         return self.state
 
     def start(self, slot: int, episode: Episode) -> None:

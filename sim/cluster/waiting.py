@@ -19,6 +19,10 @@ class LentQueue:
         self._cluster, self._oldest = cluster, cluster.jobs[:0]
         self.length, self.now_s = int(cluster.head["num_waiting"]), float(cluster.head["now_s"])
 
+    def settle(self) -> None:
+        """Read them all."""
+        self.jobs(slice(None))
+
     def jobs(self, span: slice) -> Array:
         """The records at these places."""
         places, cluster = range(self.length)[span], self._cluster
