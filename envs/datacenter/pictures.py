@@ -40,35 +40,48 @@ def draw_present(view: SiteView) -> Figure:
 
 def draw_day(tables: Mapping[str, pd.DataFrame], view: SiteView) -> Figure:
     """Power under its two limits, and what that took from models and pools."""
-    figure, panels = new_figure(5, 9, height_ratios=(4, 1.6, 2, 1.6, 1.6))
-    power_panel, voltage_panel, token_panel, cap_panel, queue_panel = panels
     series = tables["series"]
-    hours = START_H + series["time_s"] / HOUR_S
+    has_feeder = bool(series["min_voltage_pu"].notna().any())
+    heights = [4, *[1.6] * has_feeder, *[2] * bool(view.models), *[1.6, 1.6] * bool(view.pools)]
+    figure, panels = new_figure(len(heights), sum(heights) / 1.2, height_ratios=heights)
+    hours, (power_panel, *others) = START_H + series["time_s"] / HOUR_S, panels
     labels, colours = zip(*_PARTS.values(), strict=True)
     power_panel.stackplot(hours, series[list(_PARTS)].T, labels=labels, colors=colours, lw=0)
     power_panel.plot(hours, series["limit_kw"], color=RED, lw=1.2, label="limit")
-    if series["min_voltage_pu"].notna().any():
+    if has_feeder:
         power_panel.plot(
             hours, series["voltage_budget_kw"], color="0.2", lw=0.7, label="voltage budget"
         )
+        voltage_panel = others.pop(0)
         voltage_panel.plot(hours, series["min_voltage_pu"], color=BLUE, lw=0.8, label="lowest")
+        voltage_panel.axhline(view.band_pu[0], color=RED, ls="--", lw=1, label="band's bottom")
+        _finish(voltage_panel, "voltage, pu")
     top_kw = 1.2 * max(view.connection_kw, series["power_kw"].max())
     _finish(power_panel, "kW", ylim=(0, top_kw))
-    voltage_panel.axhline(view.band_pu[0], color=RED, ls="--", lw=1, label="band's bottom")
-    _finish(voltage_panel, "voltage, pu")
-    for name, rows in tables["models"].groupby("model", sort=False):
+    if view.models:
+        _draw_models(tables["models"], hours, others.pop(0))
+    if view.pools:
+        _draw_pools(tables["pools"], hours, *others)
+    panels[-1].set(xlabel="time of day", xlim=(hours.min(), hours.max()))
+    if (span_h := hours.max() - hours.min()) > 6:
+        panels[-1].xaxis.set_major_locator(MultipleLocator(3 * (1 + span_h // 24)))
+    panels[-1].xaxis.set_major_formatter(lambda hour, _: _clock(hour))
+    return figure
+
+
+def _draw_models(models: pd.DataFrame, hours: Any, panel: Any) -> None:
+    for name, rows in models.groupby("model", sort=False):
         served_pct = 100 * (1 - rows["lost_gpus"] / rows["wanted_gpus"])
-        token_panel.plot(hours, served_pct, lw=0.8, label=literal(name))
-    _finish(token_panel, "tokens served, %", ylim=(0, 105))
-    for name, rows in tables["pools"].groupby("pool", sort=False):
+        panel.plot(hours, served_pct, lw=0.8, label=literal(name))
+    _finish(panel, "tokens served, %", ylim=(0, 105))
+
+
+def _draw_pools(pools: pd.DataFrame, hours: Any, cap_panel: Any, queue_panel: Any) -> None:
+    for name, rows in pools.groupby("pool", sort=False):
         cap_panel.step(hours, rows["cap_w"], where="post", lw=0.8, label=literal(name))
         queue_panel.plot(hours, rows["waiting_gpus"], lw=0.8, label=literal(name))
     _finish(cap_panel, "GPU cap, W", ylim=(0, None))
-    _finish(queue_panel, "waiting GPUs", xlabel="time of day", xlim=(hours.min(), hours.max()))
-    if (span_h := hours.max() - hours.min()) > 6:
-        queue_panel.xaxis.set_major_locator(MultipleLocator(3 * (1 + span_h // 24)))
-    queue_panel.xaxis.set_major_formatter(lambda hour, _: _clock(hour))
-    return figure
+    _finish(queue_panel, "waiting GPUs")
 
 
 def _finish(panel: Any, ylabel: str, **more: Any) -> None:

@@ -172,3 +172,12 @@ CURVE = 'pools = [{{ name = "p", nodes = 1, curve = {} }}]'
 def test_bad_input_is_refused_with_its_cause(tmp_path, scenario, options, message):
     with pytest.raises(UserError, match=message):
         begun(tmp_path, scenario, **options)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "labels"),
+    [(MODEL, ["kW", "tokens served, %"]), (POOL, ["kW", "GPU cap, W", "waiting GPUs"])],
+)
+def test_picture_has_no_panel_for_what_the_site_lacks(tmp_path, scenario, labels):
+    task = play(begun(tmp_path, scenario, tick_s=3600), "none")
+    assert [panel.get_ylabel() for panel in Report(task).figures()["day"].axes] == labels
