@@ -11,8 +11,9 @@ from rackgym.sim.cluster_queue.dynamics import (
     start_if_it_fits,
     wait,
 )
-from rackgym.sim.cluster_queue.plans import Planner, has_move
-from rackgym.sim.cluster_queue.state import WAITING, Cluster, State, cluster_at, prefetch_slot
+from rackgym.sim.cluster_queue.placement import has_room, take
+from rackgym.sim.cluster_queue.plans import Planner, has_move, release_job
+from rackgym.sim.cluster_queue.state import RUNNING, Cluster, State, cluster_at, prefetch_slot
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.kernel import inlined, kernel, subkernel
 from rackgym.sim.core.prefetch import prefetch
@@ -63,21 +64,45 @@ def wait_for_news(cluster: Cluster) -> None:
 def reassign(cluster: Cluster, victims: Array, starters: Array, spare: Array) -> None:
     """Pre-empt the `victims`, protected or not. Then start those `starters` that fit, in order.
 
-    Priorities and quotas save a victim from starters of which none may pre-empt it.
+    A victim that a priority or a quota may shield stops only for a starter that may pre-empt it
+    and needs its room, or in its own turn among the starters. `victims` is overwritten.
     """
-    jobs, kinds = cluster.jobs, cluster.kinds
+    jobs, num_shielded = cluster.jobs, 0
     for index in victims:
-        is_allowed = len(starters) == 0
-        for starter in starters:
-            kind, victim = kinds[jobs[starter]["kind"]], kinds[jobs[index]["kind"]]
-            if may_preempt(cluster.groups, kind, victim):
-                is_allowed = True
-                break
-        if is_allowed:
+        has_shield = cluster.kinds[jobs[index]["kind"]]["priority"] > 0 or len(cluster.groups) > 1
+        if has_shield and len(starters) > 0:
+            victims[num_shielded] = index
+            num_shielded += 1
+        else:
             preempt(cluster, index, np.bool_(False))
     for index in starters:
-        if jobs[index]["status"] == WAITING:
-            start_if_it_fits(cluster, index, spare)
+        if jobs[index]["status"] == RUNNING:
+            preempt(cluster, index, np.bool_(False))
+        if num_shielded > 0:
+            _make_way_among(cluster, index, victims[:num_shielded])
+        start_if_it_fits(cluster, index, spare)
+
+
+@kernel
+def _make_way_among(cluster: Cluster, starter: int, victims: Array) -> None:
+    """Free the nodes of all that it may pre-empt, then give back to each in turn what it can
+    spare, and pre-empt the rest. Meanwhile their indices are inverted."""
+    jobs, kinds, nodes = cluster.jobs, cluster.kinds, cluster.nodes
+    kind = kinds[jobs[starter]["kind"]]
+    for place, index in enumerate(victims):
+        victim = kinds[jobs[index]["kind"]]
+        if jobs[index]["status"] == RUNNING and may_preempt(cluster.groups, kind, victim):
+            release_job(nodes, cluster.parts, jobs[index], victim["shape"])
+            victims[place] = ~index
+    can_start = has_room(nodes, kind["shape"])
+    for place in range(len(victims)):
+        if victims[place] < 0:
+            index = victims[place] = ~victims[place]
+            shape = kinds[jobs[index]["kind"]]["shape"]
+            for part in cluster.parts[jobs[index]["first_part"] :][: shape["num_nodes"]]:
+                take(nodes[part["node"]], shape, part["device_bits"])
+            if can_start and not has_room(nodes, kind["shape"]):
+                preempt(cluster, index, np.bool_(False))
 
 
 @subkernel

@@ -37,6 +37,22 @@ def test_who_may_preempt_whom(tmp_path, policy, labels, options, expected):
     assert ends_s(tmp_path, policy, LONG_THEN_SHORT | labels, **options) == expected
 
 
+@pytest.mark.parametrize("policy", ["tiresias", "srtf-oracle"])
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [
+        ({"priority": [1, 1, 1, 0]}, {"priority_weight": 2}),
+        ({"group": list("aabc")}, {"quotas": "a=16,b=1"}),
+    ],
+)
+def test_a_job_that_may_preempt_clears_no_way_for_others(tmp_path, policy, labels, options):
+    """The third job may take one node. The fourth may take none, and so waits for its end."""
+    jobs = {"submit": [0, 0, 10_000, 10_000], "duration": [100_000, 100_000, 10, 20]}
+    jobs |= labels | {"gpus": [8, 8, 1, 8]}
+    ends = ends_s(tmp_path, policy, jobs, num_node=2, **options)
+    assert ends == [100_000, 100_630, 10_010, 10_030]
+
+
 def test_protection_delays_a_preemption_but_not_tiresias(tmp_path):
     assert ends_s(tmp_path, "las", LONG_THEN_SHORT, min_run_s=12_345) == [100_610, 12_355]
     assert ends_s(tmp_path, "tiresias", LONG_THEN_SHORT, min_run_s=12_345) == PREEMPTED
