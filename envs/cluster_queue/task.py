@@ -1,7 +1,7 @@
 """cluster-queue-v0: choose which job runs, where, and what to pre-empt."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 from weakref import WeakSet
 
 import numpy as np
@@ -58,12 +58,17 @@ class SchedulingTask(CompiledTask):
         self.domain_metrics = (WEIGHTED_WAIT,) * has_priorities + METRICS
 
     def cluster(self, slot: int) -> Cluster:
-        """One slot of the simulator's state."""
+        """One slot of the simulator's state, which the caller may change."""
+        self._settle_kept_views()
         return cluster_at(self.simulator.state, slot)
 
     def reset(self, slot: int, episode: Episode) -> None:
         self._settle_kept_views()
         super().reset(slot, episode)
+
+    def copy_slot(self, slot: int, target: int, into: Self | None = None) -> None:
+        (into or self)._settle_kept_views()
+        super().copy_slot(slot, target, into)
 
     def step_kernels(self) -> StepKernels:
         self._settle_kept_views()
@@ -90,7 +95,6 @@ class SchedulingTask(CompiledTask):
         return QueueView(moment)
 
     def act(self, slot: int, action: Any) -> None:
-        self._settle_kept_views()
         actions.act(self.cluster(slot), action, self.simulator.planner.spare)
         self.steps[slot] += 1
 

@@ -105,3 +105,24 @@ def test_a_policy_that_restarts_a_job_for_ever_is_stopped(task, monkeypatch):
         task.act(0, {"preempt": [0], "start": [0], "wake_in_s": 1})
     with pytest.raises(UserError, match="stalled"):
         task.act(0, {"preempt": [0], "start": [0], "wake_in_s": 1})
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_kept_view_outlasts_a_baseline_s_play_and_a_copy_over_its_slot(task, is_replaced):
+    other = task.new_batch(1)
+    task.copy_slot(0, 0, into=other)
+    view = other.view(0)
+    if is_replaced:
+        task.act(0, 2)
+        task.copy_slot(0, 0, into=other)
+    else:
+        resolve(ENV, "fifo").build(other).play(other.all_slots)
+    assert view.waiting.id.tolist() == [1, 2]
+
+
+def test_a_job_with_priority_can_be_moved_but_not_pushed_out_by_a_lower_one(tmp_path):
+    trace = log_file(tmp_path, submit=[0, 100], duration=500, gpus=8, priority=[1, 0])
+    task = begun(trace=trace, first_job=0, num_node=1, priority_weight=2)
+    task.act(0, 0)
+    task.act(0, {"preempt": [0], "start": [1, 0], "wake_in_s": 1})
+    assert [(job.id, job.preemptions) for job in task.view(0).running] == [(0, 1)]
