@@ -105,7 +105,8 @@ def _mapped(description: str, columns: Mapping[str, str], **if_present: str) -> 
     if "gpus" not in columns or is_half_a_run:
         raise UserError("the columns must include gpus, and start and end only together")
     required = {field: column_name(heading) for field, heading in columns.items()}
-    names = required | if_present
+    own_labels = {label: label for label in LABELS if label not in required.values()}
+    names = own_labels | required | if_present
     ids = (names["id"],) if "id" in names else _USUAL_IDS
 
     def read(table: Table) -> Trace:

@@ -61,6 +61,14 @@ def test_columns_name_them(tmp_path):
     assert labels_of(trace) == {"user": ["ann"]}
 
 
+def test_a_label_s_own_heading_needs_no_naming(tmp_path):
+    own = saved(tmp_path, "n,User,group\n1,ann,a\n")
+    assert labels_of(read_trace(own, {"gpus": "n"})) == {"user": ["ann"], "group": ["a"]}
+    assert labels_of(read_trace(own, {"gpus": "n", "user": "group"})) == {"user": ["a"]}
+    philly = saved(tmp_path, "num_gpu,submit_time,duration,priority\n1,0,9,2\n")
+    assert labels_of(read_trace(philly)) == {"priority": ["2"]}
+
+
 def test_pai_s_users_are_in_its_job_table(tmp_path):
     tasks = saved(tmp_path, (INPUTS / "pai_task_table.csv").read_text(), "pai_task_table.csv")
     saved(tmp_path, "jc,i,u3,Terminated,9.0,\nja,i,u1,Terminated,5.0,\n", "pai_job_table.csv")
