@@ -91,10 +91,16 @@ def _inventory(options: SchedulingOptions, recorded: Sequence[Log]) -> Inventory
     size = NodeSize(*(amount or usual for amount, usual in zip(given, NodeSize(), strict=True)))
     if options.num_node or not recorded:
         return uniform_nodes(options.num_node or DEFAULT_NODES, size)
-    sized = []
-    for trace, _ in recorded:
-        jobs = trace.jobs.assign(
-            duration_s=trace.jobs["duration_s"].clip(0, options.max_duration_s)
-        )
-        sized.append(nodes_for_peak(replace(trace, jobs=jobs), size, may_grow=not any(given)))
-    return max(sized, key=lambda inventory: inventory.nodes["devices"].sum())
+    traces = [_capped(log.trace, options.max_duration_s) for log in recorded]
+    sized = [nodes_for_peak(trace, size, may_grow=not any(given)) for trace in traces]
+    if len(sized) > 1:  # One log may need larger nodes, and another more of them.
+        nodes = np.concatenate([inventory.nodes[:1] for inventory in sized])
+        gpus, cpu, memory = (int(nodes[name].max()) for name in ("devices", "cpu", "memory"))
+        size = NodeSize(gpus, cpu // 1000, memory // 1024)
+        sized = [nodes_for_peak(trace, size, may_grow=False) for trace in traces]
+    return max(sized, key=lambda inventory: len(inventory.nodes))
+
+
+def _capped(trace: Trace, max_duration_s: float) -> Trace:
+    duration_s = trace.jobs["duration_s"].clip(0, max_duration_s)
+    return replace(trace, jobs=trace.jobs.assign(duration_s=duration_s))

@@ -37,12 +37,22 @@ def priorities(trace: Trace, matter: bool) -> tuple[Array, list[str]]:
     if matter:
         for word in text[numbers.isna() & (text != "")]:
             raise UserError(f"{trace.name} has the priority {word[:40]!r}, which is not a number")
-        if numbers.nunique(dropna=False) < 2:
-            raise UserError(f"priority_weight has no effect: {trace.name} has no priorities")
     if numbers.dropna().isin(range(HIGHEST_PRIORITY + 1)).all():
-        return numbers.fillna(0).to_numpy(int), []
-    known = numbers.iloc[: trace.split()["train"].stop].dropna()
-    edges = np.unique(np.quantile(known if len(known) else numbers.dropna(), _QUARTILES))
-    limits = ", ".join(f"{edge:,.10g}" for edge in edges)
-    note = f"A job's priority counts one step for each of these that it exceeds: {limits}."
-    return edges.searchsorted(numbers.fillna(-np.inf)), [note] * matter
+        levels, notes = numbers.fillna(0).to_numpy(int), []
+    else:
+        known = numbers.iloc[: trace.split()["train"].stop].dropna()
+        edges = _quartiles(known if len(known) else numbers.dropna())
+        limits = ", ".join(f"{edge:,.10g}" for edge in edges)
+        notes = [f"A job's priority counts one step for each of these that it exceeds: {limits}."]
+        levels = edges.searchsorted(numbers.fillna(-np.inf))
+    if matter and levels.min() == levels.max():
+        raise UserError(
+            f"priority_weight has no effect: {trace.name} has no priorities that differ"
+        )
+    return levels, notes * matter
+
+
+def _quartiles(numbers: pd.Series) -> Array:
+    """Each is one of the numbers, and below the highest, so that this exceeds it however common."""
+    runner_up = np.unique(numbers)[-2:][0]
+    return np.unique(np.minimum(np.quantile(numbers, _QUARTILES, method="lower"), runner_up))

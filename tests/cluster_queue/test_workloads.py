@@ -159,3 +159,17 @@ def test_a_fork_draws_durations_from_what_the_user_s_jobs_took(tmp_path):
     ann_s, bo_s = np.transpose(drawn_s)
     assert ((ann_s >= 512) & (ann_s < 1024)).mean() > 0.85 < ((bo_s >= 32) & (bo_s < 64)).mean()
     assert ann_s.min() >= 10
+
+
+def test_the_highest_priority_stands_out_although_most_jobs_have_it(tmp_path):
+    trace = busy_log(tmp_path, priority=np.resize([10, *[1000] * 9], 500))
+    assert workload_of(trace=trace, priority_weight=2).pool["priority"][:2].tolist() == [0, 1]
+    with pytest.raises(UserError, match="has no priorities that differ"):
+        workload_of(trace=busy_log(tmp_path, "b.csv", priority=["0", ""] * 250), priority_weight=2)
+
+
+def test_a_cluster_that_is_sized_for_several_logs_holds_each(tmp_path):
+    """One needs larger nodes, and the other more of them."""
+    hungry = log_file(tmp_path, "a.csv", submit=[0, 9], duration=5, gpus=1, cpus=120)
+    wide = log_file(tmp_path, "b.csv", submit=[0, 1, 2], duration=5, gpus=8, cpus=1)
+    assert workload_of(trace=[hungry, wide]).inventory.nodes["cpu"].tolist() == [120_000] * 3
