@@ -16,7 +16,6 @@ from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
 from rackgym.sim.cluster.waiting import is_large, offer
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.core.prefetch import prefetch
 
 NODE_FEATURES = {
     "free_cpu": "Free cores / 128",
@@ -104,8 +103,6 @@ def observe(
 ) -> None:
     """Fill the observation. The arrays' shapes say which groups of features are wanted."""
     for row, slot in enumerate(slots):
-        if row + 1 < len(slots):
-            prefetch(state.nodes[slots[row + 1]])
         cluster = cluster_at(state, slot)
         _common_context(cluster, context[row, :_CONTEXT_END].view(_CONTEXT)[0])
         _describe_takers(cluster, gains, candidates[row], mask[row])

@@ -29,7 +29,6 @@ from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.loans import Loans
-from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.core.simulator import Simulator, SlotRows
 from rackgym.sim.core.streams import Episode
 
@@ -205,24 +204,9 @@ def _note(placement: Record, head: Record, job: int, node: int, bits: int) -> No
 def take_decisions(state: State, device: int, slots: Array, nodes: Array) -> None:
     """One decision in each unfinished slot. Any index past the last node means hold."""
     for row, slot in enumerate(slots):
-        if row + 1 < len(slots):
-            _prefetch_step(cluster_at(state, slots[row + 1]))
         cluster = cluster_at(state, slot)
         if not cluster.head["finished"]:
             decide(cluster, nodes[row] if nodes[row] < len(cluster.nodes) else NONE, device)
-
-
-@subkernel
-def _prefetch_step(cluster: Cluster) -> None:
-    head = cluster.head
-    prefetch(cluster.parts[head["unused_part"] :][:1])
-    prefetch(cluster.jobs[head["next_job"] - 1 :][:4])
-    prefetch(cluster.lines[: head["num_lines"] + 1])
-    prefetch(cluster.takers)
-    prefetch(cluster.departures[: head["num_running"]])
-    prefetch(cluster.nodes)
-    if head["num_running"] > 0:
-        prefetch(cluster.parts[cluster.departures[0]["item"] :][:1])
 
 
 def counted_jobs(cluster: Cluster) -> Array:

@@ -9,10 +9,12 @@ from numba.core import event, ir, ir_utils
 from numba.extending import register_jitable
 
 from rackgym.sim.core.kernel_cache import cache_for
+from rackgym.sim.core.link_only import LinkOnlyCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_PART = _OPTIONS | {"_nrt": False, "pipeline_class": LinkOnlyCompiler}
 _OURS: set[Callable[..., Any]] = set()
 
 
@@ -32,13 +34,13 @@ def kernel(function: Function) -> Function:
 def subkernel(function: Function) -> Function:
     """Compile a function into the kernels that call it. From Python it runs as plain Python."""
     _OURS.add(function)
-    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_PART)(function))
 
 
 def inlined(function: Function) -> Function:
     """A subkernel that is pasted into its callers, so it may return a tuple that holds records."""
     _OURS.add(function)
-    return cast(Function, register_jitable(_nrt=False, inline="always", **_OPTIONS)(function))
+    return cast(Function, register_jitable(inline="always", **_PART)(function))
 
 
 def _keep_stores(
