@@ -19,7 +19,7 @@ class SchedulingOptions(Options):
     """One or more job logs: Helios, Philly, Alibaba's, Acme or sacct. Default: generated jobs."""
     columns: Pairs[str] = {}
     """Read `trace` as any table, as in gpus=ngpu,submit=ts. The fields are those of cluster-v0,
-    and user, group and priority; headings that equal them need no naming."""
+    and user, group and priority; those three, submit and duration need no naming."""
     shards_per_gpu: int | None = Field(None, ge=1, le=1000)
     """How many of Slurm's gres/shard make a GPU, for a sacct log that has them."""
     nodes: Path | None = None

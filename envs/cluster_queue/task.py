@@ -2,7 +2,6 @@
 
 from functools import partial
 from typing import Any, Self
-from weakref import WeakSet
 
 import numpy as np
 
@@ -20,14 +19,8 @@ from rackgym.sim.cluster_queue.workload import QueueWorkload
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import HOUR_S
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.loans import Loans
 from rackgym.sim.core.streams import Episode
-
-
-class _Unsettled(WeakSet[Moment]):
-    """Those that views still hold. A copy of the task has handed out none."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
 
 
 class SchedulingTask(CompiledTask):
@@ -46,7 +39,7 @@ class SchedulingTask(CompiledTask):
         num_offers, rules = 2 * options.queue_window, rules_of(options, workload)
         self.simulator = QueueSimulator(workload, rules, num_slots, num_offers, record=self.record)
         self.choice_shape = (num_offers + 1,)
-        self._unsettled = _Unsettled()
+        self._loans = Loans()
         has_priorities = options.priority_weight > 1
         self._extras = (has_priorities, bool(options.quotas), options.cross_rack_slowdown > 1)
         optional = zip(features.OPTIONAL_FEATURES.items(), self._extras, strict=True)
@@ -59,19 +52,19 @@ class SchedulingTask(CompiledTask):
 
     def cluster(self, slot: int) -> Cluster:
         """One slot of the simulator's state, which the caller may change."""
-        self._settle_kept_views()
+        self._loans.settle()
         return cluster_at(self.simulator.state, slot)
 
     def reset(self, slot: int, episode: Episode) -> None:
-        self._settle_kept_views()
+        self._loans.settle()
         super().reset(slot, episode)
 
     def copy_slot(self, slot: int, target: int, into: Self | None = None) -> None:
-        (into or self)._settle_kept_views()
+        (into or self)._loans.settle()
         super().copy_slot(slot, target, into)
 
     def step_kernels(self) -> StepKernels:
-        self._settle_kept_views()
+        self._loans.settle()
         leading = self.simulator.state, self.simulator.planner
         observe = partial(features.observe, *leading, self._extras)
         return StepKernels(observe, partial(take_offers, *leading))
@@ -91,7 +84,7 @@ class SchedulingTask(CompiledTask):
 
     def view(self, slot: int) -> QueueView:
         moment = Moment(self.cluster(slot), self.workload)
-        self._unsettled.add(moment)
+        self._loans.add(moment)
         return QueueView(moment)
 
     def act(self, slot: int, action: Any) -> None:
@@ -120,8 +113,3 @@ class SchedulingTask(CompiledTask):
             f"at {cluster.head['now_s']:,.0f} s: job {offer['job']} ({kind['gpu'] / WHOLE:g} GPUs) "
             f"on nodes {items[:count].tolist()}{f', pre-empting {victims}' * bool(victims)}"
         )
-
-    def _settle_kept_views(self) -> None:
-        """A view that a policy has kept goes on showing its own decision."""
-        while self._unsettled:
-            self._unsettled.pop().settle()

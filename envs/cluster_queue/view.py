@@ -14,6 +14,7 @@ from rackgym.sim.cluster_queue.placement import has_room
 from rackgym.sim.cluster_queue.state import RUNNING, Cluster
 from rackgym.sim.cluster_queue.workload import QueueWorkload
 from rackgym.sim.core.arrays import Array, Record
+from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import kernel
 
 
@@ -141,7 +142,9 @@ class QueueView:
 
     def _job(self, job_id: int) -> Record:
         cluster = self._moment.cluster
-        return cluster.jobs[: cluster.head["next_job"]][job_id]
+        if not 0 <= job_id < cluster.head["next_job"]:
+            raise UserError(f"no job with the id {job_id} has arrived")
+        return cluster.jobs[job_id]
 
 
 @kernel

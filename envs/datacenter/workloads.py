@@ -1,6 +1,5 @@
 """The site that the options of datacenter-v0 stand for."""
 
-from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -90,9 +89,6 @@ def _series(options: DatacenterOptions) -> dict[str, signals.Signal]:
     }
     if options.time_zone and not any(each.is_zoned for each in series.values()):
         raise UserError("time_zone has no effect, as no table names a zone")
-    zoned = [field for field, each in series.items() if each.is_zoned]
-    if len(zoned) > 1 and not options.time_zone:
-        in_utc = {field: given[field][0].load(given[field][1], UTC) for field in zoned}
-        if len({series[field].zero_s - each.zero_s for field, each in in_utc.items()}) > 1:
-            raise UserError("the tables begin in different time zones; give time_zone, the site's")
+    if not options.time_zone:
+        signals.refuse_mixed_zones(given.values())
     return series

@@ -119,11 +119,15 @@ def _site(
     plant: Plant = ReducedPlant(design_heat_kw(system))
     if options.fmu:
         plant = FmuPlant(options.fmu, options.fmu_map, system)
-    series = (
-        signals.PRICE.load(options.price, zone, local),
-        signals.CARBON.load(options.carbon, zone, local),
-        signals.WEATHER.load(options.weather, zone, local),
+    sources = (
+        (signals.PRICE, options.price),
+        (signals.CARBON, options.carbon),
+        (signals.WEATHER, options.weather),
     )
+    if zone is None:
+        signals.refuse_mixed_zones(sources)
+    price, carbon, weather = (kind.load(source, zone, local) for kind, source in sources)
+    series = price, carbon, weather
     is_start_zoned = options.start and options.start.tzinfo
     if options.time_zone and not (local or is_start_zoned or any(each.is_zoned for each in series)):
         raise UserError("time_zone has no effect, as neither a series nor start names a zone")

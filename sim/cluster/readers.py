@@ -62,9 +62,10 @@ def _table(path: Path, text: str, columns: Mapping[str, str] | None) -> tuple[Fo
         optional = (*kind.optional, *kind.labels)
         return kind, parse_table(path, text, kind.required, optional, kind.ids, kind.labels)
 
-    if columns:
-        return parsed(_mapped("a table with the given columns", columns))
     headers = list(possible_headers(text))
+    if columns:
+        present = {name for header in headers for name in header.names}
+        return parsed(_mapped("a table with the given columns", _with_own_times(columns, present)))
 
     def missing(kind: Format) -> list[str]:
         lacking = ([n for n in kind.required if n not in header.names] for header in headers)
@@ -87,6 +88,13 @@ def _table(path: Path, text: str, columns: Mapping[str, str] | None) -> tuple[Fo
         f"{path} has no column {', '.join(missing(closest))}; if it is not "
         f"{closest.description.partition(':')[0]}, name its columns, as in --columns gpus=ngpu"
     )
+
+
+def _with_own_times(columns: Mapping[str, str], headings: set[str]) -> dict[str, str]:
+    """Times that a table has under their own names are read, rather than invented."""
+    fields = {"submit"} if {"start", "end"} & columns.keys() else {"submit", "duration"}
+    unclaimed = headings - set(map(column_name, columns.values()))
+    return {field: field for field in sorted(fields & unclaimed)} | dict(columns)
 
 
 def _with_possible_lengths(trace: Trace) -> Trace:

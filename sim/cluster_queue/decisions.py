@@ -69,8 +69,7 @@ def reassign(cluster: Cluster, victims: Array, starters: Array, spare: Array) ->
     """
     jobs, num_shielded = cluster.jobs, 0
     for index in victims:
-        has_shield = cluster.kinds[jobs[index]["kind"]]["priority"] > 0 or len(cluster.groups) > 1
-        if has_shield and len(starters) > 0:
+        if cluster.kinds[jobs[index]["kind"]]["priority"] > 0 or len(cluster.groups) > 1:
             victims[num_shielded] = index
             num_shielded += 1
         else:

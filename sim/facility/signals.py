@@ -1,8 +1,8 @@
 """Price, carbon intensity, weather, limit and demand: repeating step functions of the clock."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import timezone, tzinfo
+from datetime import UTC, timezone, tzinfo
 from functools import cache
 from pathlib import Path
 
@@ -182,6 +182,14 @@ class Kind:
             return values
         pair = ", or both dry_bulb_c and humidity_pct" * (self is WEATHER)
         raise UserError(f"{table.path} needs a column {' or '.join(self.columns)}{pair}")
+
+
+def refuse_mixed_zones(sources: Iterable[tuple[Kind, float | Path | None]]) -> None:
+    """Where the site has no zone, each table follows its own, so those must agree."""
+    tables = [(kind, source) for kind, source in sources if isinstance(source, Path)]
+    clocks = ((kind.load(path), kind.load(path, UTC)) for kind, path in tables if len(tables) > 1)
+    if len({own.zero_s - in_utc.zero_s for own, in_utc in clocks if own.is_zoned}) > 1:
+        raise UserError("the tables begin in different time zones; give time_zone, the site's")
 
 
 def wet_bulb_c(dry_bulb_c: Array, humidity_pct: Array) -> Array:

@@ -126,3 +126,13 @@ def test_a_job_with_priority_can_be_moved_but_not_pushed_out_by_a_lower_one(tmp_
     task.act(0, 0)
     task.act(0, {"preempt": [0], "start": [1, 0], "wake_in_s": 1})
     assert [(job.id, job.preemptions) for job in task.view(0).running] == [(0, 1)]
+
+
+def test_a_job_with_priority_cannot_be_stopped_for_nobody(tmp_path):
+    trace = log_file(tmp_path, submit=[0, 100], duration=500, gpus=8, priority=[1, 0])
+    task = begun(trace=trace, first_job=0, num_node=1, priority_weight=2)
+    task.act(0, 0)
+    task.act(0, {"preempt": [0], "wake_in_s": 1})
+    assert [(job.id, job.preemptions) for job in task.view(0).running] == [(0, 0)]
+    with pytest.raises(UserError, match="no job with the id -1"):
+        task.view(0).fits(-1)

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from rackgym import UserError
+from rackgym.envs.setup import EnvSetup
 from rackgym.sim.facility.signals import PRICE, WEATHER
 from tests.facility.rig import ENV, summary, whole
 from tests.readers.rig import INPUTS, described, saved
@@ -79,3 +80,17 @@ def test_hours_from_1_to_24_are_refused_with_or_without_a_date(tmp_path, date):
 def test_what_cannot_be_is_refused(tmp_path, rows, message):
     with pytest.raises(UserError, match=message):
         WEATHER.load(saved(tmp_path, f"time,dry_bulb_c,humidity_pct\n{rows}\n"))
+
+
+def test_series_in_different_zones_need_the_site_s(tmp_path):
+    given = {}
+    for option, column, zone in (
+        ("price", "usd_per_kwh", "Z"),
+        ("weather", "wet_bulb_c", "-05:00"),
+    ):
+        given[option] = tmp_path / f"{option}.csv"
+        rows = (f"2024-01-01T{hour:02}:00{zone},{1 + hour % 2}\n" for hour in range(24))
+        given[option].write_text(f"time,{column}\n" + "".join(rows))
+    with pytest.raises(UserError, match="different time zones"):
+        EnvSetup.load("facility-v0", given)
+    assert EnvSetup.load("facility-v0", given | {"time_zone": "UTC"}).workload

@@ -73,3 +73,10 @@ def test_pai_s_users_are_in_its_job_table(tmp_path):
     tasks = saved(tmp_path, (INPUTS / "pai_task_table.csv").read_text(), "pai_task_table.csv")
     saved(tmp_path, "jc,i,u3,Terminated,9.0,\nja,i,u1,Terminated,5.0,\n", "pai_job_table.csv")
     assert labels_of(read_trace(tasks)) == {"user": ["u1", "", "u3"]}
+
+
+def test_times_under_their_own_headings_are_read_beside_named_columns(tmp_path):
+    path = saved(tmp_path, "n,Submit,duration,cpus,ts\n1,0,70,many,0\n1,50,80,few,9\n")
+    jobs = read_trace(path, {"gpus": "n"}).jobs
+    assert (list(jobs["submit_s"]), list(jobs["duration_s"])) == ([0, 50], [70, 80])
+    assert list(read_trace(path, {"gpus": "n", "submit": "ts"}).jobs["submit_s"]) == [0, 9]
