@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rackgym.sim.core.streams import Episode
     from rackgym.sim.core.workload import Workload
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Baseline",
     "Episode",
