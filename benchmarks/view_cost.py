@@ -22,6 +22,7 @@ from rackgym.stopwatch import running_cpu_s
 EXAMPLES = Path(__file__).parent.parent / "examples"
 LONG = {
     "cluster-v0": {"load": 5, "num_jobs": 100_000},
+    "cluster-queue-v0": {"load": 20, "num_jobs": 20_000},
     "facility-v0": {"load": 100, "num_jobs": 100_000},
     "pipeline-v0": {"num_microbatches": 4000},
 }

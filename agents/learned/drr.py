@@ -50,12 +50,17 @@ class DRR(PPO):
         """The imitated policy's probability for each row."""
         if self._fgd_column is None:
             return rollout.is_label
-        preferences = rollout.features[:, self._fgd_column] / self.options.fgd_scaling
+        preferences = (
+            self.policy.actor.feature(rollout.inputs, self._fgd_column) / self.options.fgd_scaling
+        )
         return probabilities(rollout.inputs.log_softmax(preferences))
 
     def _surplus(self, rollout: Rollout) -> Array:
         """How much more each step's choice gained at once than the policy's average would."""
-        gains = sum(weight * rollout.features[:, at] for at, weight in self._gain_weights.items())
+        gains = sum(
+            weight * self.policy.actor.feature(rollout.inputs, at)
+            for at, weight in self._gain_weights.items()
+        )
         excess = rollout.is_chosen.float() - probabilities(rollout.log_p)
         return rollout.inputs.per_step(excess * gains).cpu().numpy()
 

@@ -68,9 +68,9 @@ class Explorer:
         log_p, actions, labels = (_tensor(np.concatenate(each), policy) for each in columns[:3])
         rewards, discounts = map(np.stack, columns[3:])
 
-        inputs, features = self._read(policy, *seen)
+        inputs = self._read(policy, *seen)
         sees_more = options.critic_sees_masked
-        critic_inputs = self._read(policy, *seen_by_critic)[0] if sees_more else inputs
+        critic_inputs = self._read(policy, *seen_by_critic) if sees_more else inputs
         values = policy.critic(critic_inputs).cpu().numpy().reshape(rewards.shape)
         all_values = np.vstack([values, self._value(policy, self._observation, self._advice)])
         critic_lambda = (
@@ -80,7 +80,6 @@ class Explorer:
             inputs,
             critic_inputs,
             self._generator,
-            features,
             log_p,
             is_chosen=inputs.marks(actions),
             is_label=inputs.marks(labels),
@@ -134,17 +133,19 @@ class Explorer:
 
     def _value(self, policy: ScorerPolicy, observation: Observation, advice: Array) -> Array:
         seen = _seen(observation, advice, only_legal=not self.options.critic_sees_masked)
-        return np.ravel(policy.critic(self._read(policy, seen)[0]).cpu().numpy())
+        return np.ravel(policy.critic(self._read(policy, seen)).cpu().numpy())
 
-    def _read(self, policy: ScorerPolicy, *batches: _Seen) -> tuple[Inputs, Tensor]:
-        """The network's inputs, and the features that they were made from."""
-        context, kept, features, advice = map(np.concatenate, zip(*batches, strict=True))
+    def _read(self, policy: ScorerPolicy, *batches: _Seen) -> Inputs:
+        contexts, masks, parts, advice = zip(*batches, strict=True)
+        kept, width = np.concatenate(masks), parts[0].shape[1]
         places = np.flatnonzero(kept)
+        features = np.empty((len(places), width + (self._teacher is not None)), np.float32)
+        np.concatenate(parts, out=features[:, :width])
         if self._teacher:
-            choice, candidate = np.divmod(places, kept.shape[-1])
-            features = np.column_stack([features, advice.ravel()[choice] == candidate])
-        tensors = [_tensor(array, policy) for array in (context, features, places)]
-        return policy.actor.read_rows(kept.shape[1:], *tensors), tensors[1]
+            is_advised = np.arange(kept.shape[-1]) == np.concatenate(advice)[..., None]
+            features[:, width] = is_advised.ravel()[places]
+        tensors = (_tensor(array, policy) for array in (np.concatenate(contexts), features, places))
+        return policy.actor.read_rows(kept.shape[1:], *tensors)
 
 
 def _seen(observation: Observation, advice: Array, only_legal: bool) -> _Seen:

@@ -25,6 +25,7 @@ class Inputs(NamedTuple):
 
     choice_shape: tuple[int, ...]
     context: Tensor
+    counts: Tensor  # of each step's rows
     rows: Tensor
     prior: Tensor
     # Each row's index in the batch, among the batch's choices, and in its own choice.
@@ -60,9 +61,9 @@ class Inputs(NamedTuple):
 
     def take(self, steps: Tensor) -> tuple["Inputs", Tensor]:
         """A batch of only these steps, and where its rows come from."""
-        firsts, ends = (torch.searchsorted(self.step, steps, right=end) for end in (False, True))
-        step = torch.repeat_interleave(ends - firsts)
-        shifts = ends - (ends - firsts).cumsum(0)
+        counts = self.counts.index_select(0, steps)
+        step = torch.repeat_interleave(counts)
+        shifts = self.counts.cumsum(0).index_select(0, steps) - counts.cumsum(0)
         source = shifts.index_select(0, step) + torch.arange(len(step), device=step.device)
         rows, prior, choice, candidate = (
             each.index_select(0, source)
@@ -70,7 +71,8 @@ class Inputs(NamedTuple):
         )
         choice += (step - steps.index_select(0, step)) * math.prod(self.choice_shape[:-1])
         context = self.context.index_select(0, steps)
-        return Inputs(self.choice_shape, context, rows, prior, step, choice, candidate), source
+        some = Inputs(self.choice_shape, context, counts, rows, prior, step, choice, candidate)
+        return some, source
 
 
 class Actor(nn.Module):
@@ -100,13 +102,19 @@ class Actor(nn.Module):
     def read_rows(
         self, choice_shape: tuple[int, ...], context: Tensor, features: Tensor, places: Tensor
     ) -> Inputs:
-        """The same for candidates that were picked out of these places in the flattened masks."""
+        """The same for `features`, which it overwrites, from these places of the flat masks."""
         w: Any = self
         context = (context - w.context_center) / w.context_spread
-        rows = (features - w.center).div_(w.spread)
+        prior, rows = features @ w.prior, features.sub_(w.center).div_(w.spread)
         step, choice = places // math.prod(choice_shape), places // choice_shape[-1]
         candidate = places - choice * choice_shape[-1]
-        return Inputs(choice_shape, context, rows, features @ w.prior, step, choice, candidate)
+        counts = torch.bincount(step, minlength=len(context))
+        return Inputs(choice_shape, context, counts, rows, prior, step, choice, candidate)
+
+    def feature(self, inputs: Inputs, column: int) -> Tensor:
+        """Each row's, as the env gave it."""
+        w: Any = self
+        return torch.addcmul(w.center[column], inputs.rows[:, column], w.spread[column])
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Each row's log-probability."""
@@ -145,8 +153,7 @@ class Critic(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         """Values of shape (batch, 1)."""
         sums = inputs.per_step(self.row(inputs.rows).relu_())
-        counts = inputs.per_step(torch.ones_like(inputs.prior))[:, None]
-        pooled = (sums / math.sqrt(math.prod(inputs.choice_shape)), sums / counts)
+        pooled = (sums / math.sqrt(math.prod(inputs.choice_shape)), sums / inputs.counts[:, None])
         value: Tensor = self.head(torch.cat([inputs.context, *pooled], dim=1))
         return value
 

@@ -30,7 +30,6 @@ class Rollout:
     critic_inputs: Inputs
     generator: np.random.Generator
     # One entry for each row of `inputs`.
-    features: Tensor
     log_p: Tensor
     is_chosen: Tensor
     is_label: Tensor  # the choice of the policy to imitate

@@ -58,6 +58,9 @@ def test_kernel_scorer_chooses_as_torch_does(choices, mix, attention):
     expected = torch.tensor(logits).masked_fill(torch.tensor(mask == 0), -1e8).log_softmax(-1)
     np.testing.assert_allclose(log_p[mask == 1], expected[mask == 1], atol=1e-3)
 
+    given = observation["candidates"][mask == 1]
+    np.testing.assert_allclose(actor.feature(inputs, 2), given[:, 2], atol=1e-5)
+
     steps = torch.tensor(draw.permutation(count)[:50])
     some, source = inputs.take(steps)
     np.testing.assert_allclose(some.in_mask_shape(actor(some)).detach(), log_p[steps], atol=1e-4)
