@@ -90,12 +90,12 @@ def fgd_score(gain: float) -> int:
 
 @subkernel
 def _steps_within(typical: Typical, cpu: int) -> int:
-    """A binary search with no branch to mispredict: a step that is too large shifts `half` out."""
-    steps, low, size = typical.cpu_steps, 0, len(typical.cpu_steps)
-    while size > 0:
-        half, spare = (size + 1) >> 1, np.int64(cpu) - steps[np.uint64(low + (size - 1 >> 1))]
-        low += int(half >> (spare >> 58 & 63))
-        size >>= 1
+    low, high = 0, len(typical.cpu_steps)
+    while low < high:
+        middle = (low + high) >> 1
+        fits = typical.cpu_steps[middle] <= cpu
+        low = middle + 1 if fits else low
+        high = high if fits else middle
     return low
 
 
