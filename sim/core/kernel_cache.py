@@ -41,9 +41,10 @@ class _ExpendableCache(FunctionCache):  # type: ignore[misc]
 
     def _use_files_of(self, sig: Any) -> None:
         """With one index for all argument types, two processes could swap each other's code."""
-        name = f"{self._impl.filename_base}.{hashlib.sha256(str(sig).encode()).hexdigest()[:12]}"
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = IndexDataCacheFile(self._cache_path, name, stamp)
+        identity = hashlib.sha256(f"{self._py_func.__module__}{sig}".encode()).hexdigest()[:12]
+        # The hashed folder stands for the source, so neither the file's place nor its date counts.
+        folder = Path(self._cache_path).parent
+        self._cache_file = IndexDataCacheFile(folder, f"{self._impl.filename_base}.{identity}", 0)
 
 
 def cache_for(function: Callable[..., Any]) -> FunctionCache | None:
@@ -75,8 +76,8 @@ def _folder(source: Path, package: str) -> Path | None:
                 packages[found[0]] = found[1]
                 pending.append(found[0])
     digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
-    for path in sorted(packages):
-        digest.update(path.read_bytes())
+    for package_name, path in sorted((name, path) for path, name in packages.items()):
+        digest.update(package_name.encode() + path.read_bytes())
     folder = _ROOT / digest.hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """A cached kernel is never stale, and a damaged or full cache only costs a compilation."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -52,15 +53,16 @@ def run(tmp_path):
         "PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)]),
     }
 
-    def run(*arguments):
+    def run(*arguments, cwd=None):
         command = [sys.executable, "-B", "-c", RUN, *arguments]
-        return subprocess.check_output(command, env=environment, text=True).strip()
+        return subprocess.check_output(command, env=environment, text=True, cwd=cwd).strip()
 
     return run
 
 
 def test_an_edit_is_noticed_through_every_form_of_import(run, tmp_path):
-    assert [run(), run()] == ["{1} 0", "{1} 7"]
+    shutil.copytree(tmp_path / "mine", tmp_path / "moved" / "mine", copy_function=shutil.copy)
+    assert [run(), run(cwd=tmp_path / "moved")] == ["{1} 0", "{1} 7"]
     (tmp_path / "mine" / "rates.py").write_text("RATE = 2")
     assert run() == "{2} 0"
 
