@@ -16,6 +16,8 @@ class ClusterOptions(Options):
 
     trace: Path | None = None
     """A file of jobs: Alibaba's, Philly, Helios, Acme or sacct. Default: a mix like Alibaba's."""
+    mix_seed: int | None = Field(None, ge=0, lt=2**63)
+    """Without a trace: make up another job mix from this seed, with its own sizes and run times."""
     columns: Pairs[str] = {}
     """Read `trace` as any table, as in gpus=ngpu,submit=ts. The fields are gpus, cpus, memory_gib,
     nodes, models, submit, duration (or start and end), estimate and id; headings that equal them

@@ -8,6 +8,7 @@ from rackgym.envs.cluster.options import (
     FillOptions,
     QueueOptions,
 )
+from rackgym.sim.cluster.drawn_mix import drawn_trace
 from rackgym.sim.cluster.inflation import InflatedWorkload
 from rackgym.sim.cluster.inventory import (
     Inventory,
@@ -72,11 +73,13 @@ def _as_options(uniform: Inventory) -> dict[str, int]:
 
 
 def _trace(options: ClusterOptions) -> Trace:
+    if options.trace and options.mix_seed is not None:
+        raise UserError("mix_seed has no effect together with a trace")
     if options.trace:
         return read_once(read_trace, options.trace, options.columns, options.shards_per_gpu)
     if options.shards_per_gpu:
         raise UserError("shards_per_gpu needs a trace")
-    return embedded_trace()
+    return embedded_trace() if options.mix_seed is None else drawn_trace(options.mix_seed)
 
 
 def _inventory(options: QueueOptions, recorded: Trace | None) -> Inventory:
