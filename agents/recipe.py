@@ -9,7 +9,7 @@ from rackgym.sim.core.errors import unknown
 from rackgym.sim.core.options import Options
 from rackgym.sim.io.inputs import read_toml
 
-_RECIPES = Path(__file__).parent / "recipes"
+RECIPES = Path(__file__).parent / "recipes"
 
 
 class Recipe(Options):
@@ -26,6 +26,10 @@ class Recipe(Options):
     drr: dict[str, Any] = {}
     """DRR also inherits from `ppo`."""
     es: dict[str, Any] = {}
+    family: dict[str, Any] = {}
+    """What replaces any of the above under `--vary`, option by option."""
+    branches: list[dict[str, Any]] = []
+    """The default family. Each gives env options as `--vary` does, for an equal share of it."""
 
     def defaults(self, agent: str) -> dict[str, Any]:
         """The recipe's values of an agent's options."""
@@ -50,7 +54,10 @@ class Recipe(Options):
         return AGENT_OPTIONS[agent].parse(values, agent)
 
 
-def recipe_for(env_id: str) -> Recipe:
-    """An env's recipe; plain PPO if it has none."""
-    path = _RECIPES / f"{env_id}.toml"
-    return Recipe.parse(read_toml(path), path) if path.is_file() else Recipe()
+def recipe_for(env_id: str, varies: bool = False) -> Recipe:
+    """An env's recipe, for one workload or for a family; plain PPO if it has none."""
+    path = RECIPES / f"{env_id}.toml"
+    values = read_toml(path) if path.is_file() else {}
+    for name, value in values.get("family", {}).items() if varies else ():
+        values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
+    return Recipe.parse(values, path)

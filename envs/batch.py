@@ -84,6 +84,11 @@ class Batch:
         self.task.reset(slot, episode)
         self._upcoming[slot] = episode._replace(number=episode.number + 1)
 
+    def copy_slot(self, slot: int, target: int) -> None:
+        """Give `target` the slot's state, its future and all its later episodes."""
+        self.task.copy_slot(slot, target)
+        self._upcoming[target] = self._upcoming[slot]
+
     def redraw(self, slot: int, seed: int) -> None:
         """Draw the rest of the slot's episode, and all its later ones, from `seed`."""
         self.task.fork_slot(slot, slot, seed)

@@ -12,7 +12,7 @@ from rackgym.agents.learned.learner import TrainingSpec
 from rackgym.agents.learned.network import probabilities
 from rackgym.agents.learned.options import DRROptions
 from rackgym.agents.learned.ppo import PPO
-from rackgym.agents.learned.rollout import Minibatch, Rollout
+from rackgym.agents.learned.rollout import Minibatch, Rollout, over_siblings
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown
@@ -25,7 +25,7 @@ class DRR(PPO):
 
     def __init__(self, training: TrainingSpec, options: DRROptions, start: Scorer) -> None:
         super().__init__(training, options, start)
-        names = list(self.explorer.task.candidate_features)
+        names = list(self.explorers[0].task.candidate_features)
         for name in options.gain.keys() - names:
             raise unknown("feature in gain", name, names)
         self._gain_weights = {names.index(name): weight for name, weight in options.gain.items()}
@@ -36,33 +36,35 @@ class DRR(PPO):
         bonus = super().bonus(minibatch, log_p)
         if not self.options.use_imitation:
             return bonus
-        likelihood = minibatch.inputs.per_step(self._target[minibatch.rows] * log_p)
+        likelihood = minibatch.inputs.per_step(minibatch.target * log_p)
         return bonus + self.options.imitation_loss_weight * likelihood
 
     def prepare(self, rollout: Rollout) -> None:
-        self._target = self.imitation_target(rollout)
+        if self._fgd_column is not None:
+            rollout.target = self._fgd_probabilities(rollout, self._fgd_column)
         if share := self.options.use_advantage_adjustment:
-            surplus = self._surplus(rollout).reshape(rollout.advantages.shape)
+            surplus = self._gain_surplus(rollout) if self.options.gain else self._lead(rollout)
             blend = (1 - share) * _standard(rollout.advantages) + share * _standard(surplus)
             rollout.advantages = blend.astype(np.float32)
 
-    def imitation_target(self, rollout: Rollout) -> Tensor:
-        """The imitated policy's probability for each row."""
-        if self._fgd_column is None:
-            return rollout.is_label
-        preferences = (
-            self.policy.actor.feature(rollout.inputs, self._fgd_column) / self.options.fgd_scaling
-        )
+    def _fgd_probabilities(self, rollout: Rollout, column: int) -> Tensor:
+        preferences = self.policy.actor.feature(rollout.inputs, column) / self.options.fgd_scaling
         return probabilities(rollout.inputs.log_softmax(preferences))
 
-    def _surplus(self, rollout: Rollout) -> Array:
+    def _lead(self, rollout: Rollout) -> Array:
+        """How much more followed each step than followed its siblings' (Mao et al., ICLR 2019)."""
+        return over_siblings(
+            rollout.returns - rollout.values, rollout.clocks, self.options.siblings
+        )
+
+    def _gain_surplus(self, rollout: Rollout) -> Array:
         """How much more each step's choice gained at once than the policy's average would."""
         gains = sum(
             weight * self.policy.actor.feature(rollout.inputs, at)
             for at, weight in self._gain_weights.items()
         )
         excess = rollout.is_chosen.float() - probabilities(rollout.log_p)
-        return rollout.inputs.per_step(excess * gains).cpu().numpy()
+        return rollout.inputs.per_step(excess * gains).view(rollout.values.shape).cpu().numpy()
 
 
 def _standard(values: Array) -> Array:

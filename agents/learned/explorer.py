@@ -38,19 +38,26 @@ class _Step(NamedTuple):
     actions: Array
     labels: Array
     rewards: Array
+    leftovers: Array  # what an episode that was cut off would still have earned
     discounts: Array
+    ended: Array
+    clocks: Array
 
 
 class Explorer:
     """Its episodes go on from one rollout to the next."""
 
-    def __init__(self, training: TrainingSpec, options: GradientOptions) -> None:
-        self.env, self.options = VecEnv(Batch(training.setup, options.num_envs)), options
+    def __init__(
+        self, training: TrainingSpec, options: GradientOptions, member: int, num_envs: int
+    ) -> None:
+        self.env, self.options = VecEnv(Batch(training.setups[member], num_envs)), options
         self.task = task = self.env.task
         self._teacher = training.teacher(task) if training.teacher else None
         self._labeller = training.labeller(task) if training.labeller else None
         self.results: list[dict[str, float]] = []
         """Those of the episodes that ended in the last rollout."""
+        self._is_in_family = len(training.setups) > 1
+        self._reward_sizes: list[float] = []
 
     def begin(self, seed: int) -> None:
         """Start new episodes."""
@@ -62,11 +69,14 @@ class Explorer:
     def roll_out(self, policy: ScorerPolicy) -> Rollout:
         """Take `rollout_steps` in each env. The critic rates them all afterwards, in one batch."""
         options, self.results = self.options, []
+        if options.group_size > 1:
+            self._gather_siblings()
         chooser = Chooser(policy.actor.scorer(), self.task.choice_shape[-1])
         played = [self._step(policy, chooser) for _ in range(options.rollout_steps)]
         seen, seen_by_critic, *columns = zip(*played, strict=True)
         log_p, actions, labels = (_tensor(np.concatenate(each), policy) for each in columns[:3])
-        rewards, discounts = map(np.stack, columns[3:])
+        rewards, leftovers, discounts, ended, clocks = map(np.stack, columns[3:])
+        rewards = self._levelled(rewards) + leftovers
 
         inputs = self._read(policy, *seen)
         sees_more = options.critic_sees_masked
@@ -82,11 +92,28 @@ class Explorer:
             self._generator,
             log_p,
             is_chosen=inputs.marks(actions),
-            is_label=inputs.marks(labels),
+            target=inputs.marks(labels),
+            clocks=clocks + (np.cumsum(ended, axis=0) - ended) * (clocks.max() + 1.0),
             values=values,
             advantages=lambda_errors(rewards, all_values, discounts, options.gae_lambda),
             returns=values + lambda_errors(rewards, all_values, discounts, critic_lambda),
         )
+
+    def _gather_siblings(self) -> None:
+        """Make each env a copy of the first of its group, arrivals to come included."""
+        slots = self.task.all_slots
+        for slot, place in zip(slots, slots % self.options.group_size, strict=True):
+            if place:
+                self.env.batch.copy_slot(slot - place, slot)
+        self._look_at(self.env.batch.observe(slots))
+
+    def _levelled(self, rewards: Array) -> Array:
+        """In a family, over their usual size in this member, so that one critic suits all."""
+        if not self._is_in_family:
+            return rewards
+        self._reward_sizes.append(float(np.abs(rewards).mean()))
+        horizon = 1 / max(1 - self.options.gamma, 1 / self.options.rollout_steps)
+        return rewards / (horizon * float(np.mean(self._reward_sizes)) or 1)
 
     def _step(self, policy: ScorerPolicy, chooser: Chooser) -> _Step:
         observation, advice, labels = self._observation, self._advice, self._labels
@@ -99,13 +126,15 @@ class Explorer:
         masks = observation["action_mask"].reshape(actions.size, -1)
         _draw(logits.reshape(masks.shape), masks, draws, actions.reshape(-1), log_p)
 
+        clocks = self.task.elapsed().copy()
         following, rewards, ended, infos = self.env.step(actions)
-        rewards = self._rescaled(rewards)
+        leftovers = np.zeros_like(rewards)
         if ended.any():
-            rewards[ended] += self._close(policy, [infos[slot] for slot in np.flatnonzero(ended)])
+            leftovers[ended] = self._close(policy, [infos[slot] for slot in np.flatnonzero(ended)])
         discounts = self.options.gamma**self.env.step_lengths * ~ended
         self._look_at(following)
-        return _Step(seen, seen_by_critic, log_p, actions, labels, rewards, discounts)
+        outcome = self._rescaled(rewards), leftovers, discounts, ended, clocks
+        return _Step(seen, seen_by_critic, log_p, actions, labels, *outcome)
 
     def _look_at(self, observation: Any) -> None:
         self._observation, self._advice = observation, self._ask(self._teacher, observation)

@@ -1,7 +1,8 @@
 """What a training run asks of an agent, and the untrained scorer that all agents start from."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,7 +21,7 @@ from rackgym.sim.core.streams import Episode
 
 Report: TypeAlias = Callable[[Mapping[str, float]], None]
 
-_SAMPLE_EPISODES, _SAMPLE_STEPS = 16, 256
+_SAMPLE_MEMBERS, _SAMPLE_EPISODES, _SAMPLE_STEPS = 32, 16, 256
 _LEAST_SPREAD = 0.1
 
 
@@ -28,8 +29,8 @@ _LEAST_SPREAD = 0.1
 class TrainingSpec:
     """What an agent is to learn."""
 
-    setup: EnvSetup
-    """That of training episodes."""
+    setups: Sequence[EnvSetup]
+    """Those of training episodes: one, or one for each member of a family."""
     teacher: Callable[[Task], Policy] | None
     """Its choice is an input, in training and ever after."""
     seed: int
@@ -37,6 +38,15 @@ class TrainingSpec:
     """Its choice is the target of imitation, if that is not the teacher's."""
     threads: int = 1
     """How many may play episodes at once."""
+
+    def members_in(self, update: int, count: int) -> list[int]:
+        """The `count` members that an update learns from. Each round meets all, in a new order."""
+        size = len(self.setups)
+        if count == size:
+            return list(range(size))
+        round_number, place = divmod(update, math.ceil(size / count))
+        order = np.random.default_rng((self.seed, round_number, size)).permutation(size)
+        return [int(each) for each in np.roll(order, -place * count)[:count]]
 
 
 class Learner(ABC):
@@ -68,13 +78,16 @@ def untrained_scorer(
     names = metadata.candidate_features
     prior = np.zeros(len(names))
     bonus = {TEACHER_FEATURE: options.teacher_bonus} if training.teacher else {}
-    taught = training.teacher(training.setup.task()).prior if training.teacher else {}
+    taught = training.teacher(training.setups[0].task()).prior if training.teacher else {}
     scaled = {name: options.teacher_prior * weight for name, weight in taught.items()}
     for name, weight in (scaled | options.prior | bonus).items():
         if name not in names:
             raise unknown("feature in prior", name, names)
         prior[names.index(name)] = weight
-    rows, contexts = _sample_inputs(training)
+    setups = training.setups[:_SAMPLE_MEMBERS]
+    episodes = math.ceil(_SAMPLE_EPISODES / len(setups))
+    samples = [_sample_inputs(training, setup.task(episodes)) for setup in setups]
+    rows, contexts = map(np.concatenate, zip(*samples, strict=True))
     rows = np.pad(rows, ((0, 0), (0, len(bonus))))
     spread = np.maximum(rows.std(axis=0), _LEAST_SPREAD)
     spread[len(names) - len(bonus) :] = 1
@@ -88,8 +101,7 @@ def untrained_scorer(
     )
 
 
-def _sample_inputs(training: TrainingSpec) -> tuple[Array, Array]:
-    task = training.setup.task(_SAMPLE_EPISODES)
+def _sample_inputs(training: TrainingSpec, task: Task) -> tuple[Array, Array]:
     policy = (training.teacher or UniformPolicy)(task)
     rows: list[Array] = []
     slots, contexts = task.all_slots, []

@@ -1,9 +1,11 @@
 """The options of the learning agents. Each env's recipe overrides these defaults."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from rackgym.agents.family import spelled_values
 from rackgym.sim.core.lanes import LANES
 from rackgym.sim.core.options import Options, Pairs
 
@@ -23,6 +25,13 @@ class AgentOptions(Options):
     """Scales the teacher's own feature weights into the prior, if it is a rule that has them."""
     train_with: Pairs[Any] = {}
     """Env options for training episodes only, as name=value,... Validation uses the real ones."""
+    vary: list[str] | None = None
+    """Train on a family of workloads, as in: num_node=16..128 load=0.7..0.9 trace=a.csv,b.csv.
+    With no values, on the env's default family."""
+    members: int = Field(16, ge=1, le=1024)
+    """The most workloads in that family."""
+    validation_members: int = Field(16, ge=1)
+    """How many of them validation plays. They share its episodes."""
     hidden_size: int = Field(32, gt=0, le=4096, multiple_of=LANES)
     """Width of the scorer's first layer."""
     mix_size: int = Field(16, ge=0, le=4096, multiple_of=LANES)
@@ -35,6 +44,14 @@ class AgentOptions(Options):
     """Episodes in each validation."""
     threads: int | None = Field(None, ge=1, le=256)
     """Processor threads. Default: one for each core, and one for torch."""
+
+    @field_validator("vary", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any) -> Any:
+        """Python and TOML may also give a table of values, or `True` for the default family."""
+        if isinstance(value, Mapping):
+            return [f"{name}={spelled_values(values)}" for name, values in value.items()]
+        return value.split() if isinstance(value, str) else [] if value is True else value
 
     @property
     def labeller(self) -> str | None:
@@ -86,6 +103,11 @@ class GradientOptions(AgentOptions):
     compress_below: float | None = None
     """Training rewards below this are compressed by a logarithm."""
 
+    @property
+    def group_size(self) -> int:
+        """How many neighbouring envs begin each rollout as copies of one."""
+        return 1
+
     def entropy_weight(self, progress: float) -> float:
         """The entropy coefficient, as `progress` goes from 0 to 1."""
         raise NotImplementedError
@@ -123,9 +145,11 @@ class DRROptions(GradientOptions):
     use_attn: bool = True
     """Let each candidate see an attention-weighted summary of all legal ones."""
     use_advantage_adjustment: float = Field(0.1, ge=0, le=1)
-    """Share of the advantage that comes from the choice's immediate gain; 0 turns it off."""
+    """Share of the advantage that comes from a comparison with siblings; 0 turns it off."""
+    siblings: int = Field(4, ge=2)
+    """Rollouts that start from one state and meet the same arrivals, as each other's baseline."""
     gain: Pairs[float] = {}
-    """That gain, as a weighted sum of candidate features: name=weight,..."""
+    """Adjust by each choice's immediate gain instead: a sum of features, as name=weight,..."""
 
     @model_validator(mode="after")
     def _parts_have_what_they_need(self) -> Self:
@@ -137,9 +161,11 @@ class DRROptions(GradientOptions):
             )
         if self.imitate and not self.use_imitation:
             raise ValueError("imitate has no effect without use_imitation")
-        if self.use_advantage_adjustment and not self.gain:
-            raise ValueError("give --gain, or --use-advantage-adjustment 0")
         return self
+
+    @property
+    def group_size(self) -> int:
+        return self.siblings if self.use_advantage_adjustment and not self.gain else 1
 
     @property
     def labeller(self) -> str | None:

@@ -38,6 +38,8 @@ class PolicyMetadata(Options):
     """Those that a tuned teacher had in training. It keeps them on any workload."""
     env_options: dict[str, Any]
     """The options that it was trained for, where they are not the defaults."""
+    family: list[dict[str, Any]] = []
+    """If it was trained on several workloads: how each differs from those options."""
     method: dict[str, Any]
     """The env's method options, which it needs wherever it runs."""
     files: dict[str, str] = {}

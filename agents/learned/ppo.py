@@ -1,5 +1,6 @@
 """PPO: the update of sb3-contrib's MaskablePPO, with the scorer as its policy."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,11 +14,12 @@ from rackgym.agents.learned.explorer import Explorer
 from rackgym.agents.learned.learner import Learner, Report, TrainingSpec, mean_results
 from rackgym.agents.learned.network import ScorerPolicy, entropy
 from rackgym.agents.learned.options import GradientOptions
-from rackgym.agents.learned.rollout import Minibatch, Rollout
+from rackgym.agents.learned.rollout import Minibatch, Rollout, Rollouts
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 
+_MEMBERS_PER_UPDATE = 4
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -27,7 +29,10 @@ class PPO(Learner):
     def __init__(self, training: TrainingSpec, options: GradientOptions, start: Scorer) -> None:
         self.training, self.options = training, options
         torch.set_num_threads(options.threads or 1)  # More would change its sums.
-        self.explorer = Explorer(training, options)
+        size = len(training.setups)
+        self._num_played = min(size, _MEMBERS_PER_UPDATE)
+        self.envs_each = math.ceil(options.num_envs / self._num_played)
+        self.explorers = [Explorer(training, options, each, self.envs_each) for each in range(size)]
         self.model = _Model(self, start)
         self.policy: _TrainingPolicy = self.model.policy  # type: ignore[assignment]
         self.policy.bonus = self.bonus
@@ -46,14 +51,22 @@ class PPO(Learner):
 
     def learn(self, report: Report) -> None:
         # A resumed run must not replay its first episodes.
-        seed = np.random.SeedSequence((self.training.seed, self.steps)).generate_state(1)[0]
-        self.explorer.begin(int(seed) >> 1)
+        seeds = np.random.SeedSequence((self.training.seed, self.steps))
+        for explorer, seed in zip(
+            self.explorers, seeds.generate_state(len(self.explorers)), strict=True
+        ):
+            explorer.begin(int(seed) >> 1)
+        steps_each = self._num_played * self.envs_each * self.options.rollout_steps
         while self.steps < self.options.steps:
-            rollout = self.explorer.roll_out(self.policy)
-            self.prepare(rollout)
-            losses = self.model.update(rollout)
-            self.steps += rollout.values.size
-            report(losses | mean_results(self.explorer.results, "episode"))
+            members = self.training.members_in(self.steps // steps_each, self._num_played)
+            explorers = [self.explorers[member] for member in members]
+            rollouts = [explorer.roll_out(self.policy) for explorer in explorers]
+            for rollout in rollouts:
+                self.prepare(rollout)
+            losses = self.model.update(Rollouts(rollouts))
+            self.steps += steps_each
+            results = [row for explorer in explorers for row in explorer.results]
+            report(losses | mean_results(results, "episode"))
 
     def scorer(self) -> Scorer:
         return self.policy.actor.scorer()
@@ -98,9 +111,9 @@ class _Model(MaskablePPO):
         options = agent.options
         super().__init__(
             _TrainingPolicy,
-            agent.explorer.env,
+            agent.explorers[0].env,
             n_steps=options.rollout_steps,
-            batch_size=min(options.batch_size, options.rollout_steps * options.num_envs),
+            batch_size=min(options.batch_size, options.rollout_steps * agent.envs_each),
             n_epochs=options.k_epochs,
             clip_range=options.eps_clip,
             ent_coef=1.0,  # The policy reports the agent's whole bonus as its entropy.
@@ -110,9 +123,9 @@ class _Model(MaskablePPO):
         )
         self.set_logger(Logger(None, []))
 
-    def update(self, rollout: Rollout) -> dict[str, float]:
-        """Learn from `rollout`, and return the losses."""
-        self.rollout_buffer = rollout  # type: ignore[assignment]
+    def update(self, rollouts: Rollouts) -> dict[str, float]:
+        """Learn from them, and return the losses."""
+        self.rollout_buffer = rollouts  # type: ignore[assignment]
         self.train()
         return {
             name.replace("entropy_loss", "bonus_loss"): float(value)

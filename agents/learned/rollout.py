@@ -1,6 +1,6 @@
 """The experience between two updates of PPO. Kernels play it, and torch sees it only as a whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,8 +18,8 @@ class Minibatch(NamedTuple):
 
     inputs: Inputs
     critic_inputs: Inputs
-    rows: Tensor  # where in the rollout each row of `inputs` is
     is_chosen: Tensor
+    target: Tensor
 
 
 @dataclass
@@ -32,8 +32,9 @@ class Rollout:
     # One entry for each row of `inputs`.
     log_p: Tensor
     is_chosen: Tensor
-    is_label: Tensor  # the choice of the policy to imitate
+    target: Tensor  # its probability under the policy to imitate
     # [step, env]
+    clocks: Array  # the env's own, rising through its episodes
     values: Array
     advantages: Array
     returns: Array
@@ -49,10 +50,44 @@ class Rollout:
             inputs, rows = self.inputs.take(steps)
             sees_more = self.critic_inputs is not self.inputs
             critic_inputs = self.critic_inputs.take(steps)[0] if sees_more else inputs
-            minibatch: Any = Minibatch(inputs, critic_inputs, rows, self.is_chosen[rows])
+            minibatch: Any = Minibatch(
+                inputs, critic_inputs, self.is_chosen[rows], self.target[rows]
+            )
             known = (each[steps] for each in (values, log_p, advantages, returns))
             # The minibatch holds the actions and the masks, so `steps` only fills their places.
             yield MaskableDictRolloutBufferSamples._make((minibatch, steps, *known, steps))
+
+
+class Rollouts:
+    """Those of several members of a family. No minibatch mixes two, whose shapes may differ."""
+
+    def __init__(self, parts: Sequence[Rollout]) -> None:
+        self.parts = parts
+        self.values = np.concatenate([each.values.ravel() for each in parts])
+        self.returns = np.concatenate([each.returns.ravel() for each in parts])
+
+    def get(self, batch_size: int) -> Iterator[MaskableDictRolloutBufferSamples]:
+        """One epoch, with the members in turn."""
+        for turn in zip(*(each.get(batch_size) for each in self.parts), strict=True):
+            yield from turn
+
+
+def over_siblings(values: Array, clocks: Array, group_size: int) -> Array:
+    """Each of `values[step, env]`, less the mean of its siblings' at the same time.
+
+    Siblings meet the same arrivals, so this leaves what their own choices did. It is 0 where no
+    sibling has come so far.
+    """
+    num_steps, num_envs = values.shape
+    totals, counts = np.zeros((2, *values.shape))
+    for env in range(num_envs):
+        first = env - env % group_size
+        for other in {*range(first, min(first + group_size, num_envs))} - {env}:
+            at = np.searchsorted(clocks[:, other], clocks[:, env])
+            has_come = at < num_steps
+            totals[has_come, env] += values[at[has_come], other]
+            counts[:, env] += has_come
+    return np.where(counts > 0, values - totals / np.maximum(counts, 1), 0)
 
 
 def lambda_errors(rewards: Array, values: Array, discounts: Array, decay: float) -> Array:

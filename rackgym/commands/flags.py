@@ -96,7 +96,8 @@ def _argument(info: FieldInfo, default: Any) -> dict[str, Any]:
     if kind is bool:
         return argument | {"action": argparse.BooleanOptionalAction}
     if get_origin(kind) is list:
-        return argument | {"nargs": "+", "action": "extend", "metavar": "X"}
+        count = "*" if info.default is None else "+"  # There, no values differ from no flag.
+        return argument | {"nargs": count, "action": "extend", "metavar": "X"}
     if get_origin(kind) is Literal:
         return argument | {"metavar": "|".join(map(str, get_args(kind)))}
     return argument | {"metavar": {int: "N", float: "X"}.get(kind, "VALUE")}

@@ -89,7 +89,7 @@ def _plan(given: Mapping[str, Any], options: SweepOptions, command: str) -> Swee
         name = ",".join(f"{option}={value}" for option, value in point.items()) or given["agent"]
         seeds = range(options.seed, options.seed + options.seeds)
         configs = [plan({**given, **point, "seed": s}, SweepOptions, command) for s in seeds]
-        files = RunSetups.load(configs[0]).real.files
+        files = RunSetups.load(configs[0]).files
         variants[name] = [config.replace(files=files) for config in configs]
         if ".py:" in (configs[0].agent_options["teacher"] or ""):
             raise UserError("a sweep's teacher must be a baseline or a learned policy")

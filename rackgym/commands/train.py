@@ -100,8 +100,9 @@ def _read_config_files(flags: Sequence[str]) -> dict[str, Any]:
 def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dict[str, Any]:
     """What the flags, and any file that they name, ask for. It always has `env` and `agent`."""
     early, stored = peek(flags, "env", "agent"), _read_config_files(flags)
+    varies = "vary" in stored or any(flag.partition("=")[0] == "--vary" for flag in flags)
     env_id = str((early["env"] or [stored.get("env", RunOptions().env)])[-1])
-    env_type, recipe = options_type(env_id), recipe_for(env_id)
+    env_type, recipe = options_type(env_id), recipe_for(env_id, varies)
     agent = str((early["agent"] or [stored.get("agent", recipe.agent)])[-1])
     defaults = recipe.defaults(agent) | recipe.method | {"agent": agent}
     groups: dict[str, type[Options]] = {command: own, agent: AGENT_OPTIONS[agent], env_id: env_type}

@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rackgym.agents.contender import resolve
-from rackgym.agents.learned.options import AGENT_OPTIONS
+from rackgym.agents.family import draw_family
+from rackgym.agents.learned.options import AGENT_OPTIONS, AgentOptions
 from rackgym.agents.learned.policy_file import CONFIG_FILE
-from rackgym.agents.recipe import recipe_for
+from rackgym.agents.recipe import RECIPES, Recipe, recipe_for
 from rackgym.envs.migrations import options_from_version_1, splits_seen_in_version_1
 from rackgym.envs.registry import task_type
 from rackgym.envs.setup import EnvSetup
+from rackgym.evaluation.grid.settings import parse_axes, spelled
+from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Split
+from rackgym.sim.io.read_once import keeping_what_is_read
 from rackgym.sim.io.stored import check_format_version, read_json
 
 FORMAT_VERSION = 2
@@ -30,6 +34,8 @@ class RunConfig(Options):
     seed: int
     env_options: dict[str, Any]
     agent_options: dict[str, Any]
+    family: list[dict[str, Any]] = []
+    """With `vary`: how each of its workloads differs from `env_options`."""
     command: str
     versions: dict[str, str]
     files: dict[str, str] = {}
@@ -47,18 +53,39 @@ class RunConfig(Options):
 
 
 class RunSetups(NamedTuple):
-    """The env that a run is for, and the one that its training episodes come from."""
+    """The workloads that a run is for, and those that their training episodes come from."""
 
-    real: EnvSetup
-    training: EnvSetup
+    real: list[EnvSetup]
+    training: list[EnvSetup]
 
     @classmethod
+    @keeping_what_is_read()
     def load(cls, config: RunConfig) -> "RunSetups":
         """Read the run's files, which must be as it knew them."""
-        real = EnvSetup.load(config.env, config.env_options)
-        real.refuse_changed_files(config.files, "this run began")
         changes = AGENT_OPTIONS[config.agent].parse(config.agent_options).training_env_options
-        return cls(real, real.varied(changes))
+        setups = cls([], [])
+        for member in config.family or [{}]:
+            try:
+                real = EnvSetup.load(config.env, config.env_options | member)
+                real.refuse_changed_files(config.files, "this run began")
+                setups.training.append(real.varied(_within(changes, member)))
+            except UserError as error:
+                raise UserError(f"with {spelled(member)}: {error}" if member else error) from None
+            setups.real.append(real)
+        return setups
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Those of all the workloads."""
+        return {path: digest for each in self.real for path, digest in each.files.items()}
+
+
+def _within(changes: Mapping[str, Any], sizes: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes that only shrink episodes. Larger ones could reach past a user's window of a log."""
+    return {
+        name: min(int(value), sizes[name]) if type(sizes.get(name)) is int else value
+        for name, value in changes.items()
+    }
 
 
 def plan_run(
@@ -70,7 +97,7 @@ def plan_run(
     command: str = "",
 ) -> RunConfig:
     """Lay the user's options over the teacher's method, the env's recipe and the defaults."""
-    recipe = recipe_for(env_id)
+    recipe = recipe_for(env_id, agent_options.get("vary") is not None)
     options = recipe.agent_options(agent, agent_options)
     method = dict(recipe.method)
     for role, name in (("teacher", options.teacher), ("imitate", options.labeller)):
@@ -79,24 +106,50 @@ def plan_run(
             method = policy.env_options({}) | method
             if Path(name).exists() and policy.source:
                 options = options.replace(**{role: str(Path(name).resolve())})
-    parsed = task_type(env_id).options_type.parse(method | dict(env_options), env_id)
+    given = method | dict(env_options)
+    family = []
+    if options.vary is not None:
+        family = _family(env_id, recipe, options, env_options)
+        # An option may be valid only beside one that varies, as first_job is beside trace.
+        given |= family[0]
+    parsed = task_type(env_id).options_type.parse(given, env_id)
     if "train_with" not in agent_options:
-        # A recipe only shrinks episodes. Larger ones could reach past the user's window of a log.
-        sizes = {name: size for name, size in parsed if isinstance(size, int)}
-        capped = {
-            name: min(value, sizes[name]) if name in sizes and name in env_options else value
-            for name, value in options.train_with.items()
-        }
-        options = options.replace(train_with=capped)
+        sizes = {name: size for name, size in parsed if name in env_options}
+        options = options.replace(train_with=_within(options.train_with, sizes))
+    stored = parsed.portable()
+    for name in family[0].keys() - env_options.keys() if family else ():
+        del stored[name]
     return RunConfig(
         env=env_id,
         agent=agent,
         seed=seed,
-        env_options=parsed.portable(),
+        env_options=stored,
+        family=family,
         agent_options=options.model_dump(mode="json"),
         command=command,
         versions={"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
     )
+
+
+def _family(
+    env_id: str, recipe: Recipe, options: AgentOptions, given: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """The user's, or else the recipe's, in which any option that the user gave is kept fixed."""
+    task = task_type(env_id)
+    if options.vary:
+        axes = parse_axes(options.vary, "--vary")
+        for name in axes.keys() & given.keys():
+            raise UserError(f"{name} is both given and varied")
+        for name in axes.keys() & {*task.method_options, *task.add_on_options}:
+            raise UserError(f"{name} is part of a policy and not of a workload, so it cannot vary")
+        return draw_family(task.options_type, [axes], options.members, given)
+    if not recipe.branches:
+        raise UserError(f"{env_id} has no default family; say what to vary, as in name=1..8")
+    branches = [
+        {name: values for name, values in each.items() if name not in given}
+        for each in recipe.branches
+    ]
+    return draw_family(task.options_type, branches, options.members, given, RECIPES)
 
 
 def read_config(folder: Path) -> RunConfig:

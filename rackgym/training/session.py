@@ -3,13 +3,13 @@
 import pkgutil
 import time
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rackgym.agents.contender import resolve_teacher
+from rackgym.agents.family import with_short_paths
 from rackgym.agents.learned.learner import Learner, TrainingSpec, untrained_scorer
 from rackgym.agents.learned.options import AGENT_OPTIONS
 from rackgym.agents.learned.policy_file import (
@@ -25,8 +25,9 @@ from rackgym.agents.learned.policy_file import (
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import feature_names
 from rackgym.agents.threads import threads_for, using_threads
+from rackgym.envs.setup import EnvSetup
+from rackgym.evaluation.grid.settings import spelled
 from rackgym.evaluation.leaks import trained_jobs
-from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import averages
 from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
@@ -34,11 +35,13 @@ from rackgym.sim.core.options import format_pairs
 from rackgym.sim.io.stored import check_format_version, write_json
 from rackgym.terminal import log, progress
 from rackgym.training.config import FORMAT_VERSION, RunConfig, RunSetups
-from rackgym.training.curves import add_baselines, add_values, open_curves, play_baselines, under
+from rackgym.training.curves import add_baselines, add_values, open_curves, under
+from rackgym.training.trial import FamilyTrial, Trial
 from rackgym.training.validation import Validator
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 _CHECKPOINT_INTERVAL_S = 10.0
+_MEMBERS_SHOWN = 8
 _LEARNERS = {"ppo": "ppo:PPO", "drr": "drr:DRR", "es": "es:EvolutionStrategies"}
 
 
@@ -66,6 +69,15 @@ def resume(folder: Path, config: RunConfig) -> None:
     session.run(folder)
 
 
+def _describe(config: RunConfig, real: EnvSetup) -> list[str]:
+    if not config.family:
+        return real.task().describe()
+    shown = [f"  {spelled(with_short_paths(each))}" for each in config.family[:_MEMBERS_SHOWN]]
+    rest = len(config.family) - len(shown)
+    more = [f"  and {rest:,} more, which {CONFIG_FILE} lists."] * bool(rest)
+    return [f"A family of {len(config.family):,} workloads:", *shown, *more]
+
+
 class Session:
     """Building one checks all its input, so that a mistake leaves no folder behind."""
 
@@ -76,14 +88,16 @@ class Session:
         stored: tuple[Scorer, PolicyMetadata] | None = None,
     ) -> None:
         """A resumed run takes its start and its teacher's settings from the `stored` policy."""
-        self.setups = real, training = setups or RunSetups.load(config)
-        self.config = config = config.replace(files=real.files)
+        self.setups = members, training = setups or RunSetups.load(config)
+        self.config = config = config.replace(files=self.setups.files)
         self.options = options = AGENT_OPTIONS[config.agent].parse(config.agent_options)
-        for line in real.task().describe():
+        real = members[0]
+        for line in _describe(config, real):
             log.info(line)
         if changes := format_pairs(options.training_env_options):
             log.info("Training episodes differ: they have %s (--train-with).", changes)
-        seen = [real.job_keys(config.seen_splits), training.job_keys(["train"])]
+        seen = [each.job_keys(config.seen_splits) for each in members]
+        seen += [each.job_keys(["train"]) for each in training]
         self.teacher, settings = None, stored[1].teacher_settings if stored else {}
         with using_threads(options.threads):
             threads = threads_for(real.task())
@@ -99,9 +113,13 @@ class Session:
             imitated, labeller = resolve_teacher(config.env, options.labeller)
             seen.append(trained_jobs(imitated, real))
         self.trained_jobs = np.unique(np.concatenate(seen))
-        self.validator = Validator(
-            real, self.teacher, config.seed, options.validation_episodes, threads
+        count, validated = options.validation_episodes, members[: options.validation_members]
+        trial: Trial | FamilyTrial = (
+            FamilyTrial(validated, self.teacher, config.seed, count, threads)
+            if config.family
+            else Trial(real, self.teacher, config.seed, count, threads)
         )
+        self.validator = Validator(trial)
         spec = TrainingSpec(training, self.teacher, config.seed, labeller, threads)
         self.metadata = self._new_metadata(settings)
         self.start = (
@@ -113,13 +131,6 @@ class Session:
         self.learner: Learner = learner_type(spec, options, self.start)
         self.history: list[dict[str, float]] = []
         """Each validation's `steps` and mean metrics."""
-
-    @cached_property
-    def baselines(self) -> Evaluation:
-        """How the baselines do on the validation episodes."""
-        count = self.options.validation_episodes
-        with using_threads(self.options.threads):
-            return play_baselines(self.setups.real, "validate", self.config.seed, count)
 
     def run(self, folder: Path) -> None:
         """Train to the end. A kill at any moment leaves files that load and resume."""
@@ -150,12 +161,13 @@ class Session:
             if not self.history:
                 save_policy(folder / POLICY_FILE, self.start, self.metadata, self.trained_jobs)
                 add_values(curves, self._validate(folder, self.start), 0)
-                add_baselines(folder, self.baselines, total, "validation")
+                if isinstance(trial := self.validator.trial, Trial):
+                    add_baselines(folder, trial.baselines, total, "validation")
             with progress("Training", total, learner.steps) as show:
                 if learner.steps < total:
                     last_s = time.monotonic()
                     learner.learn(report)
-        for line in self.validator.outcome(self.baselines):
+        for line in self.validator.outcome():
             log.info("%s", line)
 
     def _period(self, steps: int) -> int:
@@ -166,7 +178,7 @@ class Session:
         if not all(np.isfinite(array).all() for array in scorer.arrays.values()):
             raise UserError("training diverged; lower the learning rate")
         steps, validator = self.learner.steps, self.validator
-        means = averages(validator.validate(scorer, steps), validator.task.metrics)
+        means = averages(validator.validate(scorer, steps), validator.trial.metrics)
         self.history.append({"steps": steps} | means)
         if is_kept := validator.kept_steps == steps > 0:
             metadata = self.metadata.replace(steps=steps)
@@ -183,8 +195,9 @@ class Session:
         save_arrays(folder / CHECKPOINT_FILE, self.learner.state(), header)
 
     def _new_metadata(self, teacher_settings: Mapping[str, Any]) -> PolicyMetadata:
-        config, options, task = self.config, self.options, self.validator.task
+        config, options, task = self.config, self.options, self.setups.real[0].task()
         changed, portable = task.options.changed(), task.options.portable()
+        varied = {name for member in config.family for name in member}
         method = {name: portable[name] for name in task.method_options}
         method |= {name: changed[name] for name in task.add_on_options if name in changed}
         return PolicyMetadata(
@@ -192,8 +205,9 @@ class Session:
             agent=config.agent,
             teacher=options.teacher,
             teacher_settings=dict(teacher_settings),
-            files=config.files,
-            env_options={name: changed[name] for name in changed if name not in method},
+            files={} if config.family else config.files,
+            family=[with_short_paths(member) for member in config.family],
+            env_options={name: changed[name] for name in changed if name not in {*method, *varied}},
             method=method,
             candidate_features=feature_names(task, options.teacher is not None),
             context_features=list(task.context_features),

@@ -101,7 +101,7 @@ class Sweep(Options):
 
 def _envs_of(config: RunConfig) -> str:
     options = config.agent_options
-    return repr((config.env_options, options["train_with"], options.get("maxcount")))
+    return repr((config.env_options, config.family, options["train_with"], options.get("maxcount")))
 
 
 def _train(setups: Mapping[str, RunSetups], config: RunConfig) -> dict[str, bytes]:

@@ -82,7 +82,7 @@ def test_ties_go_to_the_lowest_legal_index():
 @pytest.mark.parametrize("given", [{}, {"teacher": "hops"}])
 def test_untrained_policy_is_its_teacher(env_id, agent, given):
     run = session(env_id, agent, validation_episodes=20, **given)
-    task, episodes = run.validator.task, run.validator.episodes
+    task, episodes = run.setups.real[0].task(20), run.validator.trial.episodes
     student = play(LearnedPolicy(task, run.start, run.teacher(task)), episodes)
     assert [results.pop("teacher_agreement_pct") for results in student] == [100] * 20
     np.testing.assert_equal(student, play(run.teacher(task), episodes))
@@ -135,8 +135,8 @@ def test_advantages_are_those_of_stable_baselines_where_steps_are_the_clock():
 @pytest.mark.parametrize("env_id", ["cluster-fill-v0", "grid-v0"])
 def test_rollout_draws_its_actions_as_often_as_the_network_says(env_id):
     learner = session(env_id, "ppo", num_envs=16, rollout_steps=64, validation_episodes=1).learner
-    learner.explorer.begin(0)
-    rollout = learner.explorer.roll_out(learner.policy)
+    learner.explorers[0].begin(0)
+    rollout = learner.explorers[0].roll_out(learner.policy)
     log_p = learner.policy.actor(rollout.inputs).detach()
     np.testing.assert_allclose(rollout.log_p, log_p, atol=1e-4)
     assert rollout.is_chosen.sum() == rollout.inputs.num_choices
@@ -149,9 +149,9 @@ def test_rollout_draws_its_actions_as_often_as_the_network_says(env_id):
 def test_es_can_compare_logarithms_of_the_ranking_metric():
     learner = session("cluster-v0", "es", log_offset=60, pairs=1, teacher="none").learner
     waits = [{"mean_wait_s": wait_s, "return": 0} for wait_s in (940, 40, np.nan)]
-    assert learner._fitness(waits) == pytest.approx(-np.log([1000, 100, 60]))
+    assert learner._logarithms(waits) == pytest.approx(-np.log([1000, 100, 60]))
     with pytest.raises(UserError, match="never negative"):
-        learner._fitness([{"mean_wait_s": -1}])
+        learner._logarithms([{"mean_wait_s": -1}])
 
 
 def test_es_does_not_depend_on_its_threads():

@@ -5,6 +5,7 @@ import pytest
 
 from rackgym.agents.learned.policy_file import load_policy
 from rackgym.envs.setup import EnvSetup
+from rackgym.training.trial import Trial
 from rackgym.training.validation import Validator
 from tests.logs.rig import QUICK_ES, sparse_log
 
@@ -12,9 +13,9 @@ FILL = "cluster-fill-v0"
 
 
 def test_a_checkpoint_needs_the_interval_over_the_start_and_the_mean_over_the_kept(monkeypatch):
-    validator = Validator(EnvSetup.load(FILL, {}), None, 0, 4, threads=2)
+    validator = Validator(Trial(EnvSetup.load(FILL, {}), None, 0, 4, threads=2))
     monkeypatch.setattr(
-        validator, "_play", lambda gains: [{"allocation_pct": 80 + g} for g in gains]
+        validator.trial, "play", lambda gains: [{"allocation_pct": 80 + g} for g in gains]
     )
     gains = [(0, 0, 0, 0), (9, -2, 9, -2), (1, 1.1, 1, 1.1), (0.5, 0.6, 0.5, 0.6), (2, 3, 2, 3)]
     kept = []

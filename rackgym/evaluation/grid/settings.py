@@ -40,15 +40,16 @@ def spelled_value(value: Any) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def parse_axes(typed: Sequence[str]) -> dict[str, list[str]]:
+def parse_axes(typed: Sequence[str], flag: str = "--grid") -> dict[str, list[str]]:
     """From `load=0.7,0.8`. Values that hold commas themselves are parted by semicolons."""
     axes: dict[str, list[str]] = {}
     for axis in typed:
         name, equals, values = axis.partition("=")
         name = name.strip().replace("-", "_")
         if not equals or name in axes:
-            raise UserError(f"--grid takes each option once, as name=value,value, not {axis!r}")
-        axes[name] = [each.strip() for each in values.split(";" if ";" in values else ",")]
+            raise UserError(f"{flag} takes each option once, as name=value,value, not {axis!r}")
+        parts = values.removesuffix(";").split(";") if ";" in values else values.split(",")
+        axes[name] = [each.strip() for each in parts]
     return axes
 
 
