@@ -24,25 +24,29 @@ NODE_FEATURES = {
     "idle_devices": "Wholly free GPUs / 8",
     "devices": "The node's GPUs / 8",
     "is_empty": "No GPU is in use",
-    "fragmented": "The node's F, in GPUs / 8",
-    "rank": "Place in the tie-breaking order, from 0 to 1",
-    "fragmentation_gain": "How far the job would lower F, in GPUs",
-    "fgd_merit": "FGD's score before rounding, from -2 to 2",
+    "fragmented": "The node's F, in GPUs / 8. F is the mean, over typical jobs, of the free GPU "
+    "that the job could not use: all if it needs none or does not fit, else that on devices with "
+    "less free than it needs of one",
+    "rank": "Place in the tie-breaking order, over the number of nodes",
+    "fragmentation_gain": "How far the job would lower F (see `fragmented`), in GPUs",
+    "fgd_merit": "FGD's score before rounding: 2 tanh(`fragmentation_gain` / 2)",
     "opens_device": "A sharing job would take an idle GPU",
-    "share_left": "What a sharing job would leave of its GPU",
-    "imbalance": "Free share of CPU minus free share of GPU, afterwards",
-    "cpu_per_gpu": "Free cores per free GPU afterwards, squashed at 12",
-    "stranded_gpu": "Free GPUs / 8 that would be left without 8 cores each",
+    "share_left": "What a sharing job would leave of its GPU; 0 for other jobs",
+    "imbalance": "Free share of the node's cores minus that of its GPUs, once the job is placed",
+    "cpu_per_gpu": "c / (c + 12 g + 0.001), for the c cores and g GPUs that the job would leave "
+    "free",
+    "stranded_gpu": "max(g - c / 8, 0) / 8, for the c cores and g GPUs that the job would leave "
+    "free",
 }
 QUEUE_NODE_FEATURES = {
     "jobs": "Running jobs / 8",
     "oldest_age": "Age of the oldest job, squashed at 4 hours",
     "mean_age": "Mean age of the jobs, squashed at 2 hours",
     "lead": "Free GPUs behind the node with the most, squashed at 1",
-    "spoils": "For a job that is not large, (free GPUs / 8) to the fourth power",
-    "spoils_for_waiting": "The same, times `large_waiting`",
+    "spoils": "For a job of under 4 GPUs, min(free GPUs / 8, 1) to the fourth power; else 0",
+    "spoils_for_waiting": "`spoils` times `large_waiting`",
     "is_hold": "This row holds the job. It repeats BestFit's node, but spoils nothing",
-    "hold_backlog": "On that row, `queue_length`",
+    "hold_backlog": "`is_hold` times `queue_length`",
 }
 ESTIMATE_NODE_FEATURES = {
     "time_to_empty": "Estimated time until the last job ends, squashed at 2 hours",
@@ -63,7 +67,7 @@ QUEUE_CONTEXT_FEATURES = {
     "job_wait": "How long the job has waited, squashed at 10 minutes",
     "job_holds": "Share of its holds that are used up",
     "queue_length": "Other waiting jobs per 64 nodes, squashed at 16",
-    "large_waiting": "Other waiting large jobs per 64 nodes, squashed at 2",
+    "large_waiting": "Other waiting jobs of 4 GPUs or more per 64 nodes, squashed at 2",
     "gpu_waiting": "Waiting GPU demand over the cluster's GPUs, squashed at 0.1",
     "nearly_empty_nodes": "Sum of (free GPUs / 8) to the fourth per 64 nodes, squashed at 2",
     "most_free_gpu": "Free GPUs / 8 of the node with the most",

@@ -92,7 +92,12 @@ class ClusterTask(CompiledTask):
     def describe_action(self, slot: int, action: Array) -> str:
         cluster = self.cluster(slot)
         job, shape = offer(cluster)
-        verdict = f"node {action}" if action < len(cluster.nodes) else "hold"
+        verdict = "hold"
+        if action < len(cluster.nodes):
+            node = cluster.nodes[action]
+            gpus = f"{node['gpu_free'] / WHOLE:g} of {node['devices']} GPUs"
+            cores = f"{node['cpu_free'] / 1000:g} of {node['cpu'] / 1000:g} cores"
+            verdict = f"node {action}, which has {gpus} and {cores} free"
         request = f"{shape['gpu'] / WHOLE:g} GPUs, {shape['cpu'] / 1000:g} cores"
         return f"job {job - cluster.head['first_job']} ({request}): {verdict}"
 

@@ -32,39 +32,47 @@ from rackgym.sim.core.kernel import inlined, kernel, subkernel
 from rackgym.sim.core.prefetch import prefetch
 
 JOB_FEATURES = {
-    "log_key": "Its rank times GPUs^0.75; lower is more urgent",
-    "log_gpus": "Its GPUs",
+    "log_key": "log2(key) / 16. The key is the job's rank in seconds (the inverse of its Gittins "
+    "index) times GPUs^0.75; lower is more urgent",
+    "log_gpus": "log2(1 + its GPUs) / 4",
     "gpu_share": "Its share of the cluster's GPUs",
-    "log_progress": "How long it has run",
-    "log_waited": "How long it has waited in all",
-    "log_age": "The time since it was submitted",
+    "log_progress": "log2(1 + seconds that it has run) / 16",
+    "log_waited": "log2(1 + seconds that it has waited in all) / 16",
+    "log_age": "log2(1 + seconds since it was submitted) / 16",
     "was_preempted": "1 if it has been pre-empted",
-    "log_estimate": "The run time of its user's recent jobs of this size class",
-    "log_class_rank": "Its rank if its user were unknown",
-    "log_last_duration": "The run time of its user's last job of this class",
-    "history": "How many such jobs are known, the older counting less",
-    "user_waiting": "Its user's waiting jobs",
-    "user_running": "Its user's running jobs",
-    "sibling_progress": "The least progress among its user's running jobs of this class",
+    "log_estimate": "log2(run time in seconds) / 16, as a moving mean over its user's recent jobs "
+    "of this size class",
+    "log_class_rank": "log2(1 + its rank in seconds, were its user unknown) / 16",
+    "log_last_duration": "log2(1 + seconds that its user's last job of this size class ran) / 16",
+    "history": "log2(1 + its user's ended jobs of this size class, the older counting less) / 4",
+    "user_waiting": "log2(1 + its user's waiting jobs) / 4",
+    "user_running": "log2(1 + its user's running jobs) / 4",
+    "sibling_progress": "log2(1 + the least seconds run among its user's running jobs of this "
+    "size class) / 16; 0 if none",
 }
 PLAN_FEATURES = {
     "preempts": "1 if the plan has victims",
     "is_alternative": "1 for a job's second plan",
-    "gpus_left": "Free GPUs that it leaves on each of its nodes",
-    "node_rank": "The highest rank that stays on them",
-    "is_alone": "1 if no job stays there",
-    "victims": "How many jobs it pre-empts",
-    "victim_progress": "The least progress among them",
-    "victim_stint": "The shortest of their present runs",
-    "victim_waited": "The longest that one of them has waited",
-    "movable": "The share of their value that could restart elsewhere at once",
-    "surplus": "Their GPUs less the job's",
-    "fill": "How much of that other waiting jobs could use, over the job's GPUs",
+    "gpus_left": "log2(1 + free GPUs that it leaves on each of its nodes) / 4",
+    "node_rank": "log2(1 + the highest rank in seconds of a job that stays on its nodes) / 16",
+    "is_alone": "1 if no job stays on its nodes",
+    "victims": "log2(1 + jobs that it pre-empts) / 4",
+    "victim_progress": "log2(1 + the least seconds that a victim has run) / 16",
+    "victim_stint": "log2(1 + seconds of the victims' shortest present run) / 16",
+    "victim_waited": "log2(1 + the most seconds that a victim has waited) / 16",
+    "movable": "The share of the victims' value (GPUs / key; see `log_key`) that could restart "
+    "elsewhere at once",
+    "surplus": "The sign of s times log2(1 + abs(s)) / 4, where s is the victims' GPUs less the "
+    "job's",
+    "fill": "log2(1 + f) / 4, where f is the victims' surplus GPUs that other waiting jobs could "
+    "use, over the job's GPUs",
 }
 MERIT_FEATURES = {
-    "merit": "A hand-made score: high for a low key, and negative if the victims are too dear",
-    "advantage": "The job's value over its victims'",
-    "shortfall": "How far that is below 32",
+    "merit": "(25 - 16 `log_key`) / 4. With victims it is at most log2(worth / 24) and at least "
+    "-2, where worth is 16^(`advantage` + `fill`) / (1 - 0.9 `movable`)",
+    "advantage": "log2(the job's value over its victims') / 4, where value is GPUs / key (see "
+    "`log_key`); 0 without victims",
+    "shortfall": "max(1.25 - `advantage`, 0); 0 without victims",
     "is_wait": "1 for the last candidate, which has no other feature",
 }
 CONTEXT_FEATURES = {
@@ -76,7 +84,7 @@ CONTEXT_FEATURES = {
     "blocked_key": "The lowest key of a job that does not fit; 2 if all do",
 }
 OPTIONAL_FEATURES = {
-    "priority": "The logarithm of its wait's weight",
+    "priority": "log2(its wait's weight) / 4",
     "over_quota": "1 if it would take its group beyond its quota",
     "racks": "How many racks the plan spans, less one",
 }

@@ -35,14 +35,19 @@ MARGINS_PCT = np.array([0.25, 0.5, 1.0, 2.0])
 NUM_PLANS = 1 + len(JOB_PRICES) * len(MARGINS_PCT)
 
 CANDIDATE_FEATURES = {
-    "token_loss": "Inference GPUs whose tokens it loses, less the mean of the legal plans",
-    "job_loss": "The same for training GPUs that it delays",
-    "queued_job_loss": "That, times each pool's queue pressure",
-    "busy_job_loss": "That, times 5 x (each pool's allocation - 0.8)",
+    "token_loss": "30 x the token weight x inference GPUs whose tokens it loses, over the site's "
+    "GPUs; less the mean of the legal plans",
+    "job_loss": "30 x the delay weight x training GPUs that it delays, over the site's GPUs; less "
+    "the mean of the legal plans",
+    "queued_job_loss": "`job_loss`, with each pool's part times its waiting GPUs over its size, "
+    "squashed at 0.05",
+    "busy_job_loss": "`job_loss`, with each pool's part times 5 x (its allocation - 0.8)",
     "limit_margin": "Predicted power below the next limit; squashed at 1 % of the connection",
-    "voltage_margin": "The same below the voltage budget, after the plans' deductions",
-    "near_limit": "1 - 2 h if positive, where h is the smaller margin in % of the connection",
-    "over_limit": "-h, if positive",
+    "voltage_margin": "Predicted power below the voltage budget, less that budget's last fall and "
+    "0.5 % of the connection; squashed at 1 % of the connection",
+    "near_limit": "max(1 - 2 h, 0), where h is the smaller of `limit_margin` and `voltage_margin` "
+    "before squashing, in % of the connection",
+    "over_limit": "max(-h, 0), with the h of `near_limit`",
     "loads_changed": "The share of the loads that it moves",
     "pauses": "The share of the loads that it pauses",
     "resumes": "The share of the loads that it takes out of a pause",

@@ -20,16 +20,18 @@ _LARGEST_RATIO = 10.0
 CANDIDATE_FEATURES = {
     "is_wait": "1 for the last candidate, whose other features are 0",
     "nodes": "The job's share of the machine",
-    "log_nodes": "log10 of that share",
+    "log_nodes": "log10 of the job's share of the machine",
     "log_estimate": "log10 of its time limit in hours",
-    "area": "log(1 + its share of the machine times its time limit in hours)",
+    "area": "ln(1 + its share of the machine times its time limit in hours)",
     "age": "Its wait over the age limit, at most 2",
     "expansion": "log10(1 + its wait over its time limit)",
     "free_after": "Share of the nodes that it would leave free",
     "power": "Its power, as a share of what jobs may draw together",
-    "saving": "What it would save by running at the next price, in hours of peak power",
-    "harm": "log(1 + the hours by which it could delay blocked jobs)",
-    "harm_to_short": "The same, with each delay over the root of that job's time limit in hours",
+    "saving": "Its peak power over the machine's, times the hours of its time limit before the "
+    "price changes, times the price's fall then over 0.094 $/kWh",
+    "harm": "ln(1 + the hours by which it could delay blocked jobs, by the time limits), summed "
+    "over the 8 oldest and 8 newest",
+    "harm_to_short": "`harm`, with each delay over the root of that job's time limit in hours",
 }
 CONTEXT_FEATURES = {
     "free_nodes": "Share of the nodes that are free",

@@ -18,21 +18,26 @@ from rackgym.sim.physics.serving import phase_share
 from rackgym.sim.simd import Floats, gather, greater, if_less, lesser, scatter, spread
 
 CANDIDATE_FEATURES = {
-    "rung": "0 for batch 8, up to 1 for batch 512",
+    "rung": "log2(batch size / 8) / 6: 0 for batch 8, up to 1 for batch 512",
     "is_current": "1 for the batch size in force",
     "rungs_moved": "Doublings or halvings from the batch size in force",
     "token_share": "The model's tokens at this size, over those at 512",
     "token_gain": "The change in tokens, over the initial fleet's at 512; squashed at 0.1",
     "efficiency": "log10 of the tokens/s that one more watt buys at this size",
-    "fitted_latency": "The fit's latency at this size, over the deadline",
-    "observed_latency": "The model's last latency, over the deadline",
-    "expected_latency": "That, scaled by the fit to this size",
-    "voltage_change": "The predicted change in the lowest voltage",
-    "low_margin": "The predicted lowest voltage, above the band's bottom",
-    "worst_low_margin": "The same in the worst of the last 20 s",
-    "high_margin": "The predicted highest voltage, below the band's top",
-    "violation_change": "The predicted change in violation, summed over the nodes",
-    "joint_low_margin": "The predicted low margin with every model at this size",
+    "fitted_latency": "The fit's latency at this size, over the deadline; at most 3",
+    "observed_latency": "The model's last latency, over the deadline; at most 3",
+    "expected_latency": "The model's last latency over the deadline, times the fit's at this size "
+    "over that at the present one; at most 3",
+    "voltage_change": "The predicted change in the lowest voltage, squashed at 0.003 pu. "
+    "Predictions add the fitted change in power times the voltages' sensitivity",
+    "low_margin": "The predicted lowest voltage (see `voltage_change`) above the band's bottom, "
+    "squashed at 0.01 pu",
+    "worst_low_margin": "As `low_margin` in the worst of the last 20 s, but squashed at 0.003 pu",
+    "high_margin": "The predicted highest voltage (see `voltage_change`) below the band's top, "
+    "squashed at 0.01 pu",
+    "violation_change": "The predicted change (see `voltage_change`) in violation, summed over "
+    "the nodes; squashed at 0.003 pu",
+    "joint_low_margin": "`low_margin` with every model at this size",
 }
 CONTEXT_FEATURES = {
     "present_low_margin": "The lowest voltage, above the band's bottom",

@@ -20,17 +20,20 @@ from rackgym.sim.pipeline.state import (
 CANDIDATE_FEATURES = {
     "is_wait": "Start nothing until another op ends",
     "is_admission": "The first op of a new microbatch",
-    "is_lightest": "It admits the lightest that is left",
-    "is_heaviest": "It admits the heaviest that is left",
+    "is_lightest": "It admits the lightest microbatch that is left",
+    "is_heaviest": "It admits the heaviest microbatch that is left",
     "is_forward": "An LLM forward",
     "is_backward": "An LLM backward",
     "is_encoder_backward": "An encoder backward",
     "is_generator": "A generator op",
-    "duration": "The op's time",
+    "duration": "The op's expected time, in units of one rank's F plus B",
     "memory_change": "What it allocates, or minus what it frees",
-    "overrun": "How long it keeps the rank's next other LLM op waiting",
-    "receiver_backlog": "Running and ready work on the rank that takes its result",
-    "overload": "For an admission, `rank_overload` with the new microbatch's work",
+    "overrun": "How long it keeps the rank's next other LLM op waiting, which is taken to be at "
+    "most 2 away; in the units of `duration`",
+    "receiver_backlog": "Running and ready work on the rank that takes its result, in the units "
+    "of `duration`",
+    "overload": "For an admission, `rank_overload` with the new microbatch's work, in the units "
+    "of `duration`; else 0",
     "age": "Microbatches admitted after this one, per rank",
     "crowds_llm": "1 if `spare_memory` is negative after this encoder forward; -1 if before this "
     "encoder backward",

@@ -17,18 +17,23 @@ from rackgym.sim.provision.prospects import prefetch_plan, update_prospects
 from rackgym.sim.provision.state import Plan, State, plan_at
 
 CANDIDATE_FEATURES = {
-    "gain": "The fall in log score: the move's reward",
-    "soft_gain": "That gain, squashed at 0.02",
-    "merit": "Gain per GPU, with cost counted by the GPU, against the best move's",
-    "net_merit": "The like, less what the GPUs that it takes could gain elsewhere",
-    "time_merit": "The fall in total time per GPU, against the best move's",
-    "gpus_saved": "GPUs that its fall in time is worth, less those it takes, squashed at 2",
-    "first_merit": "The fall in the first chunk's time per GPU so lost, against the best move's",
+    "gain": "ln(score before / score after): the move's reward",
+    "soft_gain": "`gain`, squashed at 0.02",
+    "merit": "2 g / (abs(g) + the best move's g, or 0.001 if more). g is `gain` with cost counted "
+    "by the GPU: if positive, per GPU taken, else per GPU freed",
+    "net_merit": "As `merit`, with the move's whole gain in place of its g, less what the GPUs "
+    "that it takes would gain in the best added replica of their type",
+    "time_merit": "As `merit`, with the relative fall in total time in place of the gain",
+    "gpus_saved": "Its relative fall in total time over the best fall per GPU, less the GPUs that "
+    "it takes; squashed at 2",
+    "first_merit": "As `merit`, with the relative fall in the first chunk's time in place of the "
+    "gain, and minus the GPUs of `gpus_saved` as those taken",
     "price_change": "Relative change in the price of the GPUs in use, squashed at 0.1",
     "gpu_change": "Change in the number of GPUs, squashed at 4",
     "pool_free": "Share of its GPU type that is free afterwards",
     "server_slack": "Share of a server of that type that is then paid for and unused",
-    "advantage": "How far it puts the stage on the types that suit it more than the others",
+    "advantage": "The change in the sum over the stage's GPUs of a, squashed at 0.1. a is ln(the "
+    "workflow's least GPU time on that type over the stage's), less its mean over the types",
     "width": "1 - 1 / GPUs per replica",
     "efficiency": "Work per GPU at this width, over the stage's best width on this type",
     "speed": "The stage's speed on this type, over that on the fastest",
