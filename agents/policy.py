@@ -21,6 +21,15 @@ class Policy:
 
     `choose` picks among the env's candidates, which makes it a Gymnasium policy and a teacher.
     `play` runs whole episodes; a baseline overrides it with a kernel that builds no observations.
+
+    >>> class FirstLegal(rackgym.Policy):
+    ...     def choose(self, slots, observation):
+    ...         return observation["action_mask"].argmax(axis=-1)  # (len(slots),)
+    >>> task = gym.make("cluster-fill-v0", num_node=8).unwrapped.task
+    >>> task.reset(0, rackgym.Episode("train", 0, 0))
+    >>> FirstLegal(task).play(task.all_slots)
+    >>> task.results(0)["illegal_actions"]
+    0.0
     """
 
     prior: Mapping[str, float] = {}
@@ -76,7 +85,13 @@ class CompiledPolicy(Policy, ABC):
 
 @dataclass(frozen=True)
 class Baseline:
-    """A heuristic, as its domain lists it in `BASELINES`."""
+    """A heuristic, as its domain lists it in `BASELINES`.
+
+    >>> class FirstLegal(rackgym.Policy):
+    ...     def choose(self, slots, observation):
+    ...         return observation["action_mask"].argmax(axis=-1)
+    >>> BASELINES = [rackgym.Baseline("first", "The first legal", lambda task, _: FirstLegal(task))]
+    """
 
     name: str
     summary: str

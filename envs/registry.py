@@ -36,6 +36,10 @@ def register(
     """Make an env known to Gymnasium and to every rackgym command.
 
     Naming the task's `options` lets a command check its flags before it loads the task.
+
+    >>> rackgym.register("my-fill-v0", task="rackgym.envs.cluster.task:FillTask")
+    >>> gym.make("my-fill-v0", num_node=8).action_space
+    Discrete(8)
     """
     REGISTRY[env_id] = Registration(task, baselines, options or f"{task}.options_type")
     gym.register(

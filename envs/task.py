@@ -32,7 +32,17 @@ class Task(ABC):
     """Turns a simulator into "pick one of K candidates", for a batch of episodes.
 
     Methods that take `slots` work on those slots only: row r of their other arguments and of
-    their result belongs to `slots[r]`.
+    their result belongs to `slots[r]`. For n slots, an observation has `candidates`
+    (n, *choice_shape, F), `context` (n, C) and `action_mask` (n, *choice_shape), and actions have
+    the shape (n, *choice_shape[:-1]). `examples/new_env.py` has a whole subclass.
+
+    >>> task = gym.make_vec("cluster-fill-v0", num_envs=2, num_node=8).unwrapped.task
+    >>> for slot in task.all_slots:
+    ...     task.reset(slot, rackgym.Episode("train", 0, int(slot)))
+    >>> mask = task.observe(task.all_slots)["action_mask"]
+    >>> task.step(task.all_slots, mask.argmax(axis=-1))
+    >>> mask.shape, task.collect_rewards().shape
+    ((2, 8), (2,))
     """
 
     options_type: ClassVar[type[Options]]

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from rackgym.conformance import check_env
     from rackgym.envs.task import Task
     from rackgym.evaluation.compare import evaluate
+    from rackgym.evaluation.grid.results import GridEvaluation
+    from rackgym.evaluation.results import Evaluation
+    from rackgym.evaluation.statistics import Comparison, Estimate
+    from rackgym.runs import load_run, train
     from rackgym.sim.core.metrics import Metric
     from rackgym.sim.core.options import Options
     from rackgym.sim.core.simulator import Simulator
@@ -27,7 +31,11 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "Baseline",
+    "Comparison",
     "Episode",
+    "Estimate",
+    "Evaluation",
+    "GridEvaluation",
     "Metric",
     "Options",
     "Policy",
@@ -37,13 +45,19 @@ __all__ = [
     "Workload",
     "check_env",
     "evaluate",
+    "load_run",
     "make_policy",
     "register",
+    "train",
 ]
 
 _LOADED_ON_USE = {
     "Baseline": "agents.policy",
+    "Comparison": "evaluation.statistics",
     "Episode": "sim.core.streams",
+    "Estimate": "evaluation.statistics",
+    "Evaluation": "evaluation.results",
+    "GridEvaluation": "evaluation.grid.results",
     "Metric": "sim.core.metrics",
     "Options": "sim.core.options",
     "Policy": "agents.policy",
@@ -52,7 +66,9 @@ _LOADED_ON_USE = {
     "Workload": "sim.core.workload",
     "check_env": "conformance",
     "evaluate": "evaluation.compare",
+    "load_run": "runs",
     "make_policy": "agents.gym_policy",
+    "train": "runs",
 }
 
 

@@ -8,7 +8,14 @@ from typing import Any
 
 
 class UserError(ValueError):
-    """A mistake that the user can fix. Commands print it as one line and exit with status 2."""
+    """A mistake that the user can fix. Commands print it as one line and exit with status 2.
+
+    >>> try:
+    ...     rackgym.evaluate("cluster-v0", num_nodes=8)
+    ... except rackgym.UserError as error:
+    ...     print(error)
+    cluster-v0: unknown option 'num_nodes'; did you mean 'num_node'?
+    """
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:

@@ -11,7 +11,11 @@ from rackgym.sim.core.arrays import Array
 
 @dataclass(frozen=True)
 class Metric:
-    """One figure per episode. Its value is NaN in an episode where it is undefined."""
+    """One figure per episode. Its value is NaN in an episode where it is undefined.
+
+    >>> rackgym.Metric("mean_latency_s", "From arrival to completion", better="lower").sign
+    -1
+    """
 
     name: str
     meaning: str

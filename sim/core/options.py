@@ -12,7 +12,13 @@ Value = TypeVar("Value")
 
 
 class Options(BaseModel):
-    """A frozen, checked set of options. A field's docstring is its help text."""
+    """A frozen, checked set of options. A field's docstring is its help text.
+
+    >>> class RoutingOptions(rackgym.Options):
+    ...     num_servers: int = 4
+    >>> RoutingOptions.parse({"num_servers": "8"})
+    RoutingOptions(num_servers=8)
+    """
 
     model_config = ConfigDict(
         frozen=True,

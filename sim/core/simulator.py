@@ -25,6 +25,21 @@ class Simulator(ABC):
     """A batch of independent episodes. Each occupies one *slot*: a row of every state array.
 
     Those rows are all that there is to an episode, so copying them copies it.
+
+    >>> class Dice(rackgym.Simulator):
+    ...     def __init__(self, num_slots):
+    ...         super().__init__(num_slots)
+    ...         self.rolls = np.zeros((num_slots, 10))
+    ...     @property
+    ...     def arrays(self):
+    ...         return [self.rolls]
+    ...     def start(self, slot, episode):
+    ...         self.rolls[slot] = episode.generator("rolls").integers(1, 7, 10)
+    >>> dice = Dice(num_slots=2)
+    >>> dice.reset(0, rackgym.Episode("train", 0, 0))
+    >>> dice.write_slot(1, dice.read_slot(0))
+    >>> np.array_equal(*dice.rolls)
+    True
     """
 
     state: Any

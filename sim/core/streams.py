@@ -14,7 +14,12 @@ Key: TypeAlias = np.uint64
 
 
 class Episode(NamedTuple):
-    """Names one workload with its noise. The three splits never share a stream."""
+    """Names one workload with its noise. The three splits never share a stream.
+
+    >>> episode = rackgym.Episode("train", seed=0, number=3)
+    >>> episode.generator("work").random() == episode.generator("work").random()
+    True
+    """
 
     split: Split
     seed: int

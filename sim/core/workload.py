@@ -17,6 +17,14 @@ class Workload(ABC, Generic[Draw]):
 
     It never changes and it pickles, so any number of tasks, threads and workers can share one.
     It does not depend on the options of a method or an add-on.
+
+    >>> class Requests(rackgym.Workload):
+    ...     def draw(self, episode):
+    ...         return episode.generator("work").exponential(size=100)
+    ...     def describe(self):
+    ...         return ["100 requests of exponential size."]
+    >>> Requests().draw(rackgym.Episode("train", 0, 0)).shape
+    (100,)
     """
 
     files: Mapping[str, str] = {}
