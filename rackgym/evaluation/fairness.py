@@ -52,7 +52,9 @@ def _explain_training(row: Row, setup: EnvSetup) -> None:
         for option in type(setup.options).model_fields
         if option not in own and trained.get(option) != given.get(option)
     }
-    if differences:
+    if metadata.family:
+        row.notes.append(f"trained on a family of {len(metadata.family):,} workloads")
+    elif differences:
         row.notes.append(f"trained with {_spelled(differences)}")
     row.flags += [
         f"{option}={metadata.method[option]}, as trained"
