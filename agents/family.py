@@ -68,7 +68,7 @@ def _pick(value: Any, quantile: float, generator: random.Random) -> Any:
     quantiles = itertools.chain([quantile], iter(generator.random, None))
     if not isinstance(value, str):
         return value
-    return _RANGE.sub(lambda found: _between(*found.groups(), next(quantiles)), value)
+    return _RANGE.sub(lambda found: _between(found[1], found[2], next(quantiles)), value)
 
 
 def _between(low: str, high: str, quantile: float) -> str:

@@ -21,7 +21,9 @@ def family(env_id, vary, given=None, **options):
 
 
 def test_ranges_are_covered_evenly_and_lists_equally():
-    members = family("cluster-v0", "num_node=16..127 load=0.7..0.9 when_full=queue,reject")
+    members = family(
+        "cluster-v0", "num_node=16..127 load=0.7..0.9 when_full=queue,reject", members=16
+    )
     nodes, loads = (np.sort([each[name] for each in members]) for name in ("num_node", "load"))
     edges = np.arange(17) / 16
     assert np.all((np.floor(16 * 8 ** edges[:-1]) <= nodes) & (nodes <= 16 * 8 ** edges[1:]))
@@ -106,7 +108,9 @@ def test_a_policy_remembers_the_jobs_of_every_log_but_not_their_folder(tmp_path,
     logs = [sparse_log(name, count) for name, count in (("a.csv", 100), ("b.csv", 150))]
     options = {"vary": {"trace": logs}, "steps": 1, "pairs": 2, "validations": 1}
     run = rackgym.train("cluster-v0", "es", "run", num_node=1, **options)
-    assert load_policy(run / "policy.safetensors")[1].family == [{"trace": n} for n in ("a.csv", "b.csv")]
+    assert load_policy(run / "policy.safetensors")[1].family == [
+        {"trace": n} for n in ("a.csv", "b.csv")
+    ]
     for log in logs:
         evaluation = rackgym.evaluate("cluster-v0", [run], trace=log, num_node=1, first_job=0)
         assert evaluation.row("run").jobs_trained_on

@@ -1,0 +1,1 @@
+"""The benchmark suite: frozen scenarios over all envs, and one score."""
