@@ -14,7 +14,7 @@ from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.errors import UserError, whole_number
 from rackgym.sim.core.metrics import RETURN
 from rackgym.sim.core.streams import Split
-from rackgym.training.curves import add_baselines, play_baselines
+from rackgym.training.curves import add_flat_line, means_of, play_baselines, under
 
 __all__ = ["MetricsCallback", "ScorerPolicy", "make_vec_env"]
 
@@ -36,7 +36,7 @@ def make_vec_env(
 
 
 class MetricsCallback(BaseCallback):
-    """Logs finished episodes' metrics as `episode/<metric>`, beside the baselines as flat lines."""
+    """Logs finished episodes' metrics as `episode/<metric>`, beside the best baseline's."""
 
     def __init__(self, baseline_episodes: int = 20) -> None:
         super().__init__()
@@ -59,7 +59,8 @@ class MetricsCallback(BaseCallback):
         if self.model.tensorboard_log and self.logger.dir and self.baseline_episodes:
             baselines = play_baselines(batch.setup, "train", 0, self.baseline_episodes)
             steps = self.locals["total_timesteps"]
-            add_baselines(Path(self.logger.dir), baselines, steps, "episode")
+            name, means = next(iter(means_of(baselines).items()))
+            add_flat_line(Path(self.logger.dir), name, under("episode", means), steps)
 
     def _on_step(self) -> bool:
         for info, done in zip(self.locals["infos"], self.locals["dones"], strict=True):

@@ -19,6 +19,7 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import as_flags
 from rackgym.terminal import stdout
 from rackgym.training.config import RunSetups
+from rackgym.training.progress import heartbeat
 from rackgym.training.sweep import Sweep, file_name
 from rackgym.workers import Workers
 
@@ -51,7 +52,9 @@ def run(flags: Sequence[str]) -> None:
         folder = resumed or new_folder(out, Path("runs"), f"{sweep.env}-sweep")
         if not resumed:
             sweep.write(folder)
-        finish(sweep, folder, workers)
+        runs = [path for _, path, _ in sweep.runs(folder)]
+        with heartbeat(folder, lambda: sum(path.exists() for path in runs)):
+            finish(sweep, folder, workers)
 
 
 def finish(sweep: Sweep, folder: Path, workers: Workers) -> None:

@@ -3,6 +3,7 @@
 import pkgutil
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,6 @@ from rackgym.agents.learned.options import AGENT_OPTIONS
 from rackgym.agents.learned.policy_file import (
     CONFIG_FILE,
     POLICY_FILE,
-    VALIDATION_FILE,
     PolicyMetadata,
     load_arrays,
     load_policy,
@@ -29,28 +29,30 @@ from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.grid.settings import spelled
 from rackgym.evaluation.leaks import trained_jobs
 from rackgym.evaluation.statistics import averages
+from rackgym.evaluation.validations import Validations
 from rackgym.folders import new_folder
+from rackgym.records import meanings
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import format_pairs
 from rackgym.sim.io.stored import check_format_version, write_json
 from rackgym.terminal import log, progress
 from rackgym.training.config import FORMAT_VERSION, RunConfig, RunSetups
-from rackgym.training.curves import add_baselines, add_values, open_curves, under
+from rackgym.training.curves import Curves, under
+from rackgym.training.progress import CHECKPOINT_FILE, heartbeat, how_to_watch
 from rackgym.training.trial import FamilyTrial, Trial
 from rackgym.training.validation import Validator
 
-CHECKPOINT_FILE = "checkpoint.safetensors"
 _CHECKPOINT_INTERVAL_S = 10.0
 _MEMBERS_SHOWN = 8
 _LEARNERS = {"ppo": "ppo:PPO", "drr": "drr:DRR", "es": "es:EvolutionStrategies"}
 
 
-def train(config: RunConfig, out: Path | None, setups: RunSetups | None = None) -> Path:
-    """Train from scratch in a new folder, and return it. With `setups`, no file is read."""
-    session = Session(config, setups)
+def train(config: RunConfig, out: Path | None) -> Path:
+    """Train from scratch in a new folder, and return it."""
+    session = Session(config)
     folder = new_folder(out, Path("runs"), f"{config.env}-{config.agent}")
-    write_json(folder / CONFIG_FILE, session.config)
-    session.run(folder)
+    log.info("Training %s in %s. %s", config.agent, folder, how_to_watch(folder))
+    session.begin(folder)
     return folder
 
 
@@ -66,6 +68,7 @@ def resume(folder: Path, config: RunConfig) -> None:
         session.history = header["validations"]
         log.info("Resuming at step %s.", f"{header['steps']:,}")
         session.validator.begin(session.start, stored[0], stored[1].steps)
+    log.info("Training %s in %s. %s", config.agent, folder, how_to_watch(folder))
     session.run(folder)
 
 
@@ -132,14 +135,14 @@ class Session:
         self.history: list[dict[str, float]] = []
         """Each validation's `steps` and mean metrics."""
 
+    def begin(self, folder: Path) -> None:
+        """Train in an empty folder."""
+        write_json(folder / CONFIG_FILE, self.config)
+        self.run(folder)
+
     def run(self, folder: Path) -> None:
         """Train to the end. A kill at any moment leaves files that load and resume."""
         learner, total = self.learner, self.options.steps
-        log.info(
-            "Training %s in %s. Watch it: tensorboard --logdir %s",
-            self.metadata.agent,
-            *[folder] * 2,
-        )
         if obstacle := self.validator.obstacle():
             log.info("%s", obstacle)
         last_steps, last_s, saved_s = learner.steps, time.monotonic(), time.monotonic()
@@ -147,22 +150,22 @@ class Session:
         def report(values: Mapping[str, float]) -> None:
             nonlocal last_steps, last_s, saved_s
             speed = (learner.steps - last_steps) / (time.monotonic() - last_s)
-            add_values(curves, {**values, "time/steps_per_s": speed}, learner.steps)
+            curves.add({**values, "time/steps_per_s": speed}, learner.steps)
             is_due = self._period(learner.steps) > self._period(last_steps)
             if is_due:
-                add_values(curves, self._validate(folder, learner.scorer()), learner.steps)
+                curves.add(self._validate(folder, learner.scorer()), learner.steps)
             if is_due or time.monotonic() - saved_s > _CHECKPOINT_INTERVAL_S:
                 self._save_checkpoint(folder)
                 saved_s = time.monotonic()
             last_steps, last_s = learner.steps, time.monotonic()
             show(learner.steps)
 
-        with open_curves(folder, learner.steps) as curves:
+        curves = Curves(folder, self.config.env, self.validator.ranking.name, learner.steps)
+        with closing(curves), heartbeat(folder, lambda: learner.steps):
             if not self.history:
                 save_policy(folder / POLICY_FILE, self.start, self.metadata, self.trained_jobs)
-                add_values(curves, self._validate(folder, self.start), 0)
-                if isinstance(trial := self.validator.trial, Trial):
-                    add_baselines(folder, trial.baselines, total, "validation")
+                curves.add(self._validate(folder, self.start), 0)
+            curves.add_baseline(self.validator.trial.baseline_means, total)
             with progress("Training", total, learner.steps) as show:
                 if learner.steps < total:
                     last_s = time.monotonic()
@@ -183,8 +186,8 @@ class Session:
         if is_kept := validator.kept_steps == steps > 0:
             metadata = self.metadata.replace(steps=steps)
             save_policy(folder / POLICY_FILE, scorer, metadata, self.trained_jobs)
-        stored = {"format_version": FORMAT_VERSION, "validations": self.history}
-        write_json(folder / VALIDATION_FILE, stored)
+        metrics, baselines = meanings(validator.trial.metrics), validator.trial.baseline_means
+        Validations(validations=self.history, metrics=metrics, baselines=baselines).write(folder)
         name = validator.ranking.name
         log.info("Step %s: %s %.5g%s", f"{steps:,}", name, means[name], " (kept)" * is_kept)
         return under("validation", means)

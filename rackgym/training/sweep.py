@@ -19,6 +19,7 @@ from rackgym.sim.core.options import Options, format_pairs
 from rackgym.sim.io.stored import check_format_version, read_json, write_atomically, write_json
 from rackgym.terminal import log, progress
 from rackgym.training.config import RunConfig, RunSetups
+from rackgym.training.progress import how_to_watch
 from rackgym.workers import Workers
 
 FORMAT_VERSION = 2
@@ -69,6 +70,7 @@ class Sweep(Options):
         runs = self.runs(folder)
         missing = [(path, config) for _, path, config in runs if not path.exists()]
         log.info("Training %d of %d runs in %s.", len(missing), len(runs), folder)
+        log.info("Each run appears there when it ends. %s", how_to_watch(folder))
         setups = {_envs_of(config): config for _, config in missing}
         loaded = {key: RunSetups.load(config) for key, config in setups.items()}
         finished = workers.run(_train, loaded, [(config,) for _, config in missing])
@@ -106,10 +108,10 @@ def _envs_of(config: RunConfig) -> str:
 
 def _train(setups: Mapping[str, RunSetups], config: RunConfig) -> dict[str, bytes]:
     """Runs on a worker, and returns the run folder's files."""
-    from rackgym.training.session import train
+    from rackgym.training.session import Session
 
     with _ONE_RUN_AT_A_TIME, tempfile.TemporaryDirectory(prefix="rackgym-") as name:
-        folder = train(config, Path(name), setups[_envs_of(config)])
+        Session(config, setups[_envs_of(config)]).begin(folder := Path(name))
         files = (path for path in folder.rglob("*") if path.is_file())
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 

@@ -19,7 +19,7 @@ from rackgym.evaluation.sentences import describe_difference, spelled_as_flags
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, compare, summarise
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.metrics import Metric
-from rackgym.training.curves import play_baselines
+from rackgym.training.curves import Baselines, means_of, play_baselines
 
 GAIN = Metric("gain_pct", "Gain over each workload's best baseline, averaged over them", "higher")
 _FEWEST_EPISODES = 2
@@ -43,6 +43,11 @@ class Trial:
         """How the baselines do on these episodes."""
         with using_threads(self._threads):
             return play_baselines(self.setup, "validate", self._seed, self.num_episodes)
+
+    @cached_property
+    def baseline_means(self) -> Baselines:
+        """What a run's curves are drawn beside."""
+        return means_of(self.baselines)
 
     def play(self, scorer: Scorer) -> list[dict[str, float]]:
         """Each episode's metrics."""
@@ -89,6 +94,7 @@ class FamilyTrial:
     """Its one metric is relative to each member's best baseline, so that all count equally."""
 
     metrics = (GAIN,)
+    baseline_means: Baselines = {"per-workload": {GAIN.name: 0.0}}
 
     def __init__(
         self, setups: Sequence[EnvSetup], teacher: Teacher, seed: int, count: int, threads: int

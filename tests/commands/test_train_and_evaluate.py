@@ -37,10 +37,10 @@ def test_the_two_scripts_end_to_end(tmp_path):
     config = json.loads((folder / "config.json").read_text())
     assert (config["agent"], config["env_options"]["num_node"]) == ("drr", 16)
     assert "torch" in config["versions"]
-    validated = curve(folder, "validation/allocation_pct")
-    teacher = curve(folder / "baselines" / "fgd", "validation/allocation_pct")
-    assert teacher == [(0, validated[0][1]), (8000, validated[0][1])]
-    assert curve(folder, "train/value_loss")
+    validated = curve(folder, "1_score/cluster-fill-v0/allocation_pct")
+    teacher = curve(folder / "baselines" / "fgd", "1_score/cluster-fill-v0/allocation_pct")
+    assert teacher == [(step, validated[0][1]) for step in range(0, 8001, 800)]
+    assert curve(folder, "4_train/cluster-fill-v0/value_loss")
     best_step = max(validated, key=lambda point: point[1])[0]
     assert load_policy(folder / "policy.safetensors")[1].steps == best_step
 
