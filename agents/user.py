@@ -13,6 +13,7 @@ import numpy as np
 
 from rackgym.agents.policy import Policy
 from rackgym.envs.batch import row_of
+from rackgym.envs.observers import observer_for
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
@@ -57,6 +58,8 @@ class _UserPolicy(Policy):
         super().__init__(task)
         self.name, self.source, self.settings = name, source, settings
         self._instances: dict[int, Any] = {}
+        mode: Any = getattr(source, "obs_mode", "dict")
+        self.observer = observer_for(task, mode, getattr(source, "obs_rows", None))
 
     def instance(self, slot: int) -> Any:
         """A fresh one at each episode's start, so that state cannot leak between episodes."""
@@ -97,7 +100,7 @@ class _ObservationPolicy(_UserPolicy):
     """`policy(observation) -> action`."""
 
     def choose(self, slots: Array, observation: Observation) -> Array:
-        actions = []
+        actions, observation = [], self.observer.show(slots, observation)
         for row, slot in enumerate(slots):
             with self.blamed(slot):
                 actions.append(self.checked(self.instance(slot)(row_of(observation, row))))
@@ -115,8 +118,9 @@ class _BatchPolicy(_UserPolicy):
     _act: Callable[[Any], Any] | None = None
 
     def choose(self, slots: Array, observation: Observation) -> Array:
+        shown = self.observer.show(slots, observation)
         with self.blamed(slots[0]):
-            actions = np.asarray(self.act_on_batch(copy.deepcopy(observation)))
+            actions = np.asarray(self.act_on_batch(copy.deepcopy(shown)))
             if actions.shape[:1] != slots.shape:
                 raise UserError(f"returned shape {actions.shape} for {len(slots)} observations")
         for slot, action in zip(slots, actions, strict=True):

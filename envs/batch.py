@@ -3,19 +3,21 @@
 import math
 import secrets
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, get_args
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
+from rackgym.envs.events import EventfulTask, Reward, with_events
+from rackgym.envs.observers import ObsMode, observer_for
 from rackgym.envs.report import Report, can_render
 from rackgym.envs.setup import EnvSetup
-from rackgym.envs.task import FEATURE_LIMIT, Observation
+from rackgym.envs.task import Observation, feature_record
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.errors import unknown, whole_number
+from rackgym.sim.core.errors import UserError, unknown, whole_number
 from rackgym.sim.core.streams import SPLITS, Episode, Split
 
-ObsMode: TypeAlias = Literal["dict", "flat"]
 RENDER_METADATA: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 4}
 
 
@@ -28,27 +30,35 @@ class Batch:
         num_slots: int,
         split: Split = "train",
         obs_mode: ObsMode = "dict",
+        *,
+        obs_rows: int | None = None,
+        reward: Reward | None = None,
+        step_info: bool = False,
     ) -> None:
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
-        if obs_mode not in get_args(ObsMode):
-            raise unknown("obs_mode", obs_mode, get_args(ObsMode))
-        self.setup, self.task = setup, setup.task(whole_number("the number of envs", num_slots, 1))
-        self._flat = obs_mode == "flat"
+        if not isinstance(step_info, bool):
+            raise UserError(f"step_info must be True or False, not {step_info!r:.40}")
+        self.setup = setup if reward is None else replace(setup, reward=reward)
+        self.task = self.setup.task(whole_number("the number of envs", num_slots, 1))
+        self.obs_mode, self.step_info = obs_mode, step_info
+        self.observer = observer_for(self.task, obs_mode, obs_rows)
+        self.no_events: dict[str, float] = {}
+        """With `step_info`, a zero for each number among a step's events."""
+        if step_info:
+            names = with_events(self.task, self.setup.reward).event_numbers()
+            self.no_events = dict.fromkeys(names, 0.0)
         self._upcoming = [Episode(split, secrets.randbits(63), 0) for _ in range(num_slots)]
 
     @property
     def observation_space(self) -> spaces.Space[Any]:
         """One slot's observations."""
-        choices = self.task.choice_shape
-        parts: dict[str, spaces.Space[Any]] = {
-            "candidates": _feature_box(*choices, len(self.task.candidate_features)),
-            "context": _feature_box(len(self.task.context_features)),
-            "action_mask": spaces.MultiBinary(choices if len(choices) > 1 else choices[0]),
-        }
-        if self._flat:
-            return _feature_box(sum(map(spaces.flatdim, parts.values())))
-        return spaces.Dict(parts)
+        return self.observer.space
+
+    @property
+    def eventful(self) -> EventfulTask:
+        """The task, where `step_info` has made it note its events."""
+        return cast(EventfulTask, self.task)
 
     @property
     def action_space(self) -> spaces.Space[Any]:
@@ -96,13 +106,14 @@ class Batch:
 
     def observe(self, slots: Array) -> Any:
         """The slots' observations: a dict of arrays, or their flat concatenation."""
-        observation = self.task.observe(slots)
-        return flattened(observation) if self._flat else observation
+        return self.observer.observe(slots)
 
     def as_observations(self, given: Any) -> Observation:
         """Turn what an env returned, single or batched, back into the task's observations."""
         task, count = self.task, len(self.task.all_slots)
-        if self._flat:
+        if self.obs_mode == "raw":
+            return task.observe(task.all_slots)
+        if self.obs_mode == "flat":
             rows, choices = np.reshape(given, (count, -1)), math.prod(task.choice_shape)
             edges = [choices * len(task.candidate_features), rows.shape[1] - choices]
             parts = np.split(rows, edges, axis=1)
@@ -119,11 +130,13 @@ class Batch:
 
     def restart(self, slots: Array, observations: Any) -> list[Any]:
         """Begin new episodes in `slots`, and swap them into the whole batch's `observations`."""
+        if not len(slots):
+            return []
         last = [row_of(observations, slot) for slot in slots]
         for slot in slots:
             self.begin(slot)
         first = self.observe(slots)
-        if self._flat:
+        if self.obs_mode == "flat":
             observations[slots] = first
         else:
             for name, part in first.items():
@@ -141,10 +154,30 @@ class Batch:
         return pixels(Report(self.task, slot).draw())
 
 
-def flattened(observations: Any) -> Array:
-    """A batch as one array: each row is the candidates, then the context, then the mask."""
-    rows = [part.reshape(len(part), -1) for part in observations.values()]
-    return np.concatenate(rows, axis=1, dtype=np.float32)
+class Described:
+    """What every kind of env can say of its arrays and events."""
+
+    batch: Batch
+
+    @property
+    def columns(self) -> dict[str, Mapping[str, str]]:
+        """For each array of an observation, the name and meaning of each column, in order."""
+        return self.batch.observer.columns
+
+    @property
+    def event_meanings(self) -> dict[str, str]:
+        """The name and meaning of all that a `reward` can read."""
+        return with_events(self.batch.task.new_batch(1)).event_meanings()
+
+    def named(self, observation: Mapping[str, Array]) -> dict[str, Array]:
+        """One observation or a batch, with a field for each column: `named(o)["queue"]["gpus"]`."""
+        if not isinstance(observation, Mapping):
+            raise UserError("only an observation that is a dict has named columns")
+        records = {
+            name: np.ascontiguousarray(observation[name], np.float32).view(feature_record(columns))
+            for name, columns in self.columns.items()
+        }
+        return {**observation, **{name: array[..., 0][()] for name, array in records.items()}}
 
 
 def row_of(observations: Any, row: int) -> Any:
@@ -152,7 +185,3 @@ def row_of(observations: Any, row: int) -> Any:
     if isinstance(observations, dict):
         return {name: part[row].copy() for name, part in observations.items()}
     return observations[row].copy()
-
-
-def _feature_box(*shape: int) -> spaces.Box:
-    return spaces.Box(-FEATURE_LIMIT, FEATURE_LIMIT, shape, np.float32)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rackgym.envs.events import Reward, with_events
 from rackgym.envs.registry import task_type
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
@@ -23,6 +24,8 @@ class EnvSetup:
     env_id: str
     options: Options
     workload: Workload[Any] | None
+    reward: Reward | None = None
+    """A user's function of a step's events, which its tasks earn in place of their own reward."""
 
     @classmethod
     def load(cls, env_id: str, options: Mapping[str, Any]) -> "EnvSetup":
@@ -70,7 +73,8 @@ class EnvSetup:
     def task(self, num_slots: int = 1, *, record: bool = False) -> Task:
         """A batch of episodes, none of them begun."""
         handed_in = {"workload": self.workload} if self.workload else {}
-        return self.task_type(self.options, num_slots, record=record, **handed_in)
+        task = self.task_type(self.options, num_slots, record=record, **handed_in)
+        return task if self.reward is None else with_events(task, self.reward)
 
     def varied(self, changes: Mapping[str, Any]) -> "EnvSetup":
         """The same env and files under other options."""
@@ -80,7 +84,7 @@ class EnvSetup:
             self.env_id, self.options.model_dump(exclude_unset=True) | dict(changes)
         )
         other.refuse_changed_files(self.files, "this command began")
-        return other
+        return replace(other, reward=self.reward)
 
     def refuse_changed_files(self, earlier: Mapping[str, str], since: str) -> None:
         """Stop if a file that was read `earlier` and now has had other contents."""

@@ -6,7 +6,9 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
-from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode, row_of
+from rackgym.envs.batch import RENDER_METADATA, Batch, Described, row_of
+from rackgym.envs.events import Reward
+from rackgym.envs.observers import ObsMode
 from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Split
@@ -21,21 +23,27 @@ class _Pending(np.float64):
     __hash__ = np.float64.__hash__
 
 
-class Env(gym.Env[Any, Any]):
+class Env(Described, gym.Env[Any, Any]):
     """One episode at a time. Every `info` has each metric's key, with NaN until the last step."""
 
     metadata = RENDER_METADATA
 
     def __init__(
         self,
-        env_id: str,
+        env_id: str | EnvSetup,
         *,
         split: Split = "train",
         obs_mode: ObsMode = "dict",
+        obs_rows: int | None = None,
+        reward: Reward | None = None,
+        step_info: bool = False,
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        self.batch = Batch(EnvSetup.load(env_id, options), 1, split, obs_mode)
+        setup = env_id if isinstance(env_id, EnvSetup) else EnvSetup.load(env_id, options)
+        self.batch = Batch(
+            setup, 1, split, obs_mode, obs_rows=obs_rows, reward=reward, step_info=step_info
+        )
         self.task = self.batch.task
         self.observation_space = self.batch.observation_space
         self.action_space = self.batch.action_space
@@ -51,7 +59,8 @@ class Env(gym.Env[Any, Any]):
         self.batch.begin(0, seed, options)
         super().reset(seed=None if seed is None else int(seed))
         self._has_begun = True
-        return self._observe(), self._pending.copy()
+        events = {"events": self.batch.no_events.copy()} if self.batch.step_info else {}
+        return self._observe(), self._pending | events
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         task = self.task
@@ -59,7 +68,9 @@ class Env(gym.Env[Any, Any]):
         reward = float(task.collect_rewards()[0])
         ended = bool(task.simulator.finished()[0])
         truncated = ended and task.ends_by_truncation
-        info = task.results(0) if ended else self._pending.copy()
+        info: dict[str, Any] = task.results(0) if ended else self._pending.copy()
+        if self.batch.step_info:
+            info["events"] = self.batch.eventful.events_by_slot()[0]
         return self._observe(), reward, ended and not truncated, truncated, info
 
     def fork(self, seed: int) -> Self:

@@ -8,14 +8,16 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from rackgym.envs.batch import RENDER_METADATA, Batch, ObsMode
+from rackgym.envs.batch import RENDER_METADATA, Batch, Described
+from rackgym.envs.events import Reward
+from rackgym.envs.observers import ObsMode
 from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError, unknown, whole_number
 from rackgym.sim.core.streams import Split
 
 
-class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
+class VectorEnv(Described, gym.vector.VectorEnv[Any, Any, Any]):
     """`num_envs` episodes at once. With `reset(seed=s)`, env i equals a single env seeded s + i."""
 
     metadata = RENDER_METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -27,11 +29,17 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         *,
         split: Split = "train",
         obs_mode: ObsMode = "dict",
+        obs_rows: int | None = None,
+        reward: Reward | None = None,
+        step_info: bool = False,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        self.batch = Batch(EnvSetup.load(env_id, options), num_envs, split, obs_mode)
+        setup = EnvSetup.load(env_id, options)
+        self.batch = Batch(
+            setup, num_envs, split, obs_mode, obs_rows=obs_rows, reward=reward, step_info=step_info
+        )
         self.task = self.batch.task
         self.num_envs = num_envs
         self.single_observation_space = self.batch.observation_space
@@ -67,7 +75,11 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
             self.batch.begin(slot, seeds[slot], options)
             self._begun[slot], self._ended[slot] = True, False
         self._require_reset(~self._begun)
-        return self.batch.observe(slots), {}
+        observations = self.batch.observe(slots)
+        if not self.batch.step_info:
+            return observations, {}
+        events = {name: np.zeros(self.num_envs) for name in self.batch.no_events}
+        return observations, self._info(np.zeros(self.num_envs, bool), observations, events)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
         task = self.task
@@ -79,11 +91,12 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         for slot in np.flatnonzero(self._ended):
             self.batch.begin(int(slot))
         observations = self.batch.observe(task.all_slots)
-        info = self._results(ended) if ended.any() else {}
+        if self.batch.step_info:
+            info = self._info(ended, observations, self.batch.eventful.events)
+        else:
+            info = self._info(ended, observations) if ended.any() else {}
         if self.autoreset_mode is not AutoresetMode.SAME_STEP:
             self._ended = ended
-        elif info:
-            info = self._restart(ended, observations, info)
         truncated = ended & task.ends_by_truncation
         return observations, rewards, ended & ~truncated, truncated, info
 
@@ -113,6 +126,18 @@ class VectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
     def _require_reset(self, stale: Array) -> None:
         if stale.any():
             raise gym.error.ResetNeeded(f"reset env {np.flatnonzero(stale)[0]} first")
+
+    def _info(
+        self, ended: Array, observations: Any, events: dict[str, Array] | None = None
+    ) -> dict[str, Any]:
+        """In SameStep mode, this also begins the next episodes."""
+        info = self._results(ended)
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            info = self._restart(ended, observations, info)
+        if events is None:
+            return info
+        flags = {f"_{name}": np.ones(self.num_envs, bool) for name in events}
+        return info | {"events": events | flags, "_events": np.ones(self.num_envs, bool)}
 
     def _results(self, ended: Array) -> dict[str, Any]:
         values = {metric.name: np.zeros(self.num_envs) for metric in self.task.metrics}

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_equal
 from rackgym.agents.baselines import baselines_of
 from rackgym.agents.baselines.uniform import UniformPolicy
 from rackgym.envs.batch import row_of
+from rackgym.envs.observers import has_raw_tables
 from rackgym.envs.registry import registration
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.simulator import Simulator
@@ -148,6 +149,20 @@ def _fork_does_not_depend_on_what_was_hidden(make: Make) -> None:
         assert_equal(_rest(env.fork(0).fork(7), observation), _rest(env.fork(7), observation))
 
 
+def _raw_observations_are_in_the_space_and_hold_nothing_hidden(make: Make) -> None:
+    if not has_raw_tables(make().task):
+        return
+    env = make(obs_mode="raw")
+    observation, step, has_ended = env.reset(seed=2)[0], 0, False
+    while not has_ended:
+        if step & (step - 1) == 0 and _can_fork(env):
+            fork = env.fork(step)
+            assert_equal(row_of(fork.batch.observe(fork.task.all_slots), 0), observation)
+        observation, _, *flags, _ = env.step(legal_action(observation, step))
+        assert observation in env.observation_space
+        step, has_ended = step + 1, any(flags)
+
+
 def _halfway(make: Make) -> tuple[Any, Any]:
     env = make()
     num_steps = len(trajectory(env, seed=2))
@@ -178,4 +193,5 @@ CHECKS = (
     _copied_slot_plays_on_identically,
     _fork_looks_the_same_and_differs_in_what_is_hidden,
     _fork_does_not_depend_on_what_was_hidden,
+    _raw_observations_are_in_the_space_and_hold_nothing_hidden,
 )

@@ -1,6 +1,7 @@
 """What a Stable-Baselines3 script needs: a fast vector env, a policy and a callback."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from rackgym.agents.learned.learner import mean_results
 from rackgym.agents.learned.network import ScorerPolicy
 from rackgym.agents.learned.vec_env import VecEnv
-from rackgym.envs.batch import Batch, ObsMode
+from rackgym.envs.batch import Batch
+from rackgym.envs.events import Reward
+from rackgym.envs.observers import ObsMode
 from rackgym.envs.setup import EnvSetup
 from rackgym.sim.core.errors import UserError, whole_number
 from rackgym.sim.core.metrics import RETURN
@@ -26,11 +29,16 @@ def make_vec_env(
     seed: int | None = None,
     split: Split = "train",
     obs_mode: ObsMode = "dict",
+    obs_rows: int | None = None,
+    reward: Reward | None = None,
+    step_info: bool = False,
     **options: Any,
 ) -> VecEnv:
     """`n_envs` episodes on the batched simulator. It needs no Monitor and no mask wrapper."""
     setup = EnvSetup.load(env_id.removeprefix("rackgym:"), options)
-    env = VecEnv(Batch(setup, n_envs, split, obs_mode))
+    env = VecEnv(
+        Batch(setup, n_envs, split, obs_mode, obs_rows=obs_rows, reward=reward, step_info=step_info)
+    )
     env.seed(None if seed is None else whole_number("seed", seed))
     return env
 
@@ -56,8 +64,12 @@ class MetricsCallback(BaseCallback):
     def _on_training_start(self) -> None:
         batch = self._batch
         self._names = [metric.name for metric in batch.task.metrics]
+        if batch.setup.reward is not None:  # The baselines' return is the env's own.
+            self._names.remove(RETURN.name)
         if self.model.tensorboard_log and self.logger.dir and self.baseline_episodes:
-            baselines = play_baselines(batch.setup, "train", 0, self.baseline_episodes)
+            baselines = play_baselines(
+                replace(batch.setup, reward=None), "train", 0, self.baseline_episodes
+            )
             steps = self.locals["total_timesteps"]
             name, means = next(iter(means_of(baselines).items()))
             add_flat_line(Path(self.logger.dir), name, under("episode", means), steps)

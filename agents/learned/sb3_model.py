@@ -12,7 +12,9 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
-from rackgym.envs.batch import flattened, row_of
+from rackgym.envs.batch import row_of
+from rackgym.envs.columns import LARGEST
+from rackgym.envs.observers import flattened
 from rackgym.envs.task import FEATURE_LIMIT, Observation
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
@@ -37,7 +39,12 @@ class WrappedModel:
             )
         self._transforms, self._space = _unwrapped(env or model)
         if not _has_the_env_s_bounds(self._space):
-            raise _cannot_repeat("the wrapper that rescaled its observations, without its env")
+            raise _cannot_repeat(
+                "the wrapper that rescaled its observations or flattened raw ones, without its env"
+            )
+        if _is_raw(self._space):
+            queue = self._space.get("queue")
+            self.obs_mode, self.obs_rows = "raw", None if queue is None else queue.shape[0]
         self._takes_masks = "action_masks" in inspect.signature(self._policy.predict).parameters
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -53,7 +60,7 @@ class WrappedModel:
         return np.asarray(self._policy.predict(inputs, deterministic=True, **extra)[0])
 
 
-def _unwrapped(env: Any) -> tuple[list[Transform], gym.Space[Any]]:
+def _unwrapped(env: Any) -> tuple[list[Transform], Any]:
     """What the wrappers do to a batch, outermost first, and the space beneath them."""
     transforms: list[Transform] = []
     while isinstance(env, VecEnvWrapper):
@@ -118,7 +125,14 @@ def _laid_out(observation: Observation, space: gym.Space[Any]) -> Any:
     return flattened(dict(sorted(observation.items())) if _has_mask_first(space) else observation)
 
 
-def _has_the_env_s_bounds(space: gym.Space[Any]) -> bool:
+def _is_raw(space: gym.Space[Any]) -> bool:
+    return isinstance(space, gym.spaces.Dict) and "scalars" in space.spaces
+
+
+def _has_the_env_s_bounds(space: Any) -> bool:
+    if _is_raw(space):
+        boxes = [part for part in space.values() if isinstance(part, gym.spaces.Box)]
+        return all(box.high.max() == LARGEST for box in boxes)
     flat = gym.spaces.flatten_space(space)
     if not isinstance(flat, gym.spaces.Box):
         return False

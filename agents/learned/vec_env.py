@@ -6,12 +6,12 @@ import numpy as np
 from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from rackgym.envs.batch import RENDER_METADATA, Batch, row_of
+from rackgym.envs.batch import RENDER_METADATA, Batch, Described, row_of
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 
 
-class VecEnv(base_vec_env.VecEnv):
+class VecEnv(Described, base_vec_env.VecEnv):
     """Steps a whole batch in one kernel call. An episode's last `info` holds every metric."""
 
     def __init__(self, batch: Batch) -> None:
@@ -48,6 +48,10 @@ class VecEnv(base_vec_env.VecEnv):
             for slot in slots:
                 infos[slot] = self._last_info(int(slot), row_of(observations, int(slot)))
             self.batch.restart(slots, observations)
+        if self.batch.step_info:
+            pending = dict.fromkeys((metric.name for metric in task.metrics), np.nan)
+            both = zip(infos, self.batch.eventful.events_by_slot(), strict=True)
+            infos = [pending | info | {"events": events} for info, events in both]
         return observations, rewards, ended, infos
 
     def _last_info(self, slot: int, observation: Any) -> dict[str, Any]:
