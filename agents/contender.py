@@ -19,6 +19,7 @@ from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy, scorer_for
 from rackgym.agents.policy import Policy
 from rackgym.agents.policy_spec import PolicySpec, baseline_spec
+from rackgym.agents.search import Search
 from rackgym.agents.user import load_from_file, user_policy
 from rackgym.envs.registry import task_type
 from rackgym.envs.task import Task
@@ -66,8 +67,7 @@ def resolve_teacher(
     """A teacher with any tuned `settings`, and a builder that checks that it picks candidates."""
     teacher = resolve(env_id, policy)
     if settings and teacher.untuned:
-        fixed = baseline_spec(teacher.name, teacher.untuned, settings)
-        teacher = replace(teacher, build=fixed.build, untuned=None)
+        teacher = teacher.with_settings(settings)
 
     def build(task: Task) -> Policy:
         built = teacher.build(task)
@@ -112,11 +112,17 @@ def _pretrained(env_id: str, name: str, path: Path, settings: Mapping[str, str])
 
 def _with_add_on(env_id: str, spec: PolicySpec, suffix: str) -> PolicySpec:
     add_ons = task_type(env_id).add_ons
-    if suffix not in add_ons:
-        raise unknown(f"{env_id} add-on", suffix, add_ons)
+    name, pairs = policy_name.split_settings(suffix)
+    if name != "search" and suffix not in add_ons:
+        raise unknown(f"{env_id} add-on", suffix, [*add_ons, "search"])
     untrained = spec.untrained and _with_add_on(env_id, spec.untrained, suffix)
-    add_on = {**spec.add_on, **add_ons[suffix]}
-    return replace(spec, name=f"{spec.name}+{suffix}", add_on=add_on, untrained=untrained)
+    extended = replace(spec, name=f"{spec.name}+{suffix}", untrained=untrained)
+    if name != "search":
+        return replace(extended, add_on={**spec.add_on, **add_ons[suffix]})
+    if spec.search:
+        raise UserError(f"{spec.name} searches already; for more, give +search(budget=STEPS)")
+    search = Search.of(env_id, spec.name, parse_pairs(pairs))
+    return replace(extended, build=search.around(spec.build), search=search)
 
 
 def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any]) -> PolicySpec:
@@ -130,7 +136,7 @@ def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any
         from rackgym.agents.learned.sb3_model import WrappedModel  # Torch is slow to load.
 
         source = WrappedModel(source)
-    build = partial(user_policy, name=name, source=source, settings=settings)
+    build = partial(user_policy, env_id=env_id, name=name, source=source, settings=settings)
     return PolicySpec(name, "user", build, method, runs_user_code=True)
 
 

@@ -27,7 +27,11 @@ def make_policy(policy: Any, env: Any) -> Callable[[Any], Any]:
         raise UserError(
             "make_policy needs a rackgym env from gym.make or gym.make_vec, in this process"
         )
-    bound = [(batch, _bind(policy, batch)) for batch in batches if batch]
+    bound = [
+        (batch, resolve(batch.setup.env_id, policy).choosing_on(batch.task))
+        for batch in batches
+        if batch
+    ]
     space = getattr(env, "single_observation_space", env.observation_space)
     is_altered = space != bound[0][0].observation_space or getattr(env, "norm_obs", False)
 
@@ -46,15 +50,3 @@ def make_policy(policy: Any, env: Any) -> Callable[[Any], Any]:
         return int(actions[0]) if np.ndim(actions) == 1 else actions[0]
 
     return act
-
-
-def _bind(policy: Any, batch: Batch) -> Policy:
-    task = batch.task
-    spec = resolve(batch.setup.env_id, policy)
-    for option, value in spec.add_on.items():
-        if getattr(task.options, option) != value:
-            raise UserError(f"{spec.name} needs an env made with {option}={value!r}")
-    bound = spec.build(task)
-    if not bound.has_candidate_route:
-        raise UserError(f"{spec.name} does not pick among the candidates; use evaluate")
-    return bound

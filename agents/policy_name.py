@@ -28,9 +28,10 @@ def split_label(text: str) -> tuple[str, str]:
 
 
 def split_add_on(text: str) -> tuple[str, str]:
-    """`best-fit+reschedule` as the rest and its last add-on, which may be empty."""
+    """`best-fit+search(budget=9)` as the rest and its last add-on, which may be empty."""
     rest, _, add_on = text.rpartition("+")
-    return (rest, add_on) if rest and re.fullmatch(r"[\w-]++", add_on) else (text, "")
+    is_one = rest and re.fullmatch(r"[\w-]++(\([^()]*+\))?", add_on)
+    return (rest, add_on) if is_one else (text, "")
 
 
 def split_settings(text: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ import numpy as np
 from rackgym.agents.baselines.tuning import tuned_settings
 from rackgym.agents.learned.policy_file import PolicyMetadata
 from rackgym.agents.policy import Baseline, Policy
+from rackgym.agents.search import Search
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
@@ -42,6 +43,8 @@ class PolicySpec:
     runs_user_code: bool = False
     """Itself or as its teacher. It then plays in the caller's thread, unless sent to a worker."""
     is_oracle: bool = False
+    search: Search | None = None
+    """What its suffix `+search` asks for. `build` includes it."""
 
     def env_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The options to run it under. Only a learned policy insists on its own method."""
@@ -71,9 +74,26 @@ class PolicySpec:
         if self.untuned is None:
             return self
         settings = tuned_settings(self.untuned, self.task(setup))
-        found = baseline_spec(self.name, self.untuned, settings.model_dump())
         chosen = settings.model_dump(exclude_none=True)
-        return replace(self, build=found.build, untuned=None, tuned_settings=chosen)
+        return replace(self.with_settings(settings.model_dump()), tuned_settings=chosen)
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "PolicySpec":
+        """An untuned baseline, with these in place of those that it would find."""
+        assert self.untuned is not None
+        build = baseline_spec(self.name, self.untuned, settings).build
+        return replace(
+            self, build=self.search.around(build) if self.search else build, untuned=None
+        )
+
+    def choosing_on(self, task: Task) -> Policy:
+        """The policy on a task that it cannot change, and among whose candidates it must pick."""
+        for option, value in self.add_on.items():
+            if getattr(task.options, option) != value:
+                raise UserError(f"{self.name} needs an env made with {option}={value!r}")
+        policy = self.build(task)
+        if not policy.has_candidate_route:
+            raise UserError(f"{self.name} does not pick among the candidates; use evaluate")
+        return policy
 
 
 def baseline_spec(name: str, baseline: Baseline, settings: Mapping[str, Any]) -> PolicySpec:

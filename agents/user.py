@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from rackgym.agents.fork import Fork
 from rackgym.agents.policy import Policy
 from rackgym.envs.batch import row_of
 from rackgym.envs.observers import observer_for
+from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
@@ -40,15 +42,29 @@ def load_from_file(path: Path, name: str) -> Any:
     return getattr(module, name)
 
 
-def user_policy(task: Task, name: str, source: Any, settings: Mapping[str, Any]) -> Policy:
+def user_policy(
+    task: Task, env_id: str, name: str, source: Any, settings: Mapping[str, Any]
+) -> Policy:
     """Wrap a function, class or object."""
+    if _plans(source):
+        return _PlanningPolicy(task, env_id, name, source, settings)
     if hasattr(source, "decide"):
         return _StatePolicy(task, name, source, settings)
     if hasattr(source, "act_on_batch"):
         return _BatchPolicy(task, name, source, settings)
     if not callable(source):
-        raise UserError(f"{name} is not callable, and has no method decide or act_on_batch")
+        raise UserError(f"{name} is not callable, and has no method decide, plan or act_on_batch")
     return _ObservationPolicy(task, name, source, settings)
+
+
+def _plans(source: Any) -> bool:
+    """A policy of another form may well have a helper or a field named `plan`."""
+    plan = getattr(source, "plan", None)
+    if not callable(plan):
+        return False
+    kind = source if inspect.isclass(source) else type(source)
+    has_other_form = any(name in dir(kind) for name in ("decide", "act_on_batch", "__call__"))
+    return not has_other_form or "fork" in inspect.signature(plan).parameters
 
 
 class _UserPolicy(Policy):
@@ -103,13 +119,38 @@ class _ObservationPolicy(_UserPolicy):
         actions, observation = [], self.observer.show(slots, observation)
         for row, slot in enumerate(slots):
             with self.blamed(slot):
-                actions.append(self.checked(self.instance(slot)(row_of(observation, row))))
+                actions.append(self.checked(self.answer(slot, row_of(observation, row))))
         return np.array(actions)
+
+    def answer(self, slot: int, observation: Observation) -> Any:
+        return self.instance(slot)(observation)
 
     def play(self, slots: Array) -> None:
         # One episode at a time keeps even a closure's own state in step with its episode.
         for row in range(len(slots)):
             self.play_by_candidates(slots[row : row + 1])
+
+
+class _PlanningPolicy(_ObservationPolicy):
+    """`policy.plan(observation, fork) -> action`."""
+
+    def __init__(
+        self, task: Task, env_id: str, name: str, source: Any, settings: Mapping[str, Any]
+    ) -> None:
+        super().__init__(task, name, source, settings)
+        self._setup = EnvSetup(env_id, task.options, task.workload)
+        self._showing = {
+            name: getattr(source, name)
+            for name in ("obs_mode", "obs_rows")
+            if hasattr(source, name)
+        }
+
+    def answer(self, slot: int, observation: Observation) -> Any:
+        if self.task.simulator.finished()[slot]:
+            return np.argmax(self.task.action_mask[slot], axis=-1)
+        return self.instance(slot).plan(
+            observation, lambda seed: Fork(self._setup, self.task, slot, seed, **self._showing)
+        )
 
 
 class _BatchPolicy(_UserPolicy):

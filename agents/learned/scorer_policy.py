@@ -23,7 +23,7 @@ class LearnedPolicy(Policy):
 
     def __init__(self, task: Task, scorer: Scorer, teacher: Policy | None) -> None:
         super().__init__(task)
-        self.teacher = teacher
+        self.scorer, self.teacher = scorer, teacher
         self._chooser = Chooser(scorer, task.choice_shape[-1])
         self._members = task.all_slots * self._chooser.num_members // len(task.all_slots)
         self._agreed = np.zeros(len(task.all_slots), np.int64)

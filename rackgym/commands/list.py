@@ -46,4 +46,5 @@ def _show(env_id: str) -> None:
     for name, values in task.add_ons.items():
         meaning = ", ".join(f"{option}={value}" for option, value in values.items())
         table.add_row(f"NAME+{name}", f"Any policy, with {meaning}")
+    table.add_row("NAME+search", "Any policy, after trying variations on forks (settings: budget)")
     console.print(table, "")

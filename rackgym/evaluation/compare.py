@@ -186,11 +186,12 @@ def _row(
     split: Split,
 ) -> Row:
     in_force = members[0].options_in(setup).changed()
+    add_ons = {each: in_force[each] for each in setup.task_type.add_on_options if each in in_force}
     return Row(
         name,
         members,
         [played[id(member)] for member in members],
         [played[id(member.untrained)] for member in members if member.untrained],
-        {each: in_force[each] for each in setup.task_type.add_on_options if each in in_force},
+        add_ons | ({"search": True} if members[0].search else {}),
         jobs_trained_on=count_trained_on(members, setup) if split == "evaluate" else 0,
     )

@@ -23,9 +23,12 @@ def explain_rows(rows: Sequence[Row], setup: EnvSetup, split: Split) -> None:
     for row, method in zip(rows, methods, strict=True):
         first = row.specs[0]
         in_force = {option: getattr(method, option) for option in shown}
-        in_force |= {option: row.add_ons[option] for option in row.add_ons.keys() - first.add_on}
+        unnamed = row.add_ons.keys() - {*first.add_on, "search"}
+        in_force |= {option: row.add_ons[option] for option in unnamed}
         if in_force:
             row.notes.append(f"played with {_spelled(in_force)}")
+        if first.search:
+            row.notes.append(f"searches {first.search.budget:,} steps in each episode")
         if first.tuned_settings is not None:
             where = "these very jobs" if is_tuned_here else "training episodes"
             row.notes.append(f"tuned on {where} to {_spelled(first.tuned_settings)}")

@@ -2,9 +2,11 @@
 
 from rackgym.agents.baselines.pipeline.greedy import GREEDY
 from rackgym.agents.baselines.pipeline.schedules import BEST_NAMED, IMPORTED, NAMED
+from rackgym.agents.baselines.pipeline.search import ScheduleSearch
 from rackgym.agents.policy import Benchmark
 
 BASELINES = (GREEDY, BEST_NAMED, *NAMED, IMPORTED)
+SEARCH = ScheduleSearch
 BENCHMARKS = (
     Benchmark(
         "pipeline-v0",

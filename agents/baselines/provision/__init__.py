@@ -4,7 +4,7 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from pydantic import Field
@@ -12,6 +12,7 @@ from pydantic import Field
 from rackgym.agents.baselines.provision import search
 from rackgym.agents.baselines.provision.anneal import anneal
 from rackgym.agents.baselines.provision.naive import naive_replicas
+from rackgym.agents.baselines.provision.refine import new_scratch, refine
 from rackgym.agents.policy import Baseline, Benchmark, Policy
 from rackgym.envs.provision.task import ProvisionTask
 from rackgym.envs.task import Observation
@@ -24,6 +25,8 @@ from rackgym.sim.provision.simulator import ProvisionSimulator
 from rackgym.sim.provision.workload import Problem
 
 _RANKINGS = {"fifo": search.BY_PRIORITY, "random": search.BY_CHANCE}
+_ROUNDS = (*[(0.15, 0.05, 0.0005)] * 6, (0.1, 0.002, 0.00005))
+"""Of `+search`: each one's share of the budget, and its first and last temperature in log score."""
 
 
 class MarginalSettings(Options):
@@ -188,6 +191,41 @@ class Annealer(Allocator):
             simulator.load(slot, state.best_replicas[slot])
 
 
+class AllocationSearch(Allocator):
+    """`+search`: refines the best of the policy's answer and the quick allocators'."""
+
+    default_budget = 100_000
+
+    def __init__(
+        self, task: ProvisionTask, build: Callable[[ProvisionTask], Policy], budget: int
+    ) -> None:
+        super().__init__(task)
+        self.budget, self._trial = budget, task.new_batch(1)
+        self._starters = [
+            build(self._trial),
+            Marginal(self._trial, MarginalSettings()),
+            Greedy(self._trial, GreedySettings()),
+            HexGen(self._trial, HexGenSettings()),
+            Naive(self._trial),
+        ]
+        self._scratch = new_scratch(task.simulator.state)
+
+    def allocate(self, simulator: ProvisionSimulator, slot: int, episode: Episode) -> None:
+        trial, state = self._trial, simulator.state
+        for starter in self._starters:
+            trial.reset(0, episode)
+            trial.simulator.load_problem(
+                0, simulator.problem(slot)
+            )  # A fork's is not its episode's.
+            starter.play(trial.all_slots)
+            simulator.load(slot, trial.simulator.plan(0).replicas)
+        for number, (share, hottest, coldest) in enumerate(_ROUNDS):
+            simulator.load(slot, state.best_replicas[slot])
+            key, num_moves = episode.key(f"search {number}"), int(share * self.budget)
+            refine(state, slot, self._scratch, key, num_moves, hottest, coldest)
+        simulator.load(slot, state.best_replicas[slot])
+
+
 def _move_limit(problem: Problem) -> int:
     """StreamWise's."""
     return 101 if len(problem.counts) == 1 else 100
@@ -200,6 +238,7 @@ BASELINES = (
     Baseline("naive", "A fixed split by the models' weights", Naive),
     Baseline("anneal", "Simulated annealing: the reference", Annealer, AnnealSettings),
 )
+SEARCH = AllocationSearch
 BENCHMARKS = (
     Benchmark(
         "provision-v0", "moves scored by greedy", "greedy", {}, lambda greedy: greedy.moves_scored
