@@ -17,6 +17,7 @@ from rackgym.agents.learned.policy_file import (
 )
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy, scorer_for
+from rackgym.agents.linear import LINEAR, linear_spec
 from rackgym.agents.policy import Policy
 from rackgym.agents.policy_spec import PolicySpec, baseline_spec
 from rackgym.agents.search import Search
@@ -94,6 +95,8 @@ def _from_text(env_id: str, text: str) -> PolicySpec:
         return baseline_spec(text, baseline, settings)
     if path := pretrained_files(env_id).get(name):
         return _pretrained(env_id, name, path, settings)
+    if name == LINEAR:
+        return linear_spec(env_id, text, settings)
     file, member = policy_name.split_file(name)
     if file:
         source = load_from_file(Path(file), member)

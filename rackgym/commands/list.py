@@ -43,6 +43,7 @@ def _show(env_id: str) -> None:
         table.add_row(baseline.name, baseline.summary + (settings and f" (settings: {settings})"))
     for name, path in pretrained_files(env_id).items():
         table.add_row(name, f"Pretrained by: {load_policy(path)[1].command}")
+    table.add_row("linear(FEATURE=WEIGHT,...)", "The candidate with the highest weighted sum")
     for name, values in task.add_ons.items():
         meaning = ", ".join(f"{option}={value}" for option, value in values.items())
         table.add_row(f"NAME+{name}", f"Any policy, with {meaning}")
