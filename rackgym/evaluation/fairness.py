@@ -8,6 +8,7 @@ import numpy as np
 
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.results import Row
+from rackgym.evaluation.validations import training_of
 from rackgym.sim.core.streams import Split
 
 
@@ -36,7 +37,7 @@ def explain_rows(rows: Sequence[Row], setup: EnvSetup, split: Split) -> None:
             row.notes.append(f"{len(row.specs)} runs; intervals cover training seeds and episodes")
         if first.is_oracle:
             row.flags.append("oracle")
-            row.notes.append("reads what no scheduler could know, so it is nobody's rival")
+            row.notes.append("reads what no scheduler could know, so no row is compared with it")
         if row.jobs_trained_on:
             row.flags.append("trained on these jobs")
         if first.metadata:
@@ -48,6 +49,10 @@ def _explain_training(row: Row, setup: EnvSetup) -> None:
     metadata, given = runs[0], setup.options.changed()
     if not any(each.steps for each in runs):
         row.flags.append("teacher, unchanged" if metadata.teacher else "untrained")
+    for spec in row.specs:
+        if (training := training_of(spec)) and not training[1]:
+            who = spec.name.removeprefix(f"{row.name}/") if len(runs) > 1 else "it"
+            row.notes.append(f"{who} did not finish training")
     trained, method_options = metadata.env_options | metadata.method, setup.task_type.method_options
     own = (*method_options, *row.specs[0].add_on)
     differences = {

@@ -1,24 +1,32 @@
 """Pictures of an evaluation."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogFormatter
 
-from rackgym.agents.learned.policy_file import VALIDATION_FILE
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.envs.pictures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, literal, new_figure
 from rackgym.envs.planning import TIME_EDGES_S
 from rackgym.envs.registry import task_type
 from rackgym.envs.report import Report
+from rackgym.evaluation.layout import wrapped
+from rackgym.evaluation.learning_curves import learning_curves
 from rackgym.evaluation.results import Evaluation, Row
-from rackgym.evaluation.statistics import Estimate, summarise
+from rackgym.evaluation.sentences import figure as rounded
+from rackgym.evaluation.statistics import Estimate
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.io.stored import read_json
 
+_WIDTH_IN, _LINE_IN, _LINE_CHARACTERS = 6.4, 0.19, 60
+"""Narrow enough for its text to stay legible on a phone, and in half a printed page."""
+_ALWAYS_IN_VIEW = 3
+_REACH = 3
+"""Other rows widen an axis by at most this many times the span of those that matter."""
 _KIND_COLOURS = {"baseline": GREY, "learned": BLUE, "user": ORANGE}
 _VERDICT_COLOURS = {"better": GREEN, "worse": RED}
 _MARKERS = "os^Dv<>P"
@@ -53,7 +61,7 @@ def job_time_figure(rows: Mapping[str, Row]) -> Figure | None:
     names = list(next(iter(counted.values()), ()))
     if not names:
         return None
-    figure, panels = new_figure(len(names), max(2.6 * len(names), 0.25 * len(rows)), sharex=False)
+    figure, panels = new_figure(len(names), 2.4 * len(names), sharex=False)
     for name, panel in zip(names, panels, strict=True):
         counts = np.array([each[name] for each in counted.values()])
         totals = counts.sum(axis=1, keepdims=True).clip(1)
@@ -68,9 +76,18 @@ def job_time_figure(rows: Mapping[str, Row]) -> Figure | None:
         panel.set(xlabel=_TIME_NAMES.get(name, name), ylabel="% of jobs above it")
         if not longer_pct.any():
             panel.text(0.5, 0.5, "none over a second", ha="center", transform=panel.transAxes)
-    labels = [literal(label) for label in rows]
-    figure.legend(panels[0].lines, labels, loc="outside right upper", frameon=False)
+    add_legend(figure, panels[0].lines, list(rows))
     return figure
+
+
+def add_legend(figure: Figure, keys: Sequence[Any], labels: Sequence[str]) -> None:
+    """Below the panels. The figure grows, so that no name is too long and no list too large."""
+    texts = [wrapped(label, _LINE_CHARACTERS) for label in labels]
+    columns = max(min(_LINE_CHARACTERS // (max(map(len, texts)) + 4), 3), 1)
+    lines = math.ceil(sum(text.count("\n") + 1 for text in texts) / columns)
+    figure.set_size_inches(_WIDTH_IN, figure.get_figheight() + 1.1 * _LINE_IN * lines)
+    names = [literal(text) for text in texts]
+    figure.legend(keys, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -97,84 +114,124 @@ def _differences(evaluation: Evaluation) -> Figure | None:
     compared = [(row, found) for row in evaluation.rows if (found := evaluation.against_rival(row))]
     if not compared:
         return None
-    metric = evaluation.ranking
-    figure, (panel,) = new_figure(height_in=1.0 + 0.3 * len(compared))
-    for place, (_, comparison) in enumerate(compared):
-        estimate = (
-            comparison.ratio if metric.geometric and comparison.ratio else comparison.difference
-        )
-        colour = _VERDICT_COLOURS.get(comparison.verdict, GREY)
+    metric, rows = evaluation.ranking, [row for row, _ in compared]
+    against = {comparison.against for _, comparison in compared}
+    labels = [row.label + f" vs {each.against}" * (len(against) > 1) for row, each in compared]
+    figure, panel = _line_for_each(labels, metric.geometric)
+    estimates = [
+        each.ratio if metric.geometric and each.ratio else each.difference for _, each in compared
+    ]
+    colours = [_VERDICT_COLOURS.get(comparison.verdict, GREY) for _, comparison in compared]
+    for place, (estimate, colour) in enumerate(zip(estimates, colours, strict=True)):
         panel.errorbar(estimate.mean, place, xerr=_margins(estimate), fmt="o", color=colour)
-    labels = [literal(f"{row.label} vs {comparison.against}") for row, comparison in compared]
-    panel.set_yticks(range(len(compared)), labels)
-    panel.set_ylim(len(compared) - 0.5, -0.5)
-    panel.axvline(1 if metric.geometric else 0, color="black", linewidth=1)
-    panel.set_xscale("log" if metric.geometric else "linear")
+    equal = float(metric.geometric)
+    panel.axvline(equal, color="black", linewidth=1)
+    spans = [Estimate(e.mean, np.fmin(e.low, equal), np.fmax(e.high, equal)) for e in estimates]
+    _point_at_the_rest(panel, _focus(panel, "x", evaluation, rows, spans), colours)
+    other = f" {'to' if metric.geometric else 'from'} {min(against)}" * (len(against) == 1)
     kind = "ratio" if metric.geometric else "difference"
-    panel.set_xlabel(f"paired {kind} in {metric.name} ({metric.better} is better)")
+    _label_below(figure, f"{metric.name} ({metric.better} is better): {kind}{other}")
     return figure
 
 
 def _distributions(evaluation: Evaluation) -> Figure:
-    metric, rows = evaluation.ranking, evaluation.rows
-    figure, (panel,) = new_figure(height_in=1.0 + 0.3 * len(rows))
-    for place, row in enumerate(rows):
-        values, colour = row.values(metric.name).ravel(), _KIND_COLOURS[row.kind]
+    metric, rows, spans = evaluation.ranking, evaluation.rows, []
+    figure, panel = _line_for_each([row.label for row in rows], metric.geometric)
+    colours = [_KIND_COLOURS[row.kind] for row in rows]
+    for place, (row, colour) in enumerate(zip(rows, colours, strict=True)):
+        values = row.values(metric.name).ravel()
         values = values[np.isfinite(values)]
         spread = np.linspace(-0.2, 0.2, len(values))
         panel.plot(values, place + spread, ".", color=colour, alpha=0.5, markersize=4)
-        if len(values):
-            panel.plot(np.median(values), place, "|", color="black", markersize=14)
-    panel.set_yticks(range(len(rows)), [literal(row.label) for row in rows])
-    panel.set_ylim(len(rows) - 0.5, -0.5)
-    panel.set_xscale("log" if metric.geometric else "linear")
-    panel.set_xlabel(f"{metric.name} of each episode, and the median")
+        spans.append(Estimate(*np.quantile(values if len(values) else np.nan, [0.5, 0, 1])))
+        panel.plot(spans[-1].mean, place, "|", color="black", markersize=14)
+    _point_at_the_rest(panel, _focus(panel, "x", evaluation, rows, spans), colours)
+    _label_below(figure, f"{metric.name} of each episode, and the median")
     return figure
 
 
 def _trade_off(evaluation: Evaluation) -> Figure | None:
-    names = task_type(evaluation.env).trade_off
+    names, rows = task_type(evaluation.env).trade_off, evaluation.rows
     if names is None:
         return None
-    figure, (panel,) = new_figure(height_in=5)
-    handles = []
-    for index, row in enumerate(evaluation.rows):
-        x, y = (evaluation.estimate(row.name, name) for name in names)
+    figure, (panel,) = new_figure()
+    xs, ys = ([evaluation.estimate(row.name, name) for row in rows] for name in names)
+    keys = []
+    for index, (row, x, y) in enumerate(zip(rows, xs, ys, strict=True)):
         colour = COLOURS[index % (len(COLOURS) - 1)]
         style = {"marker": _MARKERS[index % len(_MARKERS)], "color": colour, "markersize": 7}
         style["markerfacecolor"] = "white" if row.kind == "baseline" else colour
         panel.errorbar(x.mean, y.mean, _margins(y), _margins(x), elinewidth=0.6, **style)
-        handles.append(Line2D([], [], linestyle="", **style))  # type: ignore[arg-type]
+        keys.append(Line2D([], [], linestyle="", **style))  # type: ignore[arg-type]
     panel.set(xlabel=names[0], ylabel=names[1])
-    labels = [literal(row.label) for row in evaluation.rows]
-    title = "hollow: baselines"
-    figure.legend(handles, labels, loc="outside right upper", frameon=False, title=title)
+    if any(row.kind == "baseline" for row in rows):
+        panel.set_title("hollow: baselines", fontsize=9, loc="right")
+    labels = [row.label for row in rows]
+    for at in _focus(panel, "x", evaluation, rows, xs) | _focus(panel, "y", evaluation, rows, ys):
+        labels[at] += f" (outside, at {rounded(xs[at].mean)}; {rounded(ys[at].mean)})"
+    add_legend(figure, keys, labels)
     return figure
 
 
 def _learning_curves(evaluation: Evaluation) -> Figure | None:
-    metric = evaluation.ranking
-    curves = [(row, runs) for row in evaluation.rows if (runs := _validations(row, metric.name))]
-    if not curves:
-        return None
-    figure, (panel,) = new_figure()
-    lines = []
-    for _, runs in curves:
-        steps = runs[0][0]
-        values = np.array([np.interp(steps, *run) for run in runs])
-        mean, low, high = np.array([summarise(column[None], metric) for column in values.T]).T
-        lines += panel.plot(steps, mean, marker=".")
-        panel.fill_between(steps, low, high, color=lines[-1].get_color(), alpha=0.2)
-    panel.set(xlabel="training steps", ylabel=f"{metric.name} on validation episodes")
-    panel.legend(lines, [literal(row.label) for row, _ in curves], frameon=False)
+    if figure := learning_curves(evaluation):
+        lines = (line for panel in figure.axes for line in panel.lines)
+        keys = {str(line.get_label()): line for line in lines}
+        add_legend(figure, list(keys.values()), list(keys))
     return figure
 
 
-def _validations(row: Row, metric: str) -> list[Array]:
-    """For each of the row's run folders, [steps, values]."""
-    paths = [each.source / VALIDATION_FILE for each in row.specs if each.source]
-    histories = [read_json(path)["validations"] for path in paths if path.is_file()]
-    return [
-        np.array([(each["steps"], each.get(metric)) for each in history], float).T
-        for history in histories
-    ]
+def _line_for_each(labels: Sequence[str], is_logarithmic: bool) -> tuple[Figure, Any]:
+    """A panel with the labels down its side."""
+    texts = [wrapped(label) for label in labels]
+    lines = [text.count("\n") + 1 for text in texts]
+    pitch_in = 0.1 + _LINE_IN * np.convolve(lines, [0.5, 0.5]).max(initial=1)
+    figure, (panel,) = new_figure(height_in=0.9 + pitch_in * len(texts))
+    figure.set_figwidth(_WIDTH_IN)
+    panel.set_yticks(range(len(texts)), [literal(text) for text in texts])
+    panel.set_ylim(len(texts) - 0.5, -0.5)
+    if is_logarithmic:
+        panel.set_xscale("log")
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+    else:
+        panel.locator_params(axis="x", nbins=5)
+    return figure, panel
+
+
+def _label_below(figure: Figure, text: str) -> None:
+    """Under the whole figure, since long names leave the panel too narrow for it."""
+    lines = wrapped(text, _LINE_CHARACTERS)
+    figure.set_figheight(figure.get_figheight() + _LINE_IN * lines.count("\n"))
+    figure.supxlabel(literal(lines), fontsize=10)
+
+
+def _focus(
+    panel: Any, axis: str, evaluation: Evaluation, rows: Sequence[Row], spans: Sequence[Estimate]
+) -> dict[int, float]:
+    """Keep baselines that are far behind from squashing the rest. Returns those left outside."""
+    scale = getattr(panel, f"{axis}axis").get_transform()
+    points = scale.transform(np.array(spans, float).reshape(-1, 1)).reshape(-1, 3)
+    leaders = {row.name for row in (*evaluation.rows[:_ALWAYS_IN_VIEW], evaluation.best_baseline)}
+    matter = [row.kind != "baseline" or row.name in leaders for row in rows]
+    known = points[matter][np.isfinite(points[matter])]
+    if not known.size or not (span := np.ptp(known)):
+        return {}
+    low, high = known.min() - _REACH * span, known.max() + _REACH * span
+    is_outside = (points[:, 0] < low) | (points[:, 0] > high)
+    if is_outside.any():
+        shown = points[~is_outside].clip(low, high)
+        ends = np.array([np.nanmin(shown), np.nanmax(shown)])
+        ends += 0.05 * np.ptp(ends) * np.array([-1, 1])
+        getattr(panel, f"set_{axis}lim")(scale.inverted().transform(ends))
+    return {at: each.mean for at, each in enumerate(spans) if is_outside[at]}
+
+
+def _point_at_the_rest(panel: Any, outside: Mapping[int, float], colours: Sequence[str]) -> None:
+    """An arrow at the edge, with its value, for each line that lies beyond it."""
+    for place, value in outside.items():
+        is_right = value > panel.get_xlim()[1]
+        text = f"{rounded(value)} →" if is_right else f"← {rounded(value)}"
+        style = {"ha": "right" if is_right else "left", "va": "center", "color": colours[place]}
+        style["backgroundcolor"] = "white"
+        panel.text(float(is_right), place, text, transform=panel.get_yaxis_transform(), **style)

@@ -13,12 +13,20 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 from matplotlib.figure import Figure
 
 from rackgym.envs.pictures import figure_bytes
-from rackgym.evaluation import tables
+from rackgym.evaluation import layout, tables
 from rackgym.evaluation.figures import comparison_figures, episode_figures
 from rackgym.evaluation.results import Evaluation
+from rackgym.records import meanings, stamp
 from rackgym.sim.io.stored import write_atomically, write_json
 
 FORMAT_VERSION = 1
+_CAPTIONS = {
+    "differences": "Paired differences, with their intervals",
+    "distributions": "Single episodes",
+    "job-times": "Single jobs",
+    "trade-off": "Trade-off",
+    "learning-curves": "Learning curves",
+}
 _LATEX_SPECIALS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -34,13 +42,23 @@ _LATEX_SPECIALS = {
 
 def write_results(folder: Path, evaluations: Sequence[Evaluation], command: str) -> None:
     """Write every file. The data come first, so that nothing is lost if a picture fails."""
-    summaries = {evaluation.env: evaluation.summary() for evaluation in evaluations}
+    summaries = {evaluation.env: summary_of(evaluation) for evaluation in evaluations}
     records = (record for evaluation in evaluations for record in evaluation.records())
     write_data(folder, command, {"envs": summaries}, records)
     sections = [_section(evaluation, folder / "figures") for evaluation in evaluations]
     write_tables(folder, sections, command)
     page = templates().get_template("report.html.j2")
-    write_atomically(folder / "report.html", page.render(sections=sections, command=command))
+    text = page.render(title=tables.title(evaluations), sections=sections, command=command)
+    write_atomically(folder / "report.html", text)
+
+
+def summary_of(evaluation: Evaluation) -> dict[str, Any]:
+    """As stored: with all that a reader needs who does not have the env."""
+    return {
+        "env": evaluation.env,
+        "reference": tables.reference(evaluation),
+        "metrics": meanings(evaluation.metrics),
+    } | evaluation.summary()
 
 
 def write_data(
@@ -56,7 +74,7 @@ def write_data(
     writer.writerow(("env", "policy", "episode", "metric", "value", *further_columns))
     writer.writerows(map(_csv_cell, record) for record in records)
     write_atomically(folder / "episodes.csv", text.getvalue())
-    header = {"format_version": FORMAT_VERSION, "command": command}
+    header = {"format_version": FORMAT_VERSION, "command": command} | stamp()
     write_json(folder / "summary.json", header | dict(summary))
     write_atomically(folder / "command.txt", command + "\n")
     (folder / "figures").mkdir(exist_ok=True)
@@ -74,6 +92,7 @@ def words_of(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "heading": tables.heading(evaluation),
         "workload": " ".join(evaluation.workload),
+        "reference": tables.reference(evaluation),
         "grids": tables.grids(evaluation),
         "footnotes": tables.footnotes(evaluation),
         "sentences": tables.sentences(evaluation),
@@ -91,7 +110,7 @@ def _section(evaluation: Evaluation, figure_folder: Path) -> dict[str, Any]:
     for name, figure in figures.items():
         path = figure_folder / f"{evaluation.env}-{name}.pdf"
         write_atomically(path, figure_bytes(figure, "pdf"))
-    pictures = [(name.replace("-", " ").capitalize(), figure) for name, figure in figures.items()]
+    pictures = [(_CAPTIONS[name], figure) for name, figure in figures.items()]
     rows = [row for row in evaluation.rows if not row.add_ons] or evaluation.rows
     best_of_each = {row.kind == "baseline": row for row in reversed(rows)}
     for row in best_of_each.values():
@@ -118,6 +137,9 @@ def templates(*folders: Path) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    loaded.globals["stamp"] = stamp()
+    for function in (layout.pieces, layout.for_a_page, layout.for_a_paper):
+        loaded.filters[function.__name__] = function
     loaded.filters["latex"] = lambda text: text.translate(str.maketrans(_LATEX_SPECIALS))
     loaded.filters["markdown"] = lambda text: re.sub(r"([\\`*|<>\[\]&$]|\b_|_\b)", r"\\\1", text)
     return loaded

@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 
 def sentence(evaluation: "Evaluation", row: "Row") -> str:
-    """Its rival, its gain with the interval, what it made worse, and any add-on that beats it."""
+    """Whom it meets, its gain with the interval, what it made worse, and what else beats it."""
     ranking, comparison = evaluation.ranking, evaluation.against_rival(row)
     if comparison is None:
         clauses = [_as_the_rival(evaluation, row)]
@@ -39,18 +39,23 @@ def _as_the_rival(evaluation: "Evaluation", row: "Row") -> str:
     ahead = [each for each in others if evaluation.rows.index(each) < evaluation.rows.index(row)]
     is_shared = any(evaluation.estimate(each.name).mean == mean for each in others)
     among = "of the baselines" if row.kind == "baseline" else "here, with no baseline to meet"
-    limits = {_what_it_lacks(each) for each in ahead}
+    limits = {_what_it_lacks(each, row) for each in ahead}
     among = " ".join([among, *sorted(limits)])
     return (
         f"{row.label} {'shares' if is_shared else 'has'} the best {name} {among} ({figure(mean)})"
     )
 
 
-def _what_it_lacks(row: "Row") -> str:
-    """Of the rows that can be rivals, where this one cannot."""
-    if row.specs[0].is_oracle:
+def _what_it_lacks(ahead: "Row", rival: "Row") -> str:
+    """Of the rows that can be rivals, where one with a better mean cannot."""
+    if ahead.specs[0].is_oracle:
         return "that are no oracles"
-    return "that keep the rules" if row.flags else "without an add-on"
+    return "that keep the rules" if ahead.flags else f"without {_further_flags(ahead, rival)}"
+
+
+def _further_flags(row: "Row", other: "Row") -> str:
+    """The add-ons that only the first row has, as they are typed."""
+    return " ".join(as_flags({n: v for n, v in row.add_ons.items() if n not in other.add_ons}))
 
 
 def _standing(evaluation: "Evaluation", row: "Row", comparison: Comparison) -> str:
@@ -157,7 +162,8 @@ def _beaten_by_add_on(evaluation: "Evaluation", row: "Row") -> list[str]:
             comparison = evaluation.compare(other.name, row.name)
             if comparison.verdict == "better":
                 gain, unit = _gain(comparison, evaluation.ranking)
-                return [f"with an add-on, {other.name} beats it by {figure(gain.mean)}{unit}"]
+                flags = _further_flags(other, row)
+                return [f"with {flags}, {other.name} beats it by {figure(gain.mean)}{unit}"]
     return []
 
 

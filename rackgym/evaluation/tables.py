@@ -4,33 +4,22 @@ import io
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rackgym.evaluation.layout import Cell as Cell
+from rackgym.evaluation.layout import Grid as Grid
+from rackgym.evaluation.layout import for_a_terminal
 from rackgym.evaluation.results import Evaluation, Row
+from rackgym.evaluation.sentences import listed
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate
 from rackgym.sim.core.metrics import RETURN, Metric
 
 _VERDICT_STYLES = {"better": "green", "worse": "red"}
 _DASH = "-"
-
-
-class Cell(NamedTuple):
-    """Text, and the verdict that it carries, if any."""
-
-    text: str
-    verdict: str = ""
-
-
-class Grid(NamedTuple):
-    """A table, ready for any format."""
-
-    title: str
-    headings: list[str]
-    rows: list[list[Cell]]
+_MOST_IN_A_TITLE = 3
 
 
 def ranked(evaluation: Evaluation) -> Grid:
@@ -108,6 +97,36 @@ def footnotes(evaluation: Evaluation) -> list[str]:
     return lines
 
 
+def title(evaluations: Sequence[Evaluation]) -> str:
+    """What tells one report from another, as in `grid-v0: mine against 4 baselines`."""
+    if len(evaluations) > 1:
+        return f"Policies compared in {_few([each.env for each in evaluations], 'envs')}"
+    (evaluation,) = evaluations
+    rows = sorted(evaluation.rows, key=_interest, reverse=True)
+    policies = _few([row.name for row in rows if row.kind != "baseline"], "policies")
+    baselines = _few([row.name for row in rows if row.kind == "baseline"], "baselines")
+    return f"{evaluation.env}: {' against '.join(filter(None, (policies, baselines)))}"
+
+
+def _few(names: Sequence[str], plural: str) -> str:
+    return listed(names) if len(names) <= _MOST_IN_A_TITLE else f"{len(names)} {plural}"
+
+
+def reference(evaluation: Evaluation) -> str:
+    """Which row the others are compared with, and why that one."""
+    compared = [found for row in evaluation.rows if (found := evaluation.against_rival(row))]
+    rows = [evaluation.row(name) for name in dict.fromkeys(each.against for each in compared)]
+    if not rows:
+        return ""
+    names = " or ".join(row.name for row in rows)
+    if any(row.kind != "baseline" or row.flags for row in rows):
+        has_baselines = any(row.kind == "baseline" for row in evaluation.rows)
+        lack = "Every baseline here is marked" if has_baselines else "No baseline was evaluated"
+        return f"{lack}, so the others are compared with {names}, which has the best mean."
+    alike = " that runs with the same options" * (len(rows) > 1)
+    return f"Each policy is compared with the best baseline{alike}: {names}."
+
+
 def heading(evaluation: Evaluation) -> str:
     """One line that says what was compared."""
     count, samples = evaluation.num_episodes, evaluation.num_samples
@@ -140,7 +159,7 @@ def show(evaluation: Evaluation, console: Console) -> None:
 def show_grids(shown: Sequence[Grid], notes: Sequence[str], console: Console) -> None:
     """Print tables, and the notes under them."""
     for grid in shown:
-        for part in _fitting_parts(grid, console.width):
+        for part in for_a_terminal(grid, console.width):
             table = Table(title=part.title, title_justify="left", box=box.SIMPLE_HEAD, padding=0)
             for index, name in enumerate(part.headings):
                 table.add_column(name, justify="right" if index else "left", overflow="fold")
@@ -206,23 +225,4 @@ def _metric_cell(evaluation: Evaluation, row: Row, metric: Metric) -> Cell:
 
 def _without_empty_columns(grid: Grid) -> Grid:
     columns = range(len(grid.headings))
-    return _columns(grid, [i for i in columns if any(row[i].text != _DASH for row in grid.rows)])
-
-
-def _columns(grid: Grid, kept: list[int]) -> Grid:
-    rows = [[row[index] for index in kept] for row in grid.rows]
-    return Grid(grid.title, [grid.headings[index] for index in kept], rows)
-
-
-def _fitting_parts(grid: Grid, width: int) -> list[Grid]:
-    """The grid cut into several side by side, each with the policy column, so that none wraps."""
-    widths = [
-        2 + max(len(name), *(len(row[index].text) for row in grid.rows))
-        for index, name in enumerate(grid.headings)
-    ]
-    parts = [[0]]
-    for index in range(1, len(widths)):
-        if len(parts[-1]) > 1 and 2 + sum(widths[i] for i in (*parts[-1], index)) > width:
-            parts.append([0])
-        parts[-1].append(index)
-    return [_columns(grid, part) for part in parts]
+    return grid.columns([i for i in columns if any(row[i].text != _DASH for row in grid.rows)])

@@ -11,6 +11,7 @@ from rackgym.planning import FORMAT_VERSION, PLAN_FILE, words
 from rackgym.planning.picture import draw_plan
 from rackgym.planning.plan import Answer, Plan
 from rackgym.planning.trials import Trial
+from rackgym.records import stamp
 from rackgym.sim.io.stored import write_atomically, write_json
 
 
@@ -41,6 +42,7 @@ def _summary(plan: Plan, command: str) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "command": command,
+        **stamp(),
         "env": question.reference.env_id,
         "find": question.option,
         "targets": [str(target) for target in question.targets],

@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from rackgym.evaluation.layout import Cell, Grid
 from rackgym.evaluation.sentences import listed
-from rackgym.evaluation.tables import Cell, Grid, interval
+from rackgym.evaluation.tables import interval
 from rackgym.planning.plan import Answer, Plan
 from rackgym.planning.question import Question
 from rackgym.planning.trials import Trial

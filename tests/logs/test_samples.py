@@ -174,7 +174,7 @@ def test_sentences_give_the_rival_the_gain_what_is_worse_and_a_better_add_on():
     found = re.match(pattern, result.sentence("fgd"))
     assert [float(each) for each in found.groups()] == pytest.approx(expected, abs=0.5)
     assert re.search(r"worse in .*large_job_mean_wait_s by \d+ %", result.sentence("fgd"))
-    assert "with an add-on, fgd+reschedule beats it by" in result.sentence("fgd")
+    assert "with --use-rescheduling, fgd+reschedule beats it by" in result.sentence("fgd")
     assert result.compare("hops", "best-fit").verdict != "same"
     assert "fgd, fgd+reschedule: played with device_rule=fgd." in str(result).replace(
         "fgd+reschedule, fgd:", "fgd, fgd+reschedule:"

@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from rackgym.envs.pictures import literal, new_figure
-from rackgym.evaluation.figures import line_style, plot_estimates
+from rackgym.evaluation.figures import add_legend, line_style, plot_estimates
 from rackgym.evaluation.grid.results import GridEvaluation
 from rackgym.evaluation.grid.settings import spelled, spelled_value
+from rackgym.evaluation.layout import wrapped
 from rackgym.sim.core.metrics import Metric
 
 _MOST_COLUMNS, _MOST_LABELLED = 3, 12
@@ -28,8 +29,7 @@ def against_option(result: GridEvaluation, metric: Metric) -> Figure:
 
     columns = min(len(rests), _MOST_COLUMNS)
     rows = math.ceil(len(rests) / columns)
-    height_in = max(1 + 2.4 * rows, 0.25 * len(result.policies))
-    figure, panels = new_figure(rows, height_in, ncols=columns, sharex=False, sharey=True)
+    figure, panels = new_figure(rows, 0.6 + 2.4 * rows, ncols=columns, sharex=False, sharey=True)
     means = []
     for rest, panel in zip(rests, panels, strict=False):
         settings = [rest | {option: value} for value in values]
@@ -45,13 +45,13 @@ def against_option(result: GridEvaluation, metric: Metric) -> Figure:
                     place, 0.02, "drops jobs", transform=where, rotation=90, ha="center", size=7
                 )
         if len(values) <= _MOST_LABELLED or not is_numeric:
-            labels = [literal(spelled_value(value)) for value in values]
-            is_long = sum(map(len, labels)) * columns > 60
+            labels = [literal(wrapped(spelled_value(value))) for value in values]
+            is_long = sum(map(len, labels)) * columns > 50
             panel.set_xticks(
                 places, labels, rotation=30 * is_long, ha="right" if is_long else "center"
             )
         panel.set_xlabel(option)
-        panel.set_title(literal(spelled(rest)), fontsize=10)
+        panel.set_title(literal(wrapped(spelled(rest), 60 // columns)), fontsize=10)
     for panel in panels[::columns]:
         panel.set_ylabel(metric.name)
     for panel in panels[len(rests) :]:
@@ -59,6 +59,5 @@ def against_option(result: GridEvaluation, metric: Metric) -> Figure:
     if means and 0 < _WIDE_RANGE * min(means) < max(means):
         panels[0].set_yscale("log")
     keys = [Line2D([], [], **line_style(index)) for index in range(len(result.policies))]
-    names = [literal(policy) for policy in result.policies]
-    figure.legend(keys, names, loc="outside right upper", frameon=False)
+    add_legend(figure, keys, result.policies)
     return figure

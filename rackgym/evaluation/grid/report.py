@@ -10,7 +10,14 @@ from rackgym.evaluation.grid import tables
 from rackgym.evaluation.grid.figures import against_option
 from rackgym.evaluation.grid.results import GridEvaluation
 from rackgym.evaluation.grid.settings import spelled
-from rackgym.evaluation.report import inline_png, templates, words_of, write_data, write_tables
+from rackgym.evaluation.report import (
+    inline_png,
+    summary_of,
+    templates,
+    words_of,
+    write_data,
+    write_tables,
+)
 from rackgym.evaluation.results import plain
 from rackgym.sim.io.stored import write_atomically
 
@@ -19,7 +26,7 @@ def write_grid(folder: Path, result: GridEvaluation, command: str) -> None:
     """The files of any evaluation, in which each setting stands as an env would."""
     env = result.first.env
     summaries = {
-        f"{env} with {spelled(setting)}": {"env": env, "setting": setting} | evaluation.summary()
+        f"{env} with {spelled(setting)}": {"setting": setting} | summary_of(evaluation)
         for setting, evaluation in result
     }
     summary = {"envs": summaries, "grid": result.settings.axes, "differences": _differences(result)}

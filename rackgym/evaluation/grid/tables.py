@@ -7,9 +7,10 @@ from rich.console import Console
 from rackgym.evaluation import tables
 from rackgym.evaluation.grid.results import GridEvaluation, Setting
 from rackgym.evaluation.grid.settings import spelled, spelled_value
+from rackgym.evaluation.layout import Cell, Grid
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import FEWEST_SAMPLES
-from rackgym.evaluation.tables import Cell, Grid, interval
+from rackgym.evaluation.tables import interval
 from rackgym.sim.core.metrics import Metric
 
 
