@@ -41,8 +41,8 @@ class Entries(NamedTuple):
 
 def pick(array: Array, slots: Array, places: Array) -> Array:
     """`array[slots, places]`, which for records is far slower than this."""
-    rows: Array = array.reshape(len(array) * array.shape[1], *array.shape[2:])
-    return rows.take(slots * array.shape[1] + places, axis=0)
+    rows = array.reshape(len(array) * array.shape[1], *array.shape[2:])
+    return np.asarray(rows.take(slots * array.shape[1] + places, axis=0))
 
 
 def marked(slots: Array, mask: Array) -> Entries:

@@ -160,7 +160,7 @@ class EventfulTask(Task):
             meanings[name] = each.meaning
             if isinstance(each, Items):
                 meanings |= {f"{name}.{key}": col.meaning for key, col in each.columns.items()}
-                meanings[f"num_{name}"] = "How many those are"
+                meanings[f"num_{name}"] = f"The length of `{name}`"
         return meanings
 
     def _told_of_no_slots(self) -> dict[str, Column | Items]:

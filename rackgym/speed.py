@@ -56,9 +56,9 @@ def _cart_poles() -> Work:
     return lambda: (NUM_ENVS, _cpu_s(env.step, env.action_space.sample()))
 
 
-def env_steps(env_id: str, options: Mapping[str, Any]) -> Work:
+def env_steps(env_id: str, options: Mapping[str, Any], **keywords: Any) -> Work:
     """Vector steps with random legal actions, each charged its share of a reset."""
-    env: Any = gym.make_vec(env_id, NUM_ENVS, autoreset_mode="Disabled", **options)
+    env: Any = gym.make_vec(env_id, NUM_ENVS, autoreset_mode="Disabled", **options, **keywords)
     observation, _ = env.reset(seed=0)
     reset_s_per_step = _cpu_s(env.reset) / NUM_ENVS / _mean_episode_length(env_id, options)
     observation, _ = env.reset(options={"reset_mask": np.zeros(NUM_ENVS, bool)})

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -52,6 +52,8 @@ class WrappedModel:
 
     def act_on_batch(self, observation: Observation) -> Array:
         """The most likely actions."""
+        if _is_raw(self._space):
+            _require_shapes(self._space, observation)
         inputs = _laid_out(observation, self._space)
         for transform in reversed(self._transforms):
             inputs = transform(inputs)
@@ -127,6 +129,15 @@ def _laid_out(observation: Observation, space: gym.Space[Any]) -> Any:
 
 def _is_raw(space: gym.Space[Any]) -> bool:
     return isinstance(space, gym.spaces.Dict) and "scalars" in space.spaces
+
+
+def _require_shapes(space: gym.spaces.Dict, batch: Mapping[str, Any]) -> None:
+    for name, part in space.items():
+        if batch[name].shape[1:] != part.shape:
+            raise UserError(
+                f"it was trained on {name} of shape {part.shape}, and this env's have "
+                f"{batch[name].shape[1:]}: give the evaluation the same sizes"
+            )
 
 
 def _has_the_env_s_bounds(space: Any) -> bool:

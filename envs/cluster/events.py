@@ -15,12 +15,12 @@ def event_totals(task: ClusterTask, slots: Array) -> Columns:
     heads = state.heads.take(slots)
     totals = {
         "arrived_gpus": Column("GPUs that arriving jobs asked for", heads["arrived_gpu"] / WHOLE),
-        "rejected_gpus": Column("Those of the rejected jobs", heads["rejected_gpu"] / WHOLE),
+        "rejected_gpus": Column("GPUs that rejected jobs asked for", heads["rejected_gpu"] / WHOLE),
         "rejected_jobs": Column("Jobs that were rejected", heads["rejected_jobs"]),
     }
     if not isinstance(task, QueueTask):
         rise = _in_gpus(state, heads, heads["fragments"] - heads["start_fragments"])
-        return totals | {"fragmented_gpus_added": Column("The rise in F", rise)}
+        return totals | {"fragmented_gpus_added": Column("The rise in fragmented GPUs", rise)}
     return totals | {
         "elapsed_s": Column("Simulated time", heads["now_s"] - heads["takeover_s"]),
         "wait_s": Column("Time that jobs spent waiting or paused, summed", heads["wait_s"]),
@@ -28,8 +28,12 @@ def event_totals(task: ClusterTask, slots: Array) -> Columns:
             "Installed GPU time, while counted jobs arrive",
             heads["arriving_s"] * heads["gpu"] / WHOLE,
         ),
-        "allocated_gpu_s": Column("The allocated part of that", heads["allocated_gpu_s"]),
-        "fragmented_gpu_s": Column("The fragmented part of that", heads["fragmented_gpu_s"]),
+        "allocated_gpu_s": Column(
+            "Allocated GPU time, while they arrive", heads["allocated_gpu_s"]
+        ),
+        "fragmented_gpu_s": Column(
+            "Fragmented GPU time, while they arrive", heads["fragmented_gpu_s"]
+        ),
         "migrations": Column("Jobs that the rescheduler moved", heads["migrations"]),
     }
 
@@ -48,7 +52,9 @@ def after_step(task: ClusterTask, step: Step) -> dict[str, Column | Items]:
     started = _jobs("Jobs that started", task, step, rows, step.before["offered_job"][rows])
     told: dict[str, Column | Items] = {
         "free_gpus": Column("Free GPUs afterwards", heads["gpu_free"] / WHOLE),
-        "fragmented_gpus": Column("F afterwards", _in_gpus(state, heads, heads["fragments"])),
+        "fragmented_gpus": Column(
+            "Fragmented GPUs afterwards", _in_gpus(state, heads, heads["fragments"])
+        ),
         "started": started,
     }
     if isinstance(task, QueueTask):

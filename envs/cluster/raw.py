@@ -45,8 +45,8 @@ def request_columns(shapes: Array) -> Columns:
     """What jobs ask for."""
     return {
         "gpus": Column("GPUs on each of its nodes; below 1 it shares one", shapes["gpu"] / WHOLE),
-        "cores": Column("Cores on each of them", shapes["cpu"] / 1000),
-        "memory_gib": Column("Memory on each of them", shapes["memory"] / 1024),
+        "cores": Column("Cores on each of its nodes", shapes["cpu"] / 1000),
+        "memory_gib": Column("Memory on each of its nodes", shapes["memory"] / 1024),
         "num_nodes": Column("How many nodes it needs", shapes["num_nodes"]),
         "needs_model": Column("1 if only some GPU models will do", shapes["models"] != ANY_MODEL),
     }
@@ -82,11 +82,11 @@ def _scalars(state: State, slots: Array) -> Columns:
     return {
         "job": Column("The job on offer, by its place among the arrivals", heads["offered_job"]),
         **{f"job_{name}": column for name, column in request.items()},
-        "job_nodes_taken": Column("How many of them it has been given", heads["nodes_taken"]),
+        "job_nodes_taken": Column("How many nodes it has been given", heads["nodes_taken"]),
         "gpus": Column("The cluster's GPUs", heads["gpu"] / WHOLE),
-        "free_gpus": Column("Those that are free", heads["gpu_free"] / WHOLE),
+        "free_gpus": Column("Its free GPUs", heads["gpu_free"] / WHOLE),
         "cores": Column("The cluster's cores", heads["cpu"] / 1000),
-        "free_cores": Column("Those that are free", heads["cpu_free"] / 1000),
+        "free_cores": Column("Its free cores", heads["cpu_free"] / 1000),
     }
 
 

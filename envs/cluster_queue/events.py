@@ -22,7 +22,9 @@ def event_totals(task: SchedulingTask, slots: Array) -> Columns:
             "Installed GPU time, while counted jobs arrive",
             heads["arriving_s"] * heads["gpu"] / WHOLE,
         ),
-        "allocated_gpu_s": Column("The allocated part of that", heads["allocated_gpu_s"]),
+        "allocated_gpu_s": Column(
+            "Allocated GPU time, while they arrive", heads["allocated_gpu_s"]
+        ),
     }
 
 

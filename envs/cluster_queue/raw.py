@@ -112,7 +112,7 @@ def _scalars(heads: Array) -> Columns:
         "gpus": Column(
             "GPUs that are not under repair", (heads["gpu"] - heads["gpu_down"]) / WHOLE
         ),
-        "free_gpus": Column("Those that are free", heads["gpu_free"] / WHOLE),
+        "free_gpus": Column("Free GPUs", heads["gpu_free"] / WHOLE),
         "waiting_gpus": Column("GPUs that the waiting jobs ask for", heads["gpu_waiting"] / WHOLE),
         "queue_length": Column("The rows that `queue` would need", heads["num_waiting"]),
         "running_length": Column("The rows that `running` would need", heads["num_running"]),

@@ -28,8 +28,10 @@ def event_totals(task: FacilityTask, slots: Array) -> Columns:
         "busy_node_s": Column("Node time that jobs used", heads["busy_node_s"]),
         "it_kwh": Column("IT energy", heads["it_kwh"]),
         "cooling_kwh": Column("Cooling energy", heads["plant_kwh"]),
-        "cost_usd": Column("The cost of both", heads["it_usd"] + heads["plant_usd"]),
-        "co2_t": Column("The emissions of both", heads["it_co2_t"] + heads["plant_co2_t"]),
+        "cost_usd": Column(
+            "The cost of IT and cooling energy", heads["it_usd"] + heads["plant_usd"]
+        ),
+        "co2_t": Column("The emissions of that energy", heads["it_co2_t"] + heads["plant_co2_t"]),
         "overtakes": Column("Starts that could delay an overdue job", heads["overtakes"]),
     }
 
@@ -43,7 +45,7 @@ def before_step(task: FacilityTask, slots: Array) -> Before:
 
 
 def after_step(task: FacilityTask, step: Step) -> dict[str, Column | Items]:
-    """Every job runs for a second at least, so none that has ended started in an earlier `now`."""
+    """Only a job that ran before the step, or started in it, can have ended."""
     state, slots = task.simulator.state, step.slots
     heads, started = state.heads.take(slots), _started(state, step)
     ran = np.union1d(started, step.before.running)
@@ -66,7 +68,10 @@ def after_step(task: FacilityTask, step: Step) -> dict[str, Column | Items]:
 
 
 def _started(state: State, step: Step) -> Array:
-    """The chosen job, and overdue ones, which start by themselves once they are the oldest."""
+    """The chosen job, and overdue ones, which start by themselves once they are the oldest.
+
+    Every job runs for a second at least, so one that an earlier step started just now still ran.
+    """
     slots, before = step.slots, step.before
     first = np.where(step.is_first, 0, before.oldest)
     rows, numbers = spans(first, _oldest(state, slots) - first)

@@ -75,7 +75,7 @@ def _scalars(heads: Array, readings: Array) -> Columns:
     return {
         "hour": Column("The time of day", (heads["origin_s"] + now_s) % DAY_S / HOUR_S),
         "nodes": Column("The machine's nodes", heads["num_nodes"]),
-        "free_nodes": Column("Those that are free", heads["free_nodes"]),
+        "free_nodes": Column("Its free nodes", heads["free_nodes"]),
         "power_kw": Column("Its IT power", (heads["idle_w"] + heads["added_w"]) / 1000),
         "has_cap": Column("1 if that is capped", has_cap),
         "free_kw": Column(

@@ -52,7 +52,8 @@ every_case = pytest.mark.parametrize("case", [*REGISTRY, *RARER])
 def make(case, folder=None, num_envs=None, **more):
     """An unwrapped env, or a vector env."""
     env_id = case.split()[0]
-    options = (RARER[case](folder) if case in RARER else quick_options(env_id)) | more
+    options = RARER[case](folder) if case in RARER else quick_options(env_id)
+    options = options | ({"num_jobs": 100} if case == "cluster-v0" else {}) | more
     if num_envs:
         return gym.make_vec(env_id, num_envs, **options)
     return gym.make(env_id, **options).unwrapped

@@ -15,9 +15,11 @@ from rackgym import UserError
 from rackgym.agents.contender import resolve
 from rackgym.conformance import legal_action
 from rackgym.envs.batch import row_of
+from rackgym.envs.datacenter.plans import fill_menu, new_menu, plan_kw
 from rackgym.envs.registry import REGISTRY
 from rackgym.sb3 import make_vec_env
-from tests.own_problem.rig import Log, every_case, make, steps
+from rackgym.sim.datacenter.state import site_at
+from tests.own_problem.rig import RARER, Log, every_case, make, steps
 from tests.support import quick_options
 
 
@@ -127,6 +129,13 @@ def test_tables_say_what_the_view_does_and_masked_rows_are_zero(case, tmp_path):
         for name in env.columns.keys() - {"scalars"}:
             mask = observation["action_mask" if name == "actions" else f"{name}_mask"]
             assert not observation[name][mask == 0].any()
+
+
+@pytest.mark.parametrize("case", RARER)
+def test_a_fork_has_the_same_tables(case, tmp_path):
+    env = make(case, tmp_path, obs_mode="raw")
+    for _, _, observation, _, _ in islice(steps(env), 0, 45, 11):
+        assert_equal(row_of(env.fork(0).batch.observe(env.task.all_slots), 0), observation)
 
 
 def of_jobs(before, action, after, events, counted):
@@ -245,6 +254,16 @@ def test_a_short_table_is_the_start_of_a_long_one(env_id):
     assert cut
 
 
+def test_a_plan_s_sums_are_the_site_s_own():
+    env = make("datacenter-v0", obs_mode="raw")
+    for _, _, observation, _, _ in steps(env):
+        t, state = tables(env, observation), env.task.simulator.state
+        menu, legal = new_menu(env.task.simulator.shared), observation["action_mask"] > 0
+        fill_menu(env.task.simulator.shared, site_at(state, 0), 0.0, menu)
+        expected = [plan_kw(menu, plan) for plan in state.plans[0, legal]]
+        assert_allclose(t["actions"]["added_kw"][legal], expected, rtol=1e-6)
+
+
 def test_varied_clusters_fit_one_space():
     env, sizes = make("cluster-queue-v0", obs_mode="raw", variety=True), set()
     for seed in range(12):
@@ -319,6 +338,8 @@ def test_an_sb3_model_scores_what_it_does_in_its_own_env(is_flattened, tmp_path)
         model.save(tmp_path / "model")
         model = MaskablePPO.load(tmp_path / "model")
     assert evaluated_returns(env_id, model) == returns
+    with pytest.raises(UserError, match=r"trained on action_mask of shape \(33,\)"):
+        evaluated_returns(env_id, model, queue_window=8)
 
 
 MISTAKES = {
