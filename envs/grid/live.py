@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rackgym.envs.grid.task import GridTask
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.physics.feeder import bus_of
+
+Choose = Callable[[Array, Observation], Array]
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,28 @@ class Reading:
         return lowest
 
 
-def readings(
-    task: GridTask, choose: Callable[[Array, Observation], Array] | None = None
-) -> Iterator[Reading]:
+class Series(NamedTuple):
+    """Several ticks of what a `Reading` has for one."""
+
+    power_kw: Array
+    tokens_per_s: Array
+    batch_sizes: dict[str, Array]
+    datacenter_voltage_pu: Array
+    """The lowest phase of the datacenter's bus."""
+    min_voltage_pu: Array
+    max_voltage_pu: Array
+
+
+def readings(task: GridTask, choose: Choose | None = None) -> Iterator[Reading]:
     """Play the episode just begun in slot 0 with a policy's `choose`, or with no control.
 
     There is a reading for every second, however seldom the policy decides.
     """
+    return (reading_at(task, time_s) for time_s in play(task, choose))
+
+
+def play(task: GridTask, choose: Choose | None = None) -> Iterator[int]:
+    """Like `readings`, but it only says which tick is now on record."""
     if not task.record:
         raise UserError("readings need a task made with record=True")
     slots, head = task.all_slots[:1], task.simulator.state.heads[0]
@@ -51,10 +69,29 @@ def readings(
                 task.act(0, None)
             else:
                 task.step(slots, choose(slots, task.observe(slots)))
-        yield _reading(task, time_s)
+        yield time_s
 
 
-def _reading(task: GridTask, time_s: int) -> Reading:
+def series_at(task: GridTask, times_s: list[int]) -> Series:
+    """Ticks that are on record."""
+    simulator, state = task.simulator, task.simulator.state
+    names = [model.name for model in simulator.scenario.models]
+    ticks, voltages = state.tick_log[0, times_s], state.voltage_log[0, times_s]
+    bus = simulator.scenario.datacenter_bus
+    at_bus = voltages[:, [bus_of(name) == bus for name in simulator.feeder.meter_names]]
+    monitored = voltages[:, simulator.shared.monitored]
+    return Series(
+        ticks["power_kw"].sum(axis=1),
+        ticks["tokens_per_s"],
+        dict(zip(names, state.service_log[0, times_s]["batch"].T, strict=True)),
+        at_bus.min(axis=1),
+        monitored.min(axis=1),
+        monitored.max(axis=1),
+    )
+
+
+def reading_at(task: GridTask, time_s: int) -> Reading:
+    """A tick that is on record."""
     simulator, state = task.simulator, task.simulator.state
     names = [model.name for model in simulator.scenario.models]
     tick, services = state.tick_log[0, time_s], state.service_log[0, time_s]

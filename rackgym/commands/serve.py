@@ -32,6 +32,8 @@ class ServeOptions(Options):
     """More scenarios for the grid, as NAME=FILE.toml."""
     policy: list[str] = []
     """More controllers for the grid, as NAME=RUN_FOLDER or NAME=file.py:Class."""
+    pipeline_policy: list[str] = []
+    """More schedules for the pipeline page, named in the same way."""
     allow_host: list[str] = []
     """Names of this machine to answer to, besides its address and localhost."""
     allow_origin: list[str] = []
@@ -59,17 +61,19 @@ def new_server(options: ServeOptions, folder: Path) -> "uvicorn.Server":
     except ImportError:
         raise missing_extra("web", "rackgym serve") from None
     from rackgym.web.app import create_app
-    from rackgym.web.grid_runs import Catalog
+    from rackgym.web.grid_catalog import Catalog
     from rackgym.web.messages import MAX_REQUEST_BYTES
+    from rackgym.web.pipeline_steps import Schedules
 
     feeders, scenarios = (
         {name: Path(file).expanduser() for name, file in _by_name(flag, given).items()}
         for flag, given in (("--feeder", options.feeder), ("--scenario", options.scenario))
     )
     catalog = Catalog(feeders, scenarios, _by_name("--policy", options.policy))
+    schedules = Schedules(_by_name("--pipeline-policy", options.pipeline_policy))
     hosts = [options.host, *options.allow_host]
     config = uvicorn.Config(
-        create_app(folder, catalog, hosts=hosts, origins=options.allow_origin),
+        create_app(folder, schedules, catalog, hosts=hosts, origins=options.allow_origin),
         log_level="warning",
         ws_max_size=MAX_REQUEST_BYTES,
         ws_per_message_deflate=False,

@@ -11,22 +11,29 @@ from starlette.requests import ClientDisconnect
 
 from rackgym.sim.core.errors import UserError
 from rackgym.web import grid, pipeline, results
-from rackgym.web.grid_runs import Catalog
+from rackgym.web.grid_catalog import Catalog
 from rackgym.web.guard import Guard
 from rackgym.web.messages import error_reply
+from rackgym.web.pipeline_steps import Schedules
 
 _STATIC = Path(__file__).with_name("static")
-_PAGES = {"/": "pipeline.html", "/grid": "grid.html", "/results": "results.html"}
+_PAGES = {
+    "/": "pipeline.html",
+    "/pipeline": "pipeline.html",
+    "/grid": "grid.html",
+    "/results": "results.html",
+}
 
 
 def create_app(
     folder: Path,
+    schedules: Schedules,
     catalog: Catalog,
     *,
     hosts: Collection[str] = (),
     origins: Collection[str] = (),
 ) -> FastAPI:
-    """Shows the results under `folder`, and runs what is in the grid's `catalog`.
+    """Shows the results under `folder`, and runs the `schedules` and the grid's `catalog`.
 
     It answers to its own address, loopback names and `hosts`. Pages of the `origins` may open its
     websocket.
@@ -35,8 +42,9 @@ def create_app(
     app.add_middleware(Guard, hosts=hosts, origins=origins)
     for path, name in _PAGES.items():
         app.add_api_route(path, _page(name))
+    app.add_api_route("/api/ping", _ping)
     app.mount("/static", StaticFiles(directory=_STATIC))
-    for router in (pipeline.routes(), grid.routes(catalog), results.routes(folder)):
+    for router in (pipeline.routes(schedules), grid.routes(catalog), results.routes(folder)):
         app.include_router(router)
     for kind in (UserError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _explain)
@@ -47,7 +55,14 @@ def _page(name: str) -> Callable[[], Response]:
     return lambda: FileResponse(_STATIC / name)
 
 
+async def _ping() -> Response:
+    """A page that is waiting asks this, to tell a busy server from a frozen one."""
+    return Response(status_code=204)
+
+
 async def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return error_reply(error.detail, error.status_code)
-    return error_reply(error, 400)
+    if not isinstance(error, HTTPException):
+        return error_reply(error, 400)
+    if error.status_code == 404 and "text/html" in request.headers.get("accept", ""):
+        return FileResponse(_STATIC / "missing.html", 404)
+    return error_reply(error.detail, error.status_code)

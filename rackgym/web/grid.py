@@ -1,30 +1,31 @@
 """The routes behind the grid page: what can be run, and the websocket that runs it."""
 
 from contextlib import suppress
-from itertools import islice
 
 import anyio
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Response, WebSocket, WebSocketDisconnect
+from starlette.concurrency import iterate_in_threadpool
 
 from rackgym.sim.core.errors import UserError
 from rackgym.terminal import log
-from rackgym.web.grid_runs import Catalog, Run, StreamRequest
-from rackgym.web.messages import as_json, error_json, parse_request, reply
+from rackgym.web.grid_catalog import Catalog
+from rackgym.web.grid_runs import Run, StreamRequest
+from rackgym.web.messages import as_json, error_json, number_limits, parse_request, reply
 
 MAX_STREAMS = 64
 REQUEST_TIMEOUT_S = 60
-_TICKS_AT_ONCE = 16  # A hop to a thread costs more than a tick.
 
 
 def routes(catalog: Catalog) -> APIRouter:
     """GET /api/grid and the websocket /ws/sim-stream."""
-    router, running = APIRouter(), set[object]()
-    offer = catalog.describe()
+    router, running, limits = APIRouter(), set[object](), number_limits(StreamRequest)
 
     @router.get("/api/grid")
     async def describe() -> Response:
-        return reply(as_json(offer | {"streams": {"running": len(running), "limit": MAX_STREAMS}}))
+        offer = await run_sync(lambda: catalog.offer)
+        streams = {"running": len(running), "limit": MAX_STREAMS}
+        return reply(as_json(offer | {"limits": limits, "streams": streams}))
 
     async def serve(websocket: WebSocket) -> None:
         request = await _receive_request(websocket)
@@ -50,7 +51,8 @@ def routes(catalog: Catalog) -> APIRouter:
             except WebSocketDisconnect:
                 raise
             except UserError as error:
-                await websocket.send_text(error_json(error))
+                # The simulator's advice names an option that this protocol lacks.
+                await websocket.send_text(error_json(str(error).replace("load_scale", "the load")))
             except Exception:
                 log.exception("A stream failed.")
                 await websocket.send_text(error_json("the run failed; the server's log says why"))
@@ -76,10 +78,10 @@ async def _raise_on_leaving(websocket: WebSocket) -> None:
 
 async def _stream(websocket: WebSocket, catalog: Catalog, request: StreamRequest) -> None:
     run = await run_sync(Run, catalog, request)
-    ticks, start_s = run.ticks(), anyio.current_time()
-    while rows := await run_sync(lambda: list(islice(ticks, _TICKS_AT_ONCE))):
-        for row in filter(None, rows):
+    start_s = anyio.current_time()
+    async for stretch in iterate_in_threadpool(run.stretches()):
+        for due_s, message in stretch:
             if request.speed:
-                await anyio.sleep_until(start_s + row["time"] / request.speed)
-            await websocket.send_text(as_json(row))
+                await anyio.sleep_until(start_s + due_s / request.speed)
+            await websocket.send_text(as_json(message))
     await websocket.send_text(as_json(run.ending()))

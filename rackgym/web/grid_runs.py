@@ -2,54 +2,28 @@
 
 # ruff: noqa: N815
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Self, TypeVar
+import math
+from collections.abc import Iterator
+from typing import Self
 
 from pydantic import Field
 
-from rackgym.agents.contender import resolve
-from rackgym.envs.grid.live import Reading, readings
+from rackgym.envs.grid import live
 from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.task import GridTask
 from rackgym.envs.grid.workloads import grid_workload
-from rackgym.sim.core.errors import UserError, unknown
+from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import Options
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid.fields import MAX_DURATION_S, SourcePu
-from rackgym.sim.grid.ieee13 import ieee13
-from rackgym.sim.grid.readers import read_feeder
-from rackgym.sim.grid.scenario import (
-    MAX_REPLICAS,
-    Batch,
-    Scenario,
-    TapChange,
-    read_scenario,
-)
-from rackgym.sim.physics.feeder import Feeder
+from rackgym.sim.grid.scenario import MAX_REPLICAS, Batch, Scenario
 from rackgym.sim.physics.profiles import measured_profiles
-from rackgym.web.messages import Document
+from rackgym.web import one_model
+from rackgym.web.grid_catalog import TAP_SCHEDULE, Catalog, max_duration_s
+from rackgym.web.messages import Document, named
 
-Value = TypeVar("Value")
-
-MAX_NODE_SECONDS = 2**23
-"""A run keeps every node's voltage at every tick: this many take 64 MiB."""
-IEEE13_BUSES = [
-    str(bus) for bus in (650, 632, 633, 645, 646, 671, 684, 611, 634, 675, 652, 680, 692)
-]
-_SCENARIOS = {"fixed-hour": "fixed-hour", "random-hour": "random-hour"}
-_POLICIES = {
-    "baseline": "none",
-    **{name: name for name in ("ofo", "ppo", "ofo-tuned", "rule")},
-    "tap_schedule": "none",
-}
-_TAP_SCHEDULE = (
-    TapChange(time_s=75, taps={"reg1a": 16, "reg1b": 6, "reg1c": 17}),
-    TapChange(time_s=200, taps={"reg1a": 10, "reg1b": 6, "reg1c": 10}),
-)
-_ONE_MODEL_DURATION_S = 300
-_ONE_MODEL_BASE_KW_PER_PHASE = 5
 _KVAR_PER_KW = 0.329
+_ROW_TICKS, _COLUMN_TICKS = 16, 256  # A hop to a thread costs more than a tick.
 
 
 class StreamRequest(Options):
@@ -57,9 +31,9 @@ class StreamRequest(Options):
 
     topology: str = "ieee13"
     targetBus: int = 9
-    modelLabel: str = "Llama-3.1-8B"
+    modelLabel: str = one_model.MODEL
     numGpus: int = 1
-    maxNumSeqs: Batch = 128
+    maxNumSeqs: Batch = one_model.BATCH
     numReplicas: int = Field(1, le=MAX_REPLICAS)
     substationVoltage: SourcePu = 1.05
     durationS: int | None = Field(None, ge=1, le=MAX_DURATION_S)
@@ -72,6 +46,7 @@ class StreamRequest(Options):
     episode: int = Field(0, ge=0, lt=2**31)
     speed: float | None = Field(None, ge=1)
     withMetrics: bool = False
+    columns: bool = False
 
     @classmethod
     def among(cls, fields: Document) -> Self:
@@ -84,109 +59,67 @@ class StreamRequest(Options):
         return "ppo" if self.ppoEnabled else "ofo" if self.ofoEnabled else self.controlMode
 
 
-class Catalog:
-    """The feeders, scenarios and policies that a request may name. Files are read only here."""
-
-    def __init__(
-        self,
-        feeders: Mapping[str, Path],
-        scenarios: Mapping[str, Path],
-        policies: Mapping[str, str],
-    ) -> None:
-        for built_in, given in (
-            (["ieee13"], feeders),
-            (_SCENARIOS, scenarios),
-            (_POLICIES, policies),
-        ):
-            for name in given.keys() & built_in:
-                raise UserError(f"the name {name!r} is built in; choose another")
-        self.feeders = {"ieee13": ieee13()} | {n: read_feeder(path) for n, path in feeders.items()}
-        sources: dict[str, str | Path] = {**_SCENARIOS, **scenarios}
-        self.scenarios = {name: read_scenario(source) for name, source in sources.items()}
-        self.policies = {n: resolve("grid-v0", p) for n, p in {**_POLICIES, **policies}.items()}
-        for name, path in scenarios.items():
-            if not any(
-                _belongs_on(self.scenarios[name], feeder) for feeder in self.feeders.values()
-            ):
-                raise UserError(
-                    f"no feeder has the buses and taps of {path}; add one with --feeder"
-                )
-
-    def buses(self, topology: str) -> list[str]:
-        """A feeder's buses, in the order that `targetBus` counts them."""
-        return IEEE13_BUSES if topology == "ieee13" else self.feeders[topology].buses
-
-    def describe(self) -> Document:
-        """What the grid page offers."""
-        feeders = [
-            {
-                "name": name,
-                "buses": [
-                    {"name": bus, "has_three_phases": bus in feeder.three_phase_buses}
-                    for bus in self.buses(name)
-                ],
-                "scenarios": [n for n, each in self.scenarios.items() if _belongs_on(each, feeder)],
-                "max_duration_s": _max_duration_s(feeder),
-            }
-            for name, feeder in self.feeders.items()
-        ]
-        return {
-            "feeders": feeders,
-            "scenarios": {
-                name: {"duration_s": each.duration_s, "band_pu": each.band_pu}
-                for name, each in self.scenarios.items()
-            },
-            "gpus_by_model": {n: each.gpus_per_replica for n, each in measured_profiles().items()},
-            "control_modes": list(self.policies),
-        }
-
-
 class Run:
     """One episode. Its noise depends on `episode` alone, so every mode meets the same."""
 
     def __init__(self, catalog: Catalog, request: StreamRequest) -> None:
         self.request = request
-        feeder = _named("topology", request.topology, catalog.feeders)
-        spec = _named("controlMode", request.mode, catalog.policies)
+        feeder = named("topology", request.topology, catalog.feeders)
+        spec = named("controlMode", request.mode, catalog.policies)
         self.buses = catalog.buses(request.topology)
         if request.scenario is None:
             scenario = _one_model(request, self.buses)
         else:
-            scenario = _named("scenario", request.scenario, catalog.scenarios)
+            scenario = named("scenario", request.scenario, catalog.scenarios)
         if request.mode == "tap_schedule":
-            scenario = scenario.replace(tap_changes=_TAP_SCHEDULE)
+            scenario = scenario.replace(tap_changes=TAP_SCHEDULE)
         duration_s = request.durationS or scenario.duration_s
-        if duration_s > (most := _max_duration_s(feeder)):
+        if duration_s > (most := max_duration_s(feeder)):
             raise UserError(f"durationS must be at most {most:,} on {request.topology}")
         options = GridOptions.parse(spec.env_options({"duration_s": duration_s}))
         workload = grid_workload(options, scenario, feeder)
         self.task = GridTask(options, record=True, workload=workload)
         self.task.reset(0, Episode("evaluate", 0, request.episode))
         self._choose = None if spec.name == "none" else spec.build(self.task).choose
-
-    def ticks(self) -> Iterator[Document | None]:
-        """For each simulated second, its row; None between samples."""
-        models = [model.measurements for model in self.task.simulator.scenario.models]
-        gpus_per_replica = [model.gpus_per_replica for model in models]
-        services = self.task.simulator.state.service_log[0]
-        initial_gpu_kw = [
-            model.at(batch).gpu_power_w / 1000
-            for model, batch in zip(models, services[0]["batch"].tolist(), strict=True)
+        models = [model.measurements for model in scenario.models]
+        batches = self.task.simulator.state.service_log[0, 0]["batch"].tolist()
+        self._gpus_per_replica = [model.gpus_per_replica for model in models]
+        self._initial_gpu_kw = [
+            model.at(batch).gpu_power_w / 1000 for model, batch in zip(models, batches, strict=True)
         ]
-        for reading in readings(self.task, self._choose):
-            if reading.time_s % self.request.sampleInterval:
-                yield None
-                continue
-            gpus = services[reading.time_s]["replicas"] * gpus_per_replica
-            nameplate = {"active_gpus": int(gpus.sum()), "gpu_power_raw_kW": gpus @ initial_gpu_kw}
-            yield self._row(reading) | nameplate
+
+    def stretches(self) -> Iterator[list[tuple[int, Document]]]:
+        """Some ticks at a time: their messages, each with the simulated time when it is due."""
+        request, count = self.request, _ROW_TICKS
+        if request.columns:  # Ten messages a second look smooth.
+            count = math.ceil(min((request.speed or math.inf) / 10, _COLUMN_TICKS))
+        for stretch in _batched(live.play(self.task, self._choose), count):
+            times_s = [time_s for time_s in stretch if time_s % request.sampleInterval == 0]
+            if request.columns and times_s:
+                yield [(times_s[-1], self._columns(times_s))]
+            else:
+                yield [(time_s, self._row(time_s)) for time_s in times_s]
 
     def ending(self) -> Document:
         """The message after the last row."""
         metrics = {"metrics": self.task.results(0)} if self.request.withMetrics else {}
         return {"done": True, **metrics}
 
-    def _row(self, reading: Reading) -> Document:
+    def _columns(self, times_s: list[int]) -> Document:
+        series = live.series_at(self.task, times_s)
+        return {
+            "time": times_s,
+            "gpu_power_kW": series.power_kw.tolist(),
+            "batch_size_by_model": {n: sizes.tolist() for n, sizes in series.batch_sizes.items()},
+            "target_bus_voltage": series.datacenter_voltage_pu.tolist(),
+            "min_monitored_voltage": series.min_voltage_pu.tolist(),
+            "max_monitored_voltage": series.max_voltage_pu.tolist(),
+            "tokens_per_s": series.tokens_per_s.tolist(),
+        }
+
+    def _row(self, time_s: int) -> Document:
+        reading = live.reading_at(self.task, time_s)
+        gpus = self.task.simulator.state.service_log[0, time_s]["replicas"] * self._gpus_per_replica
         by_bus = reading.bus_voltages_pu
         voltages = [by_bus[bus] for bus in self.buses]
         return {
@@ -195,6 +128,8 @@ class Run:
             "gpu_power_W": 1000 * reading.power_kw,
             "total_load_kW": reading.power_kw,
             "gpu_reactive_kVAR": _KVAR_PER_KW * reading.power_kw,
+            "gpu_power_raw_kW": gpus @ self._initial_gpu_kw,
+            "active_gpus": int(gpus.sum()),
             "batch_size_by_model": reading.batch_sizes,
             "batch_by_model": reading.batch_sizes,
             "voltages": voltages,
@@ -210,7 +145,7 @@ class Run:
 def _one_model(request: StreamRequest, buses: list[str]) -> Scenario:
     if not 1 <= request.targetBus <= len(buses):
         raise UserError(f"targetBus must be from 1 to {len(buses)}, not {request.targetBus}")
-    gpus = _named("modelLabel", request.modelLabel, measured_profiles()).gpus_per_replica
+    gpus = named("modelLabel", request.modelLabel, measured_profiles()).gpus_per_replica
     if request.numGpus != gpus:
         raise UserError(f"{request.modelLabel} takes numGpus {gpus}, not {request.numGpus}")
     model = {
@@ -221,23 +156,23 @@ def _one_model(request: StreamRequest, buses: list[str]) -> Scenario:
     values = {
         "models": [model],
         "datacenter_bus": buses[request.targetBus - 1],
-        "base_kw_per_phase": _ONE_MODEL_BASE_KW_PER_PHASE,
+        "base_kw_per_phase": one_model.BASE_KW_PER_PHASE,
         "source_pu": request.substationVoltage,
-        "duration_s": _ONE_MODEL_DURATION_S,
+        "duration_s": one_model.DURATION_S,
     }
     return Scenario.parse(values)
 
 
-def _named(kind: str, name: str, known: Mapping[str, Value]) -> Value:
-    if name not in known:
-        raise unknown(kind, name, known)
-    return known[name]
-
-
-def _max_duration_s(feeder: Feeder) -> int:
-    return min(MAX_DURATION_S, MAX_NODE_SECONDS // len(feeder.meters))
-
-
-def _belongs_on(scenario: Scenario, feeder: Feeder) -> bool:
-    has_buses = scenario.customer_buses <= set(feeder.buses)
-    return has_buses and scenario.taps.keys() <= feeder.transformers.keys()
+def _batched(ticks: Iterator[int], count: int) -> Iterator[list[int]]:
+    """The ticks before a failure still come, since they show what led to it."""
+    stretch: list[int] = []
+    try:
+        for time_s in ticks:
+            stretch.append(time_s)
+            if len(stretch) == count:
+                yield stretch
+                stretch = []
+    except UserError:
+        yield stretch
+        raise
+    yield stretch

@@ -1,15 +1,18 @@
 """JSON on its way in and out."""
 
 import json
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import pydantic_core
 from starlette.requests import Request
 from starlette.responses import Response
 
-from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.errors import UserError, unknown
+from rackgym.sim.core.options import Options
 
 Document = dict[str, Any]
+Value = TypeVar("Value")
 
 MAX_REQUEST_BYTES = 2**20
 _MAX_ERROR_CHARACTERS = 1000
@@ -39,6 +42,23 @@ async def read_request(request: Request) -> Document:
         if len(body) > MAX_REQUEST_BYTES:
             raise UserError(_TOO_LARGE)
     return parse_request(bytes(body))
+
+
+def named(kind: str, name: str, known: Mapping[str, Value]) -> Value:
+    """What a request names, among what the server has read."""
+    if name not in known:
+        raise unknown(kind, name, known)
+    return known[name]
+
+
+def number_limits(options_type: type[Options]) -> dict[str, Document]:
+    """The JSON Schema of each option that is a number or a table of them, for a form to check."""
+    return {
+        name: each
+        for name, schema in options_type.model_json_schema()["properties"].items()
+        for each in schema.get("anyOf", [schema.get("additionalProperties", schema)])
+        if isinstance(each, dict) and each.get("type") in ("integer", "number")
+    }
 
 
 def as_json(content: Any) -> str:

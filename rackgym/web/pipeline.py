@@ -1,7 +1,7 @@
-"""The routes behind the pipeline page. They speak the BigMac simulator's HTTP interface."""
+"""The pipeline's routes: the BigMac simulator's HTTP interface, and the page's own."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import anyio
@@ -15,7 +15,8 @@ from rackgym.sim.core.options import Options
 from rackgym.sim.pipeline import documents, study
 from rackgym.sim.pipeline.named import scheduler_named
 from rackgym.sim.pipeline.ops import MAX_MICROBATCHES, Shape
-from rackgym.web.messages import Document, as_sorted_json, read_request, reply
+from rackgym.web.messages import Document, as_json, as_sorted_json, read_request, reply
+from rackgym.web.pipeline_steps import Schedules, StepRequest
 
 MAX_OPS = 32_768
 """A reply takes about 1 kB for each op, so this is below the simulator's own limit."""
@@ -24,7 +25,7 @@ _CAP_VARIABLE = "PP_SIMULATOR_MAX_MICROBATCHES"
 _PARTS = ("include_encoder", "include_generator")
 _ALWAYS_TRUE = {"scale_llm_by_pp_split": True, "allow_cross_vpp": True}
 
-Members = Iterator[tuple[str, Document]]
+Members = Iterator[tuple[str, Any]]
 """A reply's top level, each member computed when it is asked for."""
 
 
@@ -57,22 +58,20 @@ class Limits(Options):
     max_microbatches: Annotated[PositiveInt, AfterValidator(lambda m: min(m, MAX_MICROBATCHES))]
     max_ops: int = MAX_OPS
 
-    def check(self, shape: Shape, names: Sequence[str]) -> None:
-        """Refuse a shape before any of the named schedules is planned for it."""
+    def check(self, shape: Shape, *, has_chunks: bool) -> None:
+        """Refuse a shape before any schedule is planned for it."""
         if shape.num_microbatches > self.max_microbatches:
             raise UserError(f"num_microbatches must be at most {self.max_microbatches:,}")
-        for scheduler in map(scheduler_named, names):
-            chunks = shape.vpp_size if scheduler.uses_vpp else 1
-            count = 2 * shape.pp_size * chunks * shape.num_microbatches
-            if count > self.max_ops:
-                raise UserError(
-                    f"{scheduler.name} would have {count:,} forwards and backwards, "
-                    f"and this server's limit is {self.max_ops:,}"
-                )
+        count = 2 * shape.pp_size * (shape.vpp_size if has_chunks else 1) * shape.num_microbatches
+        if count > self.max_ops:
+            raise UserError(
+                f"the step would have {count:,} forwards and backwards, and this server's limit "
+                f"is {self.max_ops:,}; lower num_microbatches or pp_size"
+            )
 
 
-def routes() -> APIRouter:
-    """GET /api/schedulers, POST /api/simulate and POST /api/compare."""
+def routes(schedules: Schedules) -> APIRouter:
+    """GET /api/schedulers, POST /api/simulate, POST /api/compare, and both of /api/pipeline."""
     router, turns = APIRouter(prefix="/api"), anyio.Semaphore(MAX_AT_ONCE)
     cap = {"max_microbatches": os.environ.get(_CAP_VARIABLE) or MAX_MICROBATCHES}
     limits = Limits.parse(cap, _CAP_VARIABLE)
@@ -89,18 +88,33 @@ def routes() -> APIRouter:
     @router.post("/simulate")
     async def simulate(request: Request) -> Response:
         asked = SimulateRequest.parse(await read_request(request))
-        limits.check(asked, [asked.scheduler])
+        limits.check(asked, has_chunks=_have_chunks(asked.scheduler))
         async with turns:
             return await _answer(request, _simulated(asked))
 
     @router.post("/compare")
     async def compare(request: Request) -> Response:
         asked = CompareRequest.parse(_flattened(await read_request(request)))
-        limits.check(asked, [asked.scheduler_a, asked.scheduler_b])
+        limits.check(asked, has_chunks=_have_chunks(asked.scheduler_a, asked.scheduler_b))
         async with turns:
             return await _answer(request, _compared(asked))
 
+    @router.get("/pipeline")
+    async def describe() -> Response:
+        return reply(as_json(schedules.describe()))
+
+    @router.post("/pipeline")
+    async def step(request: Request) -> Response:
+        asked = StepRequest.parse(await read_request(request))
+        limits.check(asked.env_options, has_chunks=True)
+        async with turns:
+            return await _answer(request, schedules.play(asked))
+
     return router
+
+
+def _have_chunks(*names: str) -> bool:
+    return any(scheduler_named(name).uses_vpp for name in names)
 
 
 async def _answer(request: Request, members: Members) -> Response:

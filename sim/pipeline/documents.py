@@ -1,5 +1,6 @@
 """Timelines and comparisons as JSON documents: plain descriptions, and Chrome trace events."""
 
+import math
 from string import ascii_lowercase
 from typing import Any
 
@@ -75,11 +76,14 @@ def trace(description: Document, *, perfetto: bool = False) -> Document:
     for rank in range(metadata["pp_size"]):
         events.append(_about("thread_name", rank + 1, name=f"PP Rank {rank}"))
         events.append(_about("thread_sort_index", rank + 1, sort_index=rank))
-    slices = [_slice(op, perfetto) for op in description["ops"]]
+    decimals = _decimals(description["ops"])
+    slices = [_slice(op, perfetto, decimals) for op in description["ops"]]
     events += sorted(slices, key=lambda event: (event["ts"], event["tid"], event["name"]))
     for rank, steps in description["memory"].items():
         counter = {"ph": "C", "pid": 1, "name": f"Memory of rank {rank}"}
-        events += [counter | {"ts": _us(time), "args": {"held": held}} for time, held in steps]
+        events += [
+            counter | {"ts": _us(at, decimals), "args": {"held": held}} for at, held in steps
+        ]
     return {
         "traceEvents": events,
         "displayTimeUnit": "ms",
@@ -157,7 +161,8 @@ def _ops(timeline: Timeline) -> list[Document]:
     return rows
 
 
-def _slice(op: Document, perfetto: bool) -> Document:
+def _slice(op: Document, perfetto: bool, decimals: int) -> Document:
+    start_us, end_us = _us(op["start_time"], decimals), _us(op["end_time"], decimals)
     category = f"{op['op_type']}/chunk_{_letters(op['chunk_id'])}"
     return {
         "ph": "X",
@@ -165,8 +170,8 @@ def _slice(op: Document, perfetto: bool) -> Document:
         "tid": op["rank"] + 1,
         "name": f"rank{op['rank']}/{category}/mb{op['microbatch_id']}" if perfetto else op["label"],
         "cat": category,
-        "ts": _us(op["start_time"]),
-        "dur": _us(op["end_time"]) - _us(op["start_time"]),  # Rounded ends never overlap.
+        "ts": start_us,
+        "dur": end_us - start_us,  # Rounded ends never overlap.
         "args": op,
     }
 
@@ -179,8 +184,14 @@ def _about(event_name: str, thread: int, **args: Any) -> Document:
     return {"ph": "M", "pid": 1, "tid": thread, "name": event_name, "args": args}
 
 
-def _us(time: float) -> int:
-    return round(time * MICROSECONDS_PER_UNIT)
+def _decimals(ops: list[Document]) -> int:
+    """Those of a microsecond that leave the shortest op two digits."""
+    shortest = min((op["duration"] for op in ops if op["duration"] > 0), default=1)
+    return max(1 - math.floor(math.log10(shortest * MICROSECONDS_PER_UNIT)), 0)
+
+
+def _us(time: float, decimals: int) -> float:
+    return round(time * MICROSECONDS_PER_UNIT, decimals or None)
 
 
 def _keyed(by_rank: list[Any]) -> Document:

@@ -240,3 +240,11 @@ def test_trace_has_a_slice_for_each_op_without_overlap_and_a_memory_counter():
     held = [event["args"]["held"] for event in events if event["ph"] == "C"]
     assert (max(held), held[-1]) == (pytest.approx(timeline.peak_memory), 0)
     assert "rank0/F/chunk_b/mb3" in {event["name"] for event in perfetto}
+
+
+@pytest.mark.parametrize("forward", [0.0004, 3e-7])
+def test_a_trace_keeps_the_length_of_short_ops(forward):
+    timeline = simulate("Schedule1F1B", Setup(duration_specs={"F": {"mean": forward}}))
+    slices = [e for e in trace(describe_timeline(timeline))["traceEvents"] if e["ph"] == "X"]
+    lengths_us = sorted(event["dur"] for event in slices)
+    assert lengths_us == pytest.approx([1000 * forward] * 32 + [2000] * 32, rel=0.05)

@@ -43,6 +43,22 @@ def serving(folder, **values):
             thread.join()
 
 
+def choose(page, **values):
+    """Fill in a page's fields by name, leaving each as a user would."""
+    for name, value in values.items():
+        field = page.locator(f"[name='{name}']")
+        if field.evaluate("field => field.tagName") == "SELECT":
+            field.select_option(str(value))
+        else:
+            field.fill(str(value))
+            field.blur()
+
+
+def marked(page):
+    """The names of the fields that are marked as wrong."""
+    return page.locator("[aria-invalid]").evaluate_all("all => all.map(({name}) => name)")
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 30
     while not condition():

@@ -1,11 +1,15 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import islice
 
 import numpy as np
 import pytest
 
-from rackgym.web import grid, grid_runs
+from rackgym.agents.contender import pretrained_files
+from rackgym.envs.grid import live
+from rackgym.sim.core.errors import UserError
+from rackgym.web import grid, grid_catalog, grid_runs
 from tests.support import ROOT, played, shared_file
 from tests.web.rig import serving, wait_until
 
@@ -85,6 +89,56 @@ def test_a_named_scenario_is_the_episode_that_evaluate_plays(server):
     )
 
 
+@pytest.mark.parametrize("interval", [1, 7])
+def test_columns_hold_what_the_rows_hold(server, interval):
+    request = {"scenario": "random-hour", "controlMode": "ofo", "sampleInterval": interval}
+    rows = rows_of(server, **request, durationS=300)
+    blocks = rows_of(server, **request, durationS=300, columns=True)
+    assert (len(blocks), len(blocks[0])) == (2, 7)
+    for name in blocks[0].keys() - {"batch_size_by_model"}:
+        assert [value for each in blocks for value in each[name]] == [row[name] for row in rows]
+    for model in rows[0]["batch_size_by_model"]:
+        sizes = [size for each in blocks for size in each["batch_size_by_model"][model]]
+        assert sizes == [row["batch_size_by_model"][model] for row in rows]
+
+
+def test_the_ticks_before_a_failure_are_sent(server, monkeypatch):
+    def play_and_fail(task, choose, play=live.play):
+        yield from islice(play(task, choose), 20)
+        raise UserError("it collapsed")
+
+    monkeypatch.setattr(live, "play", play_and_fail)
+    *rows, ending = server.stream_of({})
+    assert ([row["time"] for row in rows], ending) == (list(range(20)), {"error": "it collapsed"})
+
+
+def test_every_offered_controller_runs_and_one_model_opens_on_a_case_to_fix(tmp_path):
+    folder = shared_file("grid", "data", "feeders", "datacenter", "ieee34", "IEEE34Bus.dss").parent
+    feeders = [f"ieee{n}={folder}/../ieee{n}/IEEE{n}Bus.dss" for n in (34, 123)]
+    with serving(tmp_path, feeder=feeders) as server:
+        offer = server.get("/api/grid").json()
+        assert offer["learned_modes"] == list(pretrained_files("grid-v0"))
+        has_taps = ["tap_schedule" in feeder["control_modes"] for feeder in offer["feeders"]]
+        assert has_taps == [True, True, False]
+        for feeder in offer["feeders"]:
+            case, buses = feeder["one_model"], [bus["name"] for bus in feeder["buses"]]
+            request = {
+                "topology": feeder["name"],
+                "targetBus": buses.index(case["bus"]) + 1,
+                "numReplicas": case["replicas"],
+                "substationVoltage": case["source_pu"],
+                "withMetrics": True,
+                "columns": True,
+            }
+            violations = {
+                mode: server.stream_of(request | {"controlMode": mode})[-1]["metrics"][
+                    "violation_pu_s"
+                ]
+                for mode in feeder["control_modes"]
+            }
+            assert violations["ofo-tuned"] < violations["baseline"] / 5, violations
+
+
 @pytest.mark.parametrize(
     ("request_", "words"),
     [
@@ -99,7 +153,7 @@ def test_a_named_scenario_is_the_episode_that_evaluate_plays(server):
         ({"numGpus": 2}, "takes numGpus 1"),
         ({"durationS": 10**9}, "durationS"),
         ({"sampleInterval": 0}, "sampleInterval"),
-        ({"numReplicas": 10**6}, "cannot carry"),
+        ({"numReplicas": 10**6}, "at bus 634; lower the load or"),
     ],
 )
 def test_a_bad_request_gets_one_error(server, request_, words):
@@ -120,10 +174,8 @@ def test_twenty_streams_at_once_get_the_rows_that_they_get_alone(server):
 
 
 def test_rows_come_as_they_are_computed_and_leaving_stops_the_run(server, monkeypatch):
-    computed, ticks = [], grid.Run.ticks
-    monkeypatch.setattr(
-        grid.Run, "ticks", lambda run: (computed.append(1) or t for t in ticks(run))
-    )
+    computed, play = [], live.play
+    monkeypatch.setattr(live, "play", lambda *both: (computed.append(1) or t for t in play(*both)))
     with server.websocket(close_timeout=0) as socket:
         socket.send(json.dumps({"durationS": 86_400, "sampleInterval": 86_400, "ppoEnabled": True}))
         assert json.loads(socket.recv())["time"] == 0
@@ -158,18 +210,18 @@ def test_feeders_scenarios_and_policies_named_at_the_start(tmp_path, monkeypatch
         assert len(rows[0]["voltages"]) == len(added["buses"]) > 30
         assert rows[0]["batch_by_model"] != rows[-1]["batch_by_model"]
         assert len(rows_of(server, topology="ieee34")) == 60
-        monkeypatch.setattr(grid_runs, "MAX_NODE_SECONDS", 1000)
+        monkeypatch.setattr(grid_catalog, "MAX_NODE_SECONDS", 1000)
         (message,) = server.stream_of({"topology": "ieee34"})
         assert "durationS must be at most 10 on ieee34" in message["error"]
 
 
 def test_a_delta_feeder_is_offered_and_streamed_line_to_line():
     pytest.importorskip("opendssdirect")
-    catalog = grid_runs.Catalog({"delta": ROOT / "tests/grid/feeders/three_wire.dss"}, {}, {})
-    buses = catalog.describe()["feeders"][1]["buses"]
+    catalog = grid_catalog.Catalog({"delta": ROOT / "tests/grid/feeders/three_wire.dss"}, {}, {})
+    buses = catalog.offer["feeders"][1]["buses"]
     assert buses[3] == {"name": "dc", "has_three_phases": True}
     request = grid_runs.StreamRequest(
         topology="delta", targetBus=4, substationVoltage=1.02, durationS=1
     )
-    (row,) = grid_runs.Run(catalog, request).ticks()
+    (((_, row),),) = grid_runs.Run(catalog, request).stretches()
     assert row["target_bus_voltage"] == row["min_voltage"] == pytest.approx(1.008, abs=1e-3)

@@ -4,9 +4,10 @@ import threading
 
 import pytest
 
+from rackgym.agents.contender import pretrained_files
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.pipeline import documents, study
-from tests.support import reference
+from tests.support import ROOT, played, reference
 from tests.web.rig import refusal, serving, wait_until
 
 NO_NOISE = {kind: {"variance": 0} for kind in ("VF", "VB", "GF", "GB")}
@@ -85,11 +86,32 @@ def test_a_workload_may_be_at_the_top_level_or_sent_back(server):
         ("compare", '{"scheduler_a": "GPipe"}', "scheduler_b"),
         ("compare", '{"scheduler_a": "GPipe", "scheduler_b": "BigMac"}', "include_encoder"),
         ("compare", '{"workload": 3}', "workload must be"),
+        ("pipeline", '{"policy": "examples/pipeline_policy.py:LongestFirst"}', "unknown policy"),
+        ("pipeline", '{"policy": "GPipe", "options": {"weights": "a.csv"}}', "may not set weights"),
+        ("pipeline", '{"policy": "GPipe", "options": {"schedule_file": "a"}}', "may not set"),
+        ("pipeline", '{"policy": "greedy", "options": {"num_microbatches": 8192}}', "32,768"),
     ],
     ids=lambda value: value[:30],
 )
 def test_bad_requests_name_their_cause(server, path, body, words):
     assert words in refusal(server.post(f"/api/{path}", content=body))
+
+
+def test_every_policy_on_the_page_plays_the_episode_that_evaluate_plays(tmp_path):
+    mine = f"{ROOT}/examples/pipeline_policy.py:LongestFirst"
+    with serving(tmp_path, pipeline_policy=[f"mine={mine}"]) as server:
+        offered = {p["name"]: p["needs"] for p in server.get("/api/pipeline").json()["policies"]}
+        assert offered.keys() > {"mine", "greedy", "ZB-V", *pretrained_files("pipeline-v0")}
+        for name, needs in offered.items():
+            options = {
+                option: value for option, value in (needs or {}).items() if value is not None
+            }
+            body = {"policy": name, "episode": 1, "options": options}
+            reply = server.post("/api/pipeline", json=body).json()
+            expected = played("pipeline-v0", mine if name == "mine" else name, 2, **options)
+            assert reply["metrics"] == expected.results(1)
+            last_end = max(op["end_time"] for op in reply["simulation"]["ops"])
+            assert last_end == pytest.approx(reply["metrics"]["makespan"])
 
 
 def test_a_body_of_unstated_length_is_limited_too(server):

@@ -79,9 +79,10 @@ def test_the_command_serves_its_working_folder_on_loopback(tmp_path):
         (["--feeder", "mine.dss"], "--feeder takes NAME=VALUE"),
         (["--feeder", "mine=missing.dss"], "no feeder file missing.dss"),
         (["--policy", "ofo=rule"], "'ofo' is built in"),
+        (["--pipeline-policy", "GPipe=greedy"], "'GPipe' is built in"),
         (["--scenario", f"site={ROOT}/examples/grid_ieee34.toml"], "add one with --feeder"),
     ],
-    ids=["port", "pair", "feeder", "policy", "scenario"],
+    ids=["port", "pair", "feeder", "policy", "schedule", "scenario"],
 )
 def test_mistakes_get_one_line(rackgym_command, server, flags, words):
     status, _, errors = rackgym_command("serve", "--port", server.port, *flags)

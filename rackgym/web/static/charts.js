@@ -26,14 +26,18 @@ export function padded(values) {
   return [low - room, high + room];
 }
 
-/** The x value under a pixel of a chart that spans 0 to `end`. */
-export function valueAt(svg, pixel, end) {
-  return ((pixel - LEFT) / (svg.clientWidth - LEFT - RIGHT)) * end;
-}
+/** How far across a chart's plot a pixel is, from 0 to 1. */
+export const shareAt = (svg, pixel) => (pixel - LEFT) / (svg.clientWidth - LEFT - RIGHT);
 
-/** Each series has `xs`, `ys`, a `name`, a `colour`, and maybe a `width` and `dots`. */
-export function drawLines(svg, { end, range: [low, high], series, band, height = 130 }) {
-  const { x, right, axis } = frame(svg, end, height);
+/** The pixel that is so far across a chart's plot. */
+export const pixelAt = (svg, share) => LEFT + share * (svg.clientWidth - LEFT - RIGHT);
+
+/** The x value under a pixel of a chart that spans 0 to `end`. */
+export const valueAt = (svg, pixel, end) => shareAt(svg, pixel) * end;
+
+/** Each series has rising `xs`, `ys`, a `name`, a `colour`, and maybe a `width`, `dots` and `dashed`. */
+export function drawLines(svg, { start = 0, end, range: [low, high], series, band, cursor, height = 130 }) {
+  const { x, right, axis } = frame(svg, start, end, height, cursor);
   const y = (value) => TOP + ((high - value) / (high - low)) * (height - TOP - BOTTOM);
   const across = (className, value) => shape("line", { class: className, x1: LEFT, x2: right, y1: y(value), y2: y(value) });
   const parts = [];
@@ -43,48 +47,55 @@ export function drawLines(svg, { end, range: [low, high], series, band, height =
   for (const value of ticks(low, high, height / 36)) {
     parts.push(across("rule", value), shape("text", { x: LEFT - 5, y: y(value) + 3.5, "text-anchor": "end" }, label(value)));
   }
-  for (const { xs, ys, name, colour, width = 1, dots } of series) {
-    const points = xs.map((value, index) => [x(value), y(ys[index] ?? NaN)]).filter((point) => Number.isFinite(point[1]));
-    parts.push(shape("path", { class: "series", "data-name": name, stroke: colour, "stroke-width": width, d: outline(points) }));
-    if (dots) parts.push(...points.map(([cx, cy]) => shape("circle", { cx, cy, r: 2.5, fill: colour })));
+  for (const { xs, ys, name, colour, width = 1, dots, dashed } of series) {
+    const points = outline(xs, ys, start, end, (end - start) / (right - LEFT)).map((index) => [x(xs[index]), y(ys[index])]);
+    const d = points.map(([x, y], index) => `${index ? "L" : "M"}${x.toFixed(1)},${y.toFixed(1)}`).join("");
+    parts.push(shape("path", { class: dashed ? "series dashed" : "series", "data-name": name, stroke: colour, "stroke-width": width, d }));
+    if (dots || points.length === 1) parts.push(...points.map(([cx, cy]) => shape("circle", { cx, cy, r: 2.5, fill: colour })));
   }
   svg.replaceChildren(...parts, ...(band ?? []).map((value) => across("edge", value)), ...axis);
 }
 
-/** Each strip has a `name` and `values`; a value holds from its x until the next one. */
-export function drawStrips(svg, { end, xs, step, strips, colourOf }) {
-  const { x, axis } = frame(svg, end, strips.length * STRIP_PITCH + BOTTOM);
+/** Each strip has a `name` and `values`, of which the nth holds from n to n + 1. */
+export function drawStrips(svg, { start, end, strips, colourOf, cursor }) {
+  const { x, axis } = frame(svg, start, end, strips.length * STRIP_PITCH + BOTTOM, cursor);
   const parts = strips.flatMap(({ name, values }, row) => {
-    const top = (row + 1) * STRIP_PITCH - STRIP, paths = new Map();
-    for (let first = 0, next = 1; first < values.length; first = next++) {
-      while (values[next] === values[first]) next++;
-      const left = x(xs[first]), right = x(Math.min(xs[next - 1] + step, end));
-      paths.set(values[first], `${paths.get(values[first]) ?? ""}M${left},${top}H${right}v${STRIP}H${left}z`);
+    const top = (row + 1) * STRIP_PITCH - STRIP, count = Math.min(values.length, end), paths = new Map();
+    for (let first = Math.floor(start), next = first + 1; first < count; first = next++) {
+      while (next < count && values[next] === values[first]) next++;
+      const left = x(Math.max(first, start)), right = Math.max(x(Math.min(next, end)), left + 1); // However brief, it shows.
+      paths.set(values[first], `${paths.get(values[first]) ?? ""}M${left.toFixed(1)},${top}H${right.toFixed(1)}v${STRIP}H${left.toFixed(1)}z`);
     }
-    const runs = [...paths].map(([value, d]) => shape("path", { d, fill: colourOf(value), "data-value": value }));
-    return [shape("text", { x: LEFT, y: top - 3 }, name), ...runs];
+    const smallestLast = [...paths].sort(([a], [b]) => b - a);
+    return [shape("text", { x: LEFT, y: top - 3 }, name), ...smallestLast.map(([value, d]) => shape("path", { d, fill: colourOf(value), "data-value": value }))];
   });
   svg.replaceChildren(...parts, ...axis);
 }
 
-function frame(svg, end, height) {
+function frame(svg, start, end, height, cursor) {
   svg.setAttribute("height", height);
+  svg.setAttribute("viewBox", `0 0 ${svg.clientWidth} ${height}`);
   const right = svg.clientWidth - RIGHT;
-  const x = (value) => LEFT + (value / (end || 1)) * (right - LEFT);
-  const tick = (value) => shape("text", { x: x(value), y: height - 5, "text-anchor": "middle" }, label(value));
-  return { x, right, axis: ticks(0, end, (right - LEFT) / 70).map(tick) };
+  const x = (value) => LEFT + ((value - start) / (end - start || 1)) * (right - LEFT);
+  const tick = (value) => shape("text", { class: "tick", x: x(value), y: height - 5, "text-anchor": "middle" }, start ? number(value, 8) : label(value));
+  const axis = ticks(start, end, (right - LEFT) / 70).map(tick);
+  if (cursor >= start && cursor <= end) axis.push(shape("line", { class: "cursor", x1: x(cursor), x2: x(cursor), y1: 0, y2: height - BOTTOM }));
+  return { x, right, axis };
 }
 
-/** A path through the points. Of those in one pixel column it keeps the extremes, so no dip is lost. */
-function outline(points) {
+/** The indices of the points to draw. Of those within one `pixel` of x it keeps both extremes, so no dip is lost. */
+function outline(xs, ys, start, end, pixel) {
   const kept = [];
-  for (let first = 0, next = 0; first < points.length; first = next) {
-    let top = first, bottom = first;
-    for (; next < points.length && points[next][0] < points[first][0] + 1; next++) {
-      if (points[next][1] < points[top][1]) top = next;
-      if (points[next][1] > points[bottom][1]) bottom = next;
-    }
-    for (const index of new Set([Math.min(top, bottom), Math.max(top, bottom)])) kept.push(points[index]);
+  let first = -1, top, bottom;
+  const keep = () => first >= 0 && kept.push(...new Set([Math.min(top, bottom), Math.max(top, bottom)]));
+  for (let index = 0; index < xs.length && xs[index] <= end; index++) {
+    if (xs[index] < start || !Number.isFinite(ys[index])) continue;
+    if (first < 0 || xs[index] >= xs[first] + pixel) {
+      keep();
+      first = top = bottom = index;
+    } else if (ys[index] > ys[top]) top = index;
+    else if (ys[index] < ys[bottom]) bottom = index;
   }
-  return kept.map(([x, y], index) => `${index ? "L" : "M"}${x.toFixed(1)},${y.toFixed(1)}`).join("");
+  keep();
+  return kept;
 }

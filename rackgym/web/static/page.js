@@ -64,14 +64,37 @@ export const UNREACHABLE = "The server cannot be reached. Is rackgym serve still
 /** GET, or POST if there is a body. A refusal throws with the server's own words. */
 export async function api(path, { body, signal } = {}) {
   const post = body && { method: "POST", body: JSON.stringify(body) };
-  const response = await fetch(path, { signal, ...post }).catch((error) => {
+  const read = async (response) => [response, await response.text()];
+  const [response, text] = await awaited(fetch(path, { signal, ...post }).then(read)).catch((error) => {
     throw signal?.aborted ? error : new Error(UNREACHABLE);
   });
   if (response.status >= 500) throw new Error("The server failed; its log says why.");
-  const content = await response.json();
+  const content = JSON.parse(text);
   if (!response.ok) throw new Error(content.error);
   return content;
 }
+
+const PATIENCE_S = 5;
+let numAwaited = 0, silentS = null;
+
+/** For as long as the server owes this promise, the page checks that it still answers. */
+export function awaited(promise) {
+  numAwaited++;
+  return promise.finally(() => numAwaited--);
+}
+
+setInterval(async () => {
+  if (silentS !== null) {
+    if (++silentS !== PATIENCE_S) return;
+    const words = "The server has stopped answering. Is rackgym serve suspended? This page carries on if it comes back.";
+    $("main").prepend(element("p", { id: "silence", role: "alert" }, words));
+  } else if (numAwaited) {
+    silentS = 0;
+    await fetch("/api/ping").catch(() => {}); // What is awaited fails too, and says so.
+    silentS = null;
+    $("#silence")?.remove();
+  }
+}, 1000);
 
 export function showError(message) {
   $("#error").textContent = message ?? "";
@@ -93,27 +116,37 @@ export function latestOnly(action) {
   };
 }
 
-/** `describe(x, y)` gives [title, pairs] for a point in the node, or nothing. */
-export function addTooltip(node, describe, onLeave = () => {}) {
-  const tooltip = $("#tooltip");
-  const show = ({ clientX, clientY }) => {
-    const box = node.getBoundingClientRect();
-    const content = describe(clientX - box.left, clientY - box.top);
-    tooltip.hidden = !content;
-    if (!content) return;
-    tooltip.replaceChildren(element("strong", {}, content[0]), facts("pairs", content[1]));
-    tooltip.style.left = "0"; // Measure it where nothing squeezes it.
-    const { offsetWidth: width, offsetHeight: height } = tooltip;
-    tooltip.style.left = `${Math.max(4, Math.min(clientX + 14, innerWidth - width - 20))}px`;
-    tooltip.style.top = `${clientY + height + 24 > innerHeight ? clientY - height - 14 : clientY + 18}px`;
-  };
-  node.addEventListener("pointermove", show);
-  node.addEventListener("pointerdown", show);
-  node.addEventListener("pointerleave", ({ pointerType }) => {
-    if (pointerType === "touch") return; // A tap's details stay until the page scrolls.
-    tooltip.hidden = true;
-    onLeave();
-  });
+/** Calls `draw` when the page's width changes, as it does for print. */
+export function onResize(draw) {
+  addEventListener("resize", () => draw());
+  matchMedia("print").addEventListener("change", () => draw());
 }
 
-addEventListener("scroll", () => ($("#tooltip").hidden = true), { capture: true });
+/** Shows [title, pairs] beside a point of the window, or hides the tooltip if given nothing. */
+export function showTooltip(content, x, y) {
+  const tooltip = $("#tooltip");
+  tooltip.hidden = !content;
+  if (!content) return;
+  tooltip.replaceChildren(element("strong", {}, content[0]), facts("pairs", content[1]));
+  tooltip.style.left = "0"; // Measure it where nothing squeezes it.
+  const { offsetWidth: width, offsetHeight: height } = tooltip;
+  tooltip.style.left = `${Math.max(4, Math.min(x + 14, innerWidth - width - 20))}px`;
+  tooltip.style.top = `${y + height + 24 > innerHeight ? Math.max(4, y - height - 14) : y + 18}px`;
+}
+
+/** `describe(x, y)` gives [title, pairs] for a point in the node, or nothing. */
+export function addTooltip(node, describe, onLeave = () => {}) {
+  const show = ({ clientX, clientY }) => {
+    const box = node.getBoundingClientRect();
+    showTooltip(describe(clientX - box.left, clientY - box.top), clientX, clientY);
+  };
+  const hide = ({ pointerType }) => {
+    if (pointerType === "touch") return; // A tap's details stay until the page scrolls.
+    showTooltip(null);
+    onLeave();
+  };
+  for (const type of ["pointermove", "pointerdown"]) node.addEventListener(type, show);
+  for (const type of ["pointerleave", "blur"]) node.addEventListener(type, hide);
+}
+
+addEventListener("scroll", () => showTooltip(null), { capture: true });

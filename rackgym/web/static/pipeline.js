@@ -1,61 +1,87 @@
-import { Gantt, KINDS, MEMORY_COLOUR } from "./gantt.js";
-import { $, api, element, facts, latestOnly, legendItem, number, setOptions, table, tableRows } from "./page.js";
+import { Gantt, KINDS, MEMORY_COLOUR, OVER_CAP_COLOUR } from "./gantt.js";
+import { $, api, element, facts, latestOnly, legendItem, number, showError, table, tableRows } from "./page.js";
+import { Settings } from "./settings.js";
+import { Zoom } from "./zoom.js";
 
-const SIZES = ["pp_size", "vpp_size", "num_microbatches", "ve_forward_limit"];
-const SPEC_FIELDS = { mean: "Mean", variance: "Variance", min_value: "At least" };
-const fields = $("form").elements;
-const gantt = new Gantt($("#gantt"), $("#zoom"));
-let schedulers, timedKinds;
+const MODELS = [["llm", "LLM"], ["encoder", "Encoder and LLM"], ["generator", "Encoder, LLM and generator"]]; // Each has one more part.
+const HEADINGS = { own: "Yours", learned: "Learned", heuristic: "Heuristics", named: "Published schedules" };
+const COLUMNS = { durations: "Mean", variances: "Variance" };
+const TERMS = {
+  pp_size: ["rank count", "pp_size"],
+  vpp_size: ["chunk count", "vpp_size"],
+  num_microbatches: ["microbatch count", "num_microbatches"],
+  memory_cap: ["memory cap", "memory_cap"],
+  durations: ["mean durations", "durations.F", "durations.B"],
+};
 
-const chosen = () => [fields.scheduler_a, fields.scheduler_b].map(({ value }) => schedulers.get(value)).filter(Boolean);
-const percent = (share) => `${number(100 * share, 3)} %`;
-
-/** Offer only the rivals, sizes and durations that apply to the chosen schedules. */
-function adaptForm() {
-  const first = schedulers.get(fields.scheduler_a.value);
-  const rivals = [...schedulers.values()].filter(
-    (each) => each !== first && each.include_encoder === first.include_encoder && each.include_generator === first.include_generator,
-  );
-  setOptions(fields.scheduler_b, [["", "Nothing"], ...rivals.map(({ name }) => [name])]);
-  fields.vpp_size.disabled = !chosen().some((each) => each.uses_vpp);
-  fields.ve_forward_limit.disabled = !chosen().some((each) => each.uses_ve_forward_limit);
-  for (const kind of timedKinds) {
-    fields[`${kind}.mean`].closest("tr").hidden = kind !== "B" && !first.op_types.includes(kind);
-  }
-  $("#duration-meaning").textContent = fields.scheduler_b.value
-    ? "In a comparison, F and B are for one rank's share of the LLM, however a schedule cuts it. Both get the same draws and the same number of ranks."
-    : "Alone, F and B are for one op, so more chunks mean more work. To compare makespans, choose a second schedule.";
-}
-
-function request() {
-  const values = (names, prefix = "") =>
-    Object.fromEntries(names.filter((name) => !fields[prefix + name].disabled).map((name) => [name, fields[prefix + name].value]));
-  const [a, b] = chosen();
-  const body = {
-    ...values(SIZES),
-    // A seed of our own makes a downloaded trace the one that is on the screen.
-    seed: fields.seed.value || Math.floor(Math.random() * 1e9),
-    duration_specs: Object.fromEntries(timedKinds.map((kind) => [kind, values(Object.keys(SPEC_FIELDS), `${kind}.`)])),
-  };
-  if (!b) return { path: "/api/simulate", body: { ...body, scheduler: a.name } };
-  const { include_encoder, include_generator } = a;
-  return { path: "/api/compare", body: { ...body, scheduler_a: a.name, scheduler_b: b.name, include_encoder, include_generator } };
-}
-
-const download = latestOnly(async (signal, { path, body }, member, fileName) => {
-  const reply = await api(path, { body: { ...body, traces: true }, signal });
-  const href = URL.createObjectURL(new Blob([JSON.stringify(reply[member])], { type: "application/json" }));
-  element("a", { href, download: fileName }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+const zoom = new Zoom($("#zoom"), () => {
+  gantt.draw();
+  settings.remember();
 });
+const gantt = new Gantt({ node: $("#gantt"), axis: $("#axis"), zoom, onPin: showPin });
+let offer, settings;
 
-function summaryCard({ metadata, summary }, asked, suffix) {
-  const name = metadata.scheduler;
-  const button = (viewer) => {
-    const kind = viewer.toLowerCase();
-    const click = () => download(asked, `${kind}_trace${suffix}`, `${name}-${kind}-trace.json`);
-    return element("button", { click }, `Download ${viewer} trace`);
+const percent = (share) => `${number(100 * share, 3)} %`;
+const lastPart = (model) => MODELS.findIndex(([name]) => name === model);
+const policyNamed = (name) => offer.policies.find((each) => each.name === name);
+
+function rules() {
+  const { defaults, limits, policies } = offer;
+  const ofPart = (part, name, more) => ({ model }) => ({ ...limits[name], initial: defaults[name], hidden: lastPart(model) < part, ...more });
+  const choices = (model) =>
+    policies
+      .filter(({ needs }) => !needs || needs.include_encoder + needs.include_generator === lastPart(model))
+      .map(({ name, kind }) => [name, name, HEADINGS[kind]]);
+  const learned = policyNamed("general") ?? policies.find(({ kind }) => kind === "learned");
+  const cell = (column, kind) => [`${column}.${kind}`, ofPart(KINDS[kind].part, column, { initial: defaults[column][kind] ?? 0 })];
+  return {
+    model: () => ({ options: MODELS, initial: "encoder" }),
+    schedule: ({ model }) => ({ options: choices(model), initial: learned.name }),
+    versus: ({ model }) => ({ options: [["", "Nothing"], ...choices(model)], initial: "greedy" }),
+    pp_size: ofPart(0, "pp_size"),
+    vpp_size: ({ schedule, versus }) => {
+      const needed = policyNamed(schedule).needs?.vpp_size ?? policyNamed(versus)?.needs?.vpp_size;
+      return { ...limits.vpp_size, initial: needed ?? defaults.vpp_size, follows: needed };
+    },
+    num_microbatches: ofPart(0, "num_microbatches"),
+    episode: ofPart(0, "episode", { initial: 0 }),
+    ...Object.fromEntries(Object.keys(defaults.durations).flatMap((kind) => Object.keys(COLUMNS).map((column) => cell(column, kind)))),
+    ...Object.fromEntries(MODELS.map(([name], part) => [`${name}_spread`, ofPart(part, `${name}_spread`)])),
+    reorder: () => ({ options: [["yes", "Yes"], ["no", "No"]], initial: "yes" }),
+    min_duration: ofPart(0, "min_duration"),
+    latency: ofPart(0, "latency"),
+    memory_cap: ofPart(0, "memory_cap", { optional: true }),
+    ve_forward_limit: ofPart(1, "ve_forward_limit"),
   };
+}
+
+/** The form's values as a request, but for its policy. */
+function request({ model, schedule, versus, episode, reorder, ...numbers }) {
+  const options = { include_encoder: lastPart(model) >= 1, include_generator: lastPart(model) >= 2, reorder: reorder === "yes" };
+  for (const [name, value] of Object.entries(numbers)) {
+    const [option, kind] = name.split(".");
+    if (!kind) options[option] = value;
+    else if (value !== (offer.defaults[option][kind] ?? 0)) options[option] = { ...options[option], [kind]: value };
+  }
+  return { episode, options };
+}
+
+/** It takes what the form says now, which may be newer than the chart. */
+async function download(side, viewer) {
+  const { values } = settings, policy = values?.[side], trace = viewer.toLowerCase();
+  if (!policy) return;
+  try {
+    const reply = await api("/api/pipeline", { body: { ...request(values), policy, trace } });
+    const href = URL.createObjectURL(new Blob([JSON.stringify(reply.trace)], { type: "application/json" }));
+    element("a", { href, download: `${policy}-${trace}-trace.json` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  } catch (error) {
+    showError(settings.explain(error.message));
+  }
+}
+
+function summaryCard({ side, policy, simulation: { metadata, summary }, metrics, memory_cap: cap }) {
+  const button = (viewer) => element("button", { click: () => download(side, viewer) }, `Download ${viewer} trace`);
   const ranks = Object.keys(summary.rank_compute_time).map((rank) => [
     rank,
     number(summary.rank_compute_time[rank]),
@@ -65,68 +91,92 @@ function summaryCard({ metadata, summary }, asked, suffix) {
   return element(
     "section",
     { class: "card" },
-    element("h2", {}, name),
-    element("p", { class: "quiet" }, `${schedulers.get(name).description}. ${number(metadata.op_count)} ops, seed ${metadata.seed}.`),
+    element("h2", {}, metadata.scheduler),
+    element("p", { class: "quiet" }, `${policyNamed(policy).description}. ${number(metadata.op_count)} ops.`),
     facts("tiles", [
-      ["Makespan", number(summary.makespan)],
+      ["Makespan", number(metrics.makespan)],
       ["Lower bound", number(summary.lower_bound)],
       ["Bubble", percent(summary.bubble)],
-      ["Peak memory", number(Math.max(...Object.values(summary.rank_peak_memory)))],
+      ["Peak memory", number(metrics.peak_memory)],
+      ["Memory cap", number(cap)],
     ]),
-    table(["Rank", "Compute", "Busy", "Peak memory"], ranks),
     element("div", { class: "actions" }, button("Chrome"), button("Perfetto")),
+    table(["Rank", "Time at work", "Busy", "Peak memory"], ranks),
   );
 }
 
-function verdict(simulations) {
-  const [fast, slow] = simulations.toSorted((a, b) => a.summary.makespan - b.summary.makespan);
-  if (!slow) return `The step takes ${number(fast.summary.makespan)}`;
-  const gain = slow.summary.makespan - fast.summary.makespan;
-  if (gain <= 1e-9 * slow.summary.makespan) return `Both take ${number(fast.summary.makespan)}`;
-  return `${fast.metadata.scheduler} ends ${number(gain)} sooner (${percent(gain / slow.summary.makespan)})`;
+function verdict(steps) {
+  const [fast, slow] = steps.toSorted((a, b) => a.metrics.makespan - b.metrics.makespan);
+  const over = steps.filter(({ metrics }) => metrics.excess_memory > 0).map(({ policy }) => `; ${policy} is over the memory cap`).join("");
+  const least = fast.metrics.makespan, most = slow?.metrics.makespan;
+  if (!slow) return `${fast.policy} takes ${number(least)}${over}`;
+  if (most - least <= 1e-9 * most) return `Both take ${number(least)}${over}`;
+  return `${fast.policy} takes ${number(least)}, ${percent(1 - least / most)} less than ${slow.policy}'s ${number(most)}${over}`;
 }
 
-const simulate = latestOnly(async (signal) => {
-  const asked = request();
-  const notice = setTimeout(() => ($("#status").textContent = "Simulating. A server's first run compiles its kernels."), 700);
-  try {
-    const reply = await api(asked.path, { body: { ...asked.body, traces: false }, signal });
-    const simulations = reply.simulation ? [reply.simulation] : [reply.result_a, reply.result_b];
-    const kinds = Object.keys(KINDS).filter((kind) => simulations.some(({ summary }) => kind in summary.op_type_time));
-    $("#outcome").hidden = false;
-    $("#verdict").textContent = verdict(simulations);
-    $("#legend").replaceChildren(
-      ...kinds.map((kind) => legendItem(KINDS[kind].colour, `${kind}: ${KINDS[kind].meaning}`)),
-      legendItem(MEMORY_COLOUR, "Memory held"),
-      simulations.some(({ metadata }) => metadata.vpp_size > 1) ? "Odd chunks are darker" : "",
-    );
-    const suffixes = reply.simulation ? [""] : ["_a", "_b"];
-    $("#summaries").replaceChildren(...simulations.map((each, index) => summaryCard(each, asked, suffixes[index])));
-    gantt.show(simulations);
-  } catch (error) {
-    if (!signal.aborted) $("#outcome").hidden = true; // It no longer matches the form.
-    throw error;
-  } finally {
-    clearTimeout(notice);
-    $("#status").textContent = "";
-  }
+function showPin() {
+  $("#unpin").hidden = gantt.pinned === null;
+  $("#unpin").textContent = `Unpin microbatch ${gantt.pinned}`;
+  settings.remember();
+}
+
+function showSteps(steps) {
+  const kinds = Object.keys(KINDS).filter((kind) => steps.some(({ simulation }) => kind in simulation.summary.op_type_time));
+  $("#verdict").textContent = verdict(steps);
+  $("#legend").replaceChildren(
+    ...kinds.map((kind) => legendItem(KINDS[kind].colour, `${kind}: ${KINDS[kind].meaning}`)),
+    legendItem(MEMORY_COLOUR, "Memory held"),
+    steps.some(({ metrics }) => metrics.excess_memory > 0) ? legendItem(OVER_CAP_COLOUR, "Over the cap") : "",
+    steps.some(({ simulation }) => simulation.metadata.vpp_size > 1) ? "Odd chunks are darker" : "",
+  );
+  $("#command").textContent = steps[0].evaluate_command;
+  $("#summaries").replaceChildren(...steps.map(summaryCard));
+  if (gantt.pinned >= steps[0].weights.length) gantt.pinned = null;
+  gantt.show(steps);
+  showPin();
+}
+
+// A press on Download also ends an edit. Redrawing before its release would take the button away.
+let released = Promise.resolve();
+addEventListener("mousedown", ({ target }) => {
+  if (target.closest("#outcome")) released = new Promise((resolve) => addEventListener("mouseup", () => setTimeout(resolve), { once: true }));
 });
 
+const simulate = latestOnly(async (signal, values) => {
+  const outcome = $("#outcome"), sides = ["schedule", "versus"].filter((side) => values?.[side]);
+  const play = async (side) => ({ side, policy: values[side], ...(await api("/api/pipeline", { body: { ...request(values), policy: values[side] }, signal })) });
+  outcome.ariaBusy = $("#status").ariaBusy = true;
+  const replies = await Promise.allSettled(sides.map(play));
+  await released;
+  if (signal.aborted) return;
+  const steps = replies.flatMap(({ value }) => value ?? []), problems = new Set(replies.flatMap(({ reason }) => reason?.message ?? []));
+  outcome.ariaBusy = $("#status").ariaBusy = false;
+  outcome.hidden = !steps.length;
+  if (problems.size) showError([...problems].map((problem) => settings.explain(problem)).join("\n"));
+  if (steps.length) showSteps(steps);
+});
+
+const view = {
+  zoom,
+  pin: {
+    get text() { return String(gantt.pinned ?? ""); },
+    set text(text) { gantt.pinned = /^\d+$/.test(text) ? Number(text) : null; },
+  },
+  more: {
+    get text() { return $("#more").open ? "open" : ""; },
+    set text(text) { $("#more").open = text === "open"; },
+  },
+};
+
 await latestOnly(async () => {
-  const offer = await api("/api/schedulers");
-  schedulers = new Map(offer.schedulers.map((each) => [each.name, each]));
-  timedKinds = Object.keys(KINDS).filter((kind) => kind in offer.duration_specs);
-  setOptions(fields.scheduler_a, offer.schedulers.map(({ name }) => [name]), "UnifiedBigMacVPP");
-  const input = (kind, [field, label]) =>
-    element("input", { name: `${kind}.${field}`, type: "number", min: 0, step: "any", value: offer.duration_specs[kind][field], "aria-label": `${kind}: ${label}` });
-  const rows = timedKinds.map((kind) => [`${kind}: ${KINDS[kind].meaning}`, ...Object.entries(SPEC_FIELDS).map((field) => input(kind, field))]);
-  $("#durations").append(...tableRows(["Op", ...Object.values(SPEC_FIELDS)], rows));
-  const update = (event) => {
-    event?.preventDefault();
-    adaptForm();
-    simulate();
+  offer = await api("/api/pipeline");
+  const row = (kind) => {
+    const name = `${kind}: ${KINDS[kind].meaning}`;
+    return [name, ...Object.entries(COLUMNS).map(([column, heading]) => element("input", { name: `${column}.${kind}`, "aria-label": `${heading} of ${kind}` }))];
   };
-  $("form").addEventListener("change", update);
-  $("form").addEventListener("submit", update);
-  update();
+  $("#durations").append(...tableRows(["Op", ...Object.values(COLUMNS)], Object.keys(offer.defaults.durations).map(row)));
+  settings = new Settings({ rules: rules(), view, terms: TERMS, show: simulate });
+  $("#more").addEventListener("toggle", () => settings.remember());
+  $("#unpin").addEventListener("click", () => gantt.pin(null));
+  settings.load();
 })();
