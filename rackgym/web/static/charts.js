@@ -74,8 +74,8 @@ export function drawStrips(svg, { start, end, strips, colourOf, cursor }) {
 
 function frame(svg, start, end, height, cursor) {
   svg.setAttribute("height", height);
-  svg.setAttribute("viewBox", `0 0 ${svg.clientWidth} ${height}`);
-  const right = svg.clientWidth - RIGHT;
+  const right = Math.max(svg.clientWidth - RIGHT, LEFT + 1);
+  svg.setAttribute("viewBox", `0 0 ${right + RIGHT} ${height}`);
   const x = (value) => LEFT + ((value - start) / (end - start || 1)) * (right - LEFT);
   const tick = (value) => shape("text", { class: "tick", x: x(value), y: height - 5, "text-anchor": "middle" }, start ? number(value, 8) : label(value));
   const axis = ticks(start, end, (right - LEFT) / 70).map(tick);

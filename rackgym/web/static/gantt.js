@@ -53,7 +53,7 @@ export class Gantt {
     const width = this.node.clientWidth - LABEL_WIDTH, [start, end] = this.zoom.window;
     if (width <= 0) return;
     const x = (time) => ((time - start) / (end - start)) * width;
-    const times = ticks(start, end, width / 90).filter((time) => x(time) < width - 14);
+    const times = ticks(start, end, width / 70).filter((time) => x(time) < width - 14);
     for (const timeline of this.#timelines) this.#paint(timeline, x, width, times);
     const label = (time) => shape("text", { class: "tick", x: LABEL_WIDTH + x(time), y: 14, "text-anchor": "middle" }, number(time, 7));
     this.axis.setAttribute("viewBox", `0 0 ${this.node.clientWidth} 20`);

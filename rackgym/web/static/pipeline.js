@@ -24,6 +24,7 @@ let offer, settings;
 const percent = (share) => `${number(100 * share, 3)} %`;
 const lastPart = (model) => MODELS.findIndex(([name]) => name === model);
 const policyNamed = (name) => offer.policies.find((each) => each.name === name);
+const explain = (message) => settings.explain(message.replace(/^(\S+) cannot run here: (?=\1 )/, ""));
 
 function rules() {
   const { defaults, limits, policies } = offer;
@@ -76,7 +77,8 @@ async function download(side, viewer) {
     element("a", { href, download: `${policy}-${trace}-trace.json` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   } catch (error) {
-    showError(settings.explain(error.message));
+    showError(explain(error.message));
+    $("#error").scrollIntoView({ block: "nearest" });
   }
 }
 
@@ -138,8 +140,8 @@ function showSteps(steps) {
 
 // A press on Download also ends an edit. Redrawing before its release would take the button away.
 let released = Promise.resolve();
-addEventListener("mousedown", ({ target }) => {
-  if (target.closest("#outcome")) released = new Promise((resolve) => addEventListener("mouseup", () => setTimeout(resolve), { once: true }));
+addEventListener("mousedown", ({ target, button }) => {
+  if (!button && target.closest("#outcome button")) released = new Promise((resolve) => addEventListener("mouseup", () => setTimeout(resolve), { once: true }));
 });
 
 const simulate = latestOnly(async (signal, values) => {
@@ -152,7 +154,7 @@ const simulate = latestOnly(async (signal, values) => {
   const steps = replies.flatMap(({ value }) => value ?? []), problems = new Set(replies.flatMap(({ reason }) => reason?.message ?? []));
   outcome.ariaBusy = $("#status").ariaBusy = false;
   outcome.hidden = !steps.length;
-  if (problems.size) showError([...problems].map((problem) => settings.explain(problem)).join("\n"));
+  if (problems.size) showError([...problems].map(explain).join("\n"));
   if (steps.length) showSteps(steps);
 });
 
@@ -169,7 +171,7 @@ const view = {
 };
 
 await latestOnly(async () => {
-  offer = await api("/api/pipeline");
+  offer = await api("/api/pipeline").finally(() => ($("#status").ariaBusy = false));
   const row = (kind) => {
     const name = `${kind}: ${KINDS[kind].meaning}`;
     return [name, ...Object.entries(COLUMNS).map(([column, heading]) => element("input", { name: `${column}.${kind}`, "aria-label": `${heading} of ${kind}` }))];
