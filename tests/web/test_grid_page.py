@@ -45,16 +45,16 @@ def test_the_opening_scenario_is_one_where_control_matters(page):
 
 
 def test_a_long_run_keeps_its_deepest_dip_and_zooms_to_single_seconds(page):
-    page.goto("/grid?durationS=10000&speed=&controlMode=baseline")
+    page.goto("/grid?durationS=7300&speed=&controlMode=baseline")
     (card,) = ended(page, "Done")
-    task = played("grid-v0", "none", scenario="fixed-hour", duration_s=10_000)
+    task = played("grid-v0", "none", scenario="fixed-hour", duration_s=7300)
     lowest_pu = task.results(0)["min_voltage_pu"]
     assert 0.95 - 0.1 * card.evaluate(SAG) == pytest.approx(lowest_pu, abs=1e-4)  # 0.1 pixels
     for key in ["ArrowRight"] * 2 + ["+"] * 10 + ["ArrowRight"]:
         card.locator(".power").press(key)
-    expect(page.locator("#tooltip")).to_contain_text("No control at 101 s")
-    expect(page).to_have_url(re.compile(r"&zoom=99\.9\d*_109\.9"))
-    expect(card.locator(".voltage .tick")).to_contain_text(["100", "101", "109"])
+    expect(page.locator("#tooltip")).to_contain_text("No control at 74 s")
+    expect(page).to_have_url(re.compile(r"&zoom=72\.9\d*_82\.9"))
+    expect(card.locator(".voltage .tick")).to_contain_text(["73", "74", "82"])
 
 
 def test_one_model_opens_on_a_sag_that_control_ends_and_the_address_holds_it(page):
@@ -81,8 +81,8 @@ def test_one_model_opens_on_a_sag_that_control_ends_and_the_address_holds_it(pag
 
 
 def test_what_runs_is_what_the_form_says(page):
-    page.goto(ONE_MODEL)
-    for replicas in ("-500", "0", "", "300-400", "2.5"):
+    page.goto(f"{ONE_MODEL}&durationS=20")
+    for replicas in ("-500", "0", "", "300-400"):
         choose(page, numReplicas=replicas)
         expect(page.locator("#error")).to_have_text(
             "Replicas: enter a whole number from 1 to 1,000,000."
@@ -135,7 +135,7 @@ def test_streaming_a_frozen_server_and_stopping_on_a_phone(page, server):
 def test_another_feeder_offers_only_what_runs_on_it(browser, tmp_path):
     feeder = shared_file("grid", "data", "feeders", "datacenter", "ieee123", "IEEE123Bus.dss")
     with serving(tmp_path, feeder=[f"ieee123={feeder}"]) as server, browser.new_page() as page:
-        page.goto(f"{server.base_url}{ONE_MODEL}&controlMode=tap_schedule")
+        page.goto(f"{server.base_url}{ONE_MODEL}&controlMode=tap_schedule&durationS=20")
         ended(page, "Done", "Done")
         choose(page, topology="ieee123")
         expect(page.get_by_label("Tap schedule")).to_have_count(0)

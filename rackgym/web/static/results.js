@@ -1,6 +1,6 @@
 // The list of results, and which of them are shown. The address's #ID+ID says that.
 
-import { $, api, element, showError } from "./page.js";
+import { $, api, element, onResize, showError } from "./page.js";
 import { drawCurves, forgetCurves } from "./results-curves.js";
 import { KIND_NAMES, folderName, keep, quiet, scoreText, setting, stateText, update, when } from "./results-parts.js";
 import { cardsOf } from "./results-views.js";
@@ -111,5 +111,5 @@ $("#filter").addEventListener("input", ({ target }) => {
 });
 addEventListener("hashchange", open);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-addEventListener("resize", drawCurves);
+onResize(drawCurves);
 open();
