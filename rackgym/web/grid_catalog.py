@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from rackgym.agents.baselines import baselines_of
 from rackgym.agents.contender import pretrained_files, resolve
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.grid.fields import MAX_DURATION_S
@@ -27,11 +28,8 @@ TAP_SCHEDULE = (
 )
 _ENV = "grid-v0"
 _SCENARIOS = {"fixed-hour": "fixed-hour", "random-hour": "random-hour"}
-_POLICIES = {
-    "baseline": "none",
-    **{name: name for name in ("rule", "ofo", "ofo-tuned", "ppo")},
-    "tap_schedule": "none",
-}
+_FIXED_MODES = ("baseline", "ofo", "ppo", "ofo-tuned", "rule", "tap_schedule")
+"""Clients count on these. A user's policy may take the name of any other that grid-v0 ships."""
 
 
 class Catalog:
@@ -46,15 +44,21 @@ class Catalog:
         for built_in, given in (
             (["ieee13"], feeders),
             (_SCENARIOS, scenarios),
-            (_POLICIES, policies),
+            (_FIXED_MODES, policies),
         ):
             for name in given.keys() & built_in:
                 raise UserError(f"the name {name!r} is built in; choose another")
         self.feeders = {"ieee13": ieee13()} | {n: read_feeder(path) for n, path in feeders.items()}
         sources: dict[str, str | Path] = {**_SCENARIOS, **scenarios}
         self.scenarios = {name: read_scenario(source) for name, source in sources.items()}
-        self._learned = {name: name for name in pretrained_files(_ENV) if name not in policies}
-        every = {**_POLICIES, **self._learned, **policies}
+        self._learned = [name for name in pretrained_files(_ENV) if name not in policies]
+        self._heuristics = {
+            name: each.summary
+            for name, each in baselines_of(_ENV).items()
+            if name not in ("none", "random", *policies) and not each.is_oracle
+        }
+        shipped = {name: name for name in (*self._heuristics, *self._learned)}
+        every = {"baseline": "none", **shipped, "tap_schedule": "none", **policies}
         self.policies = {name: resolve(_ENV, policy) for name, policy in every.items()}
         for name, path in scenarios.items():
             if not any(_belongs_on(self.scenarios[name], each) for each in self.feeders.values()):
@@ -85,7 +89,8 @@ class Catalog:
             "gpus_by_model": {n: each.gpus_per_replica for n, each in measured_profiles().items()},
             "gpus_per_server": GPUS_PER_SERVER,
             "control_modes": list(self.policies),
-            "learned_modes": list(self._learned),
+            "heuristics": self._heuristics,
+            "learned_modes": self._learned,
         }
 
     def _describe(self, name: str, feeder: Feeder) -> Document:

@@ -3,6 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from rackgym.agents.baselines import baselines_of
 from tests.support import played, shared_file
 from tests.web.rig import choose, marked, serving, wait_until
 
@@ -27,10 +28,11 @@ def ended(page, *outcomes):
 def test_the_opening_scenario_is_one_where_control_matters(page):
     page.set_viewport_size({"width": 1280, "height": 750})
     page.goto("/grid?durationS=1200&speed=")  # Far enough into the training job.
-    titles = ["No control", "OFO, tuned", re.compile("Learned")]
+    titles = ["No control", re.compile("."), re.compile("Learned")]
     expect(page.locator("#runs h2")).to_have_text(titles)
     idle, *controlled = ended(page, "Done", "Done", "Done")
 
+    assert controlled[0].get_attribute("data-mode") == next(iter(baselines_of("grid-v0")))
     assert idle.evaluate(SAG) > 0.05
     assert idle.locator(".batch path").count() == idle.locator("[data-value='128']").count() == 5
     power = idle.locator("[data-name=power]")
@@ -103,7 +105,7 @@ def test_each_card_stays_and_gives_its_own_reason(page):
     failed = page.locator("[data-mode=ofo]")
     expect(failed.get_by_role("alert")).to_contain_text("at bus 634; lower the load or choose")
     expect(failed.get_by_role("status")).to_have_text(re.compile("Failed"))
-    expect(page.locator("#runs h2:visible")).to_have_text(["No control", "Rule", "OFO"])
+    expect(page.locator("#runs h2:visible")).to_have_text(["No control", "OFO", "Rule"])
     expect(page.locator("#error")).to_be_hidden()
     assert marked(page) == ["numReplicas"]
 

@@ -4,13 +4,8 @@ import { $, api, latestOnly, onResize } from "./page.js";
 import { Settings } from "./settings.js";
 import { Zoom } from "./zoom.js";
 
-const CONTROLLERS = new Map([
-  ["baseline", ["No control", "Keeps the first batch sizes."]],
-  ["rule", ["Rule", "Shrinks batches in a sag and grows them in a swell."]],
-  ["ofo", ["OFO", "Online feedback optimization, as published."]],
-  ["ofo-tuned", ["OFO, tuned", "Online feedback optimization, with tuned gains."]],
-  ["tap_schedule", ["Tap schedule", "No control, with new regulator taps at 75 s and 200 s."]],
-]);
+const NAMES = new Map([["baseline", "No control"], ["ofo", "OFO"], ["ofo-tuned", "OFO, tuned"], ["tap_schedule", "Tap schedule"]]);
+const UNCONTROLLED = { baseline: "Keeps the first batch sizes", tap_schedule: "No control, with new regulator taps at 75 s and 200 s" };
 const SPEEDS = [[1, "Real time"], [60, "60 ×"], [600, "600 ×"], ["", "Fastest"]];
 const TERMS = { load: ["load", "numReplicas"] };
 const STREAM_FRAME_MS = 160, SHORTEST_WINDOW_S = 10;
@@ -35,9 +30,10 @@ const feederOf = ({ topology }) => offer.feeders.find(({ name }) => name === top
 const scenarioOf = (values) => (values.scenario ? offer.scenarios[values.scenario] : offer.one_model);
 
 function controller(mode) {
-  const other = offer.learned_modes.includes(mode) ? [`Learned: ${mode}`, "A trained policy that ships with rackgym."] : [mode, "Given with --policy."];
-  const [name, description] = CONTROLLERS.get(mode) ?? other;
-  return { mode, name, description };
+  if (offer.learned_modes.includes(mode)) return { mode, name: `Learned: ${mode}`, description: "A trained policy that ships with rackgym" };
+  const description = new Map(Object.entries({ ...UNCONTROLLED, ...offer.heuristics })).get(mode);
+  if (!description) return { mode, name: mode, description: "Given with --policy" };
+  return { mode, name: NAMES.get(mode) ?? mode[0].toUpperCase() + mode.slice(1), description };
 }
 
 function rules() {
@@ -72,7 +68,7 @@ function rules() {
     speed: () => ({ options: SPEEDS, initial: 600 }),
     controlMode: (values) => ({
       options: feederOf(values).control_modes.map((mode) => [mode, controller(mode).name]),
-      initial: ["baseline", "ofo-tuned", learned],
+      initial: ["baseline", Object.keys(offer.heuristics)[0], learned], // The strongest is listed first.
     }),
   };
 }
