@@ -71,15 +71,16 @@ def scorer_for(task: Task, name: str, scorer: Scorer, metadata: PolicyMetadata) 
                 f"{name} was trained with {option}={wanted!r}, but the env has "
                 f"{options[option]!r}; make the env with {option}={wanted!r}"
             )
-    candidates = _sources(
+    candidates = feature_sources(
         name, metadata.candidate_features, feature_names(task, bool(metadata.teacher))
     )
     return scorer.on_columns(
-        candidates, _sources(name, metadata.context_features, task.context_features)
+        candidates, feature_sources(name, metadata.context_features, task.context_features)
     )
 
 
-def _sources(name: str, stored: list[str], offered: Collection[str]) -> list[int]:
+def feature_sources(name: str, stored: list[str], offered: Collection[str]) -> list[int]:
+    """For `Scorer.on_columns`: where each offered feature is among the stored ones."""
     if missing := [feature for feature in stored if feature not in offered]:
         raise UserError(f"{name} needs features that this env lacks: {', '.join(missing)}")
     return [stored.index(feature) if feature in stored else NONE for feature in offered]

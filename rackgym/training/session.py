@@ -23,7 +23,8 @@ from rackgym.agents.learned.policy_file import (
     save_policy,
 )
 from rackgym.agents.learned.scorer import Scorer
-from rackgym.agents.learned.scorer_policy import feature_names
+from rackgym.agents.learned.scorer_policy import feature_names, scorer_for
+from rackgym.agents.learned.widening import widened_state
 from rackgym.agents.threads import threads_for, using_threads
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.grid.settings import spelled
@@ -64,10 +65,12 @@ def resume(folder: Path, config: RunConfig) -> None:
     if stored:
         state, header = load_arrays(folder / CHECKPOINT_FILE)
         check_format_version(folder / CHECKPOINT_FILE, header, FORMAT_VERSION)
-        session.learner.restore(state, header["steps"])
+        then = stored[1].replace(**header.get("features", {}))
+        session.learner.restore(widened_state(state, then, session.metadata), header["steps"])
         session.history = header["validations"]
+        session.save_checkpoint(folder)  # It must name its features before the policy's can change.
         log.info("Resuming at step %s.", f"{header['steps']:,}")
-        session.validator.begin(session.start, stored[0], stored[1].steps)
+        session.validator.begin(session.start, session.on_features(*stored), stored[1].steps)
     log.info("Training %s in %s. %s", config.agent, folder, how_to_watch(folder))
     session.run(folder)
 
@@ -126,7 +129,7 @@ class Session:
         spec = TrainingSpec(training, self.teacher, config.seed, labeller, threads)
         self.metadata = self._new_metadata(settings)
         self.start = (
-            stored[0].without_learning()
+            self.on_features(*stored).without_learning()
             if stored
             else untrained_scorer(spec, options, self.metadata)
         )
@@ -134,6 +137,10 @@ class Session:
         self.learner: Learner = learner_type(spec, options, self.start)
         self.history: list[dict[str, float]] = []
         """Each validation's `steps` and mean metrics."""
+
+    def on_features(self, scorer: Scorer, metadata: PolicyMetadata) -> Scorer:
+        """Stored weights, for the features that the env has today."""
+        return scorer_for(self.setups.real[0].task(), "the run", scorer, metadata)
 
     def begin(self, folder: Path) -> None:
         """Train in an empty folder."""
@@ -155,7 +162,7 @@ class Session:
             if is_due:
                 curves.add(self._validate(folder, learner.scorer()), learner.steps)
             if is_due or time.monotonic() - saved_s > _CHECKPOINT_INTERVAL_S:
-                self._save_checkpoint(folder)
+                self.save_checkpoint(folder)
                 saved_s = time.monotonic()
             last_steps, last_s = learner.steps, time.monotonic()
             show(learner.steps)
@@ -192,9 +199,13 @@ class Session:
         log.info("Step %s: %s %.5g%s", f"{steps:,}", name, means[name], " (kept)" * is_kept)
         return under("validation", means)
 
-    def _save_checkpoint(self, folder: Path) -> None:
+    def save_checkpoint(self, folder: Path) -> None:
+        """Store all that resuming needs."""
         header: dict[str, Any] = {"format_version": FORMAT_VERSION, "steps": self.learner.steps}
         header["validations"] = self.history
+        header["features"] = self.metadata.model_dump(
+            include={"candidate_features", "context_features"}
+        )
         save_arrays(folder / CHECKPOINT_FILE, self.learner.state(), header)
 
     def _new_metadata(self, teacher_settings: Mapping[str, Any]) -> PolicyMetadata:
