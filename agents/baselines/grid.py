@@ -1,6 +1,6 @@
-"""Batch-size controllers: none, a rule, and online feedback optimization (arXiv:2602.05116).
+"""Batch-size controllers: none, two rules, and online feedback optimization (arXiv:2602.05116).
 
-The last two follow OpenG2G. Each keeps a continuous log2 batch size for each model, which small
+`rule` and OFO follow OpenG2G. Each keeps a continuous log2 batch size for each model, which small
 steps accumulate in, and commands the nearest rung.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from rackgym.agents.policy import Baseline, Benchmark, CompiledPolicy
+from rackgym.agents.policy import Baseline, Benchmark, CompiledPolicy, Policy
 from rackgym.envs.grid.task import GridTask
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import Array, Record, record_type
@@ -254,7 +254,21 @@ def _baseline(name: str, kind: int, summary: str, settings: type[Options] = Opti
     return Baseline(name, summary, build, settings, {"control_period_s": 1})
 
 
+def _predictive(task: GridTask, _: Options) -> Policy:
+    from rackgym.agents.linear import (
+        LinearRule,
+    )  # At the top, all its imports would key the kernels.
+
+    return LinearRule(task, {"own_gain": 0.75, "shared_gain": 0.25, "rungs_moved": -0.1})
+
+
 BASELINES = (
+    Baseline(
+        "predictive",
+        "Each model takes the size with the best predicted reward",
+        _predictive,
+        method={"control_period_s": 1},
+    ),
     _baseline("ofo-tuned", OFO, "OFO with gains searched for the default reward", TunedOFOSettings),
     _baseline("ofo", OFO, "Online feedback optimization, with its published gains", OFOSettings),
     _baseline("rule", RULE, "Shrinks batches in a sag and grows them in a swell", RuleSettings),

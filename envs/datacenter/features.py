@@ -5,6 +5,7 @@ grows with the site.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from rackgym.envs.datacenter.plans import (
     present_plan,
     queue_pressure,
     set_prices,
-    unsteered_kw,
     voltage_budget_kw,
 )
 from rackgym.envs.scaling import clip, squash
@@ -27,6 +27,7 @@ from rackgym.envs.task import FEATURE_LIMIT, feature_record
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.datacenter.dynamics import unsteered_kw
 from rackgym.sim.datacenter.scenario import START_H
 from rackgym.sim.datacenter.state import PAUSE, Shared, Site, State, site_at
 
@@ -52,6 +53,13 @@ CANDIDATE_FEATURES = {
     "pauses": "The share of the loads that it pauses",
     "resumes": "The share of the loads that it takes out of a pause",
     "is_current": "1 for the plan in force",
+    "limit_risk": "ln(1 + 30 x the excess weight x s ln(1 + exp(-h / s))), in shares of the "
+    "connection. h is the predicted power below the next limit, with the power that no point "
+    "changes as a running mean that keeps 0.75 a tick. s is 0.6 x `power_noise` before squashing, "
+    "and at least 0.0001",
+    "voltage_risk": "`limit_risk` for the last voltage budget, with `voltage_price` before "
+    "squashing as the weight, and `volatility` before squashing added to the noise in quadrature",
+    "switching_cost": "30 x the switching weight x the loads that it moves",
 }
 CONTEXT_FEATURES = {
     "binding": "The voltage budget, less the limit",
@@ -64,12 +72,28 @@ CONTEXT_FEATURES = {
     "allocation": "The share of the pools' GPUs that jobs hold",
     "clock_sin": "The time of day, as a sine",
     "clock_cos": "And as a cosine",
+    "power_noise": "The mean size of the power's change, over about the last 60 ticks in which no "
+    "point changed; squashed at 0.5 % of the connection",
+    "voltage_price": "The violation weight, times the connection, times the fall in pu for each kW "
+    "of the nodes within 0.003 pu of the lowest, summed; squashed at 300",
 }
 _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
 _LOSS_SCALE, _QUEUE_GAIN = 30.0, 2.0
 _USUAL_ALLOCATION, _ALLOCATION_SCALE = 0.8, 5.0
 _VOLTAGE_RESERVE_PCT = 0.5
 _NUM_LOSSES = 4  # They are the first features.
+_SOFTNESS, _LEAST_SOFTNESS = 0.6, 1e-4
+_NEAR_LOWEST_PU, _USUAL_VOLTAGE_PRICE = 0.003, 300.0
+
+
+class Weights(NamedTuple):
+    """The reward's, named as the options are."""
+
+    token_weight: float
+    delay_weight: float
+    violation_weight: float
+    excess_weight: float
+    switching_weight: float
 
 
 @kernel
@@ -77,8 +101,7 @@ def observe(
     shared: Shared,
     state: State,
     menu: Menu,
-    token_weight: float,
-    delay_weight: float,
+    weights: Weights,
     slots: Array,
     candidates: Array,
     context: Array,
@@ -87,6 +110,7 @@ def observe(
     """Make each slot's plans, and write the features of the distinct ones."""
     rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     pct_kw = shared.settings[0]["connection_kw"] / 100
+    token_weight, delay_weight = weights.token_weight, weights.delay_weight
     for row, slot in enumerate(slots):
         site, plans = site_at(state, slot), state.plans[slot]
         fill_menu(shared, site, PAUSE_ENTRY_LOSS, menu)
@@ -94,6 +118,7 @@ def observe(
         voltage_kw = voltage_budget_kw(site, 1.0) - unsteered_kw(site.reading)
         voltage_kw -= _VOLTAGE_RESERVE_PCT * pct_kw
         room_kw = min(limit_kw, voltage_kw)
+        voltage_price = weights.violation_weight * _fall_pu(shared, site)
         for index in range(
             _make_plans(shared, site, menu, token_weight, delay_weight, room_kw, plans)
         ):
@@ -102,9 +127,11 @@ def observe(
                 mask[row, index], out["is_current"] = 1, index == 0
                 _describe_losses(shared, site, menu, plans[index], token_weight, delay_weight, out)
                 _describe_margins((limit_kw - kw) / pct_kw, (voltage_kw - kw) / pct_kw, out)
-                _describe_moves(site, plans[index], out)
+                _describe_moves(site, plans[index], weights.switching_weight, out)
+                _describe_risks(shared, site, kw, weights.excess_weight, voltage_price, out)
         _centre_losses(candidates[row], mask[row])
         _describe_site(shared, site, menu, room_kw, contexts[row])
+        contexts[row]["voltage_price"] = squash(voltage_price, _USUAL_VOLTAGE_PRICE)
 
 
 @subkernel
@@ -175,11 +202,48 @@ def _describe_margins(limit_pct: float, voltage_pct: float, out: Record) -> None
 
 
 @subkernel
-def _describe_moves(site: Site, plan: Array, out: Record) -> None:
+def _describe_risks(
+    shared: Shared, site: Site, kw: float, excess_price: float, voltage_price: float, out: Record
+) -> None:
+    """What a plan of `kw` can expect to pay for breaches, given how noisy this site has been."""
+    head, per_kw = site.head, 1 / shared.settings[0]["connection_kw"]
+    power_kw, noise_kw = head["usual_unsteered_kw"] + kw, head["power_swing_kw"]
+    out["limit_risk"] = _risk(
+        excess_price, per_kw * (next_limit_kw(site) - power_kw), per_kw * noise_kw
+    )
+    margin_kw = site.reading["voltage_budget_kw"] - power_kw
+    noise_kw = math.sqrt(noise_kw**2 + head["budget_swing_kw"] ** 2)
+    out["voltage_risk"] = _risk(voltage_price, per_kw * margin_kw, per_kw * noise_kw)
+
+
+@subkernel
+def _risk(price: float, margin: float, noise: float) -> float:
+    softness = max(_SOFTNESS * noise, _LEAST_SOFTNESS)
+    if margin > 20 * softness:  # Most ticks: there is next to none, and logarithms are slow.
+        return 0.0
+    excess = max(-margin, 0.0) + softness * math.log(1 + math.exp(-abs(margin) / softness))
+    return min(math.log(1 + _LOSS_SCALE * price * excess), FEATURE_LIMIT)
+
+
+@subkernel
+def _fall_pu(shared: Shared, site: Site) -> float:
+    """Of the lowest voltages together, for as much more power as the connection's."""
+    fall_pu_per_kw = 0.0
+    for row, node in enumerate(shared.monitored):
+        if site.voltages[node] < site.reading["min_voltage_pu"] + _NEAR_LOWEST_PU:
+            fall_pu_per_kw += max(site.drops_pu_per_kw[row], 0.0)
+    return float(fall_pu_per_kw * shared.settings[0]["connection_kw"])
+
+
+@subkernel
+def _describe_moves(site: Site, plan: Array, switching_weight: float, out: Record) -> None:
     for index, load in enumerate(site.loads):
         if plan[index] != load["point"]:
             is_pool, share = index >= len(site.services), 1 / len(plan)
             out["loads_changed"] += share
+            out["switching_cost"] = min(
+                out["switching_cost"] + _LOSS_SCALE * switching_weight, FEATURE_LIMIT
+            )
             out["pauses"] += share * (is_pool and plan[index] == PAUSE)
             out["resumes"] += share * (is_pool and load["point"] == PAUSE)
 
@@ -210,6 +274,7 @@ def _describe_site(shared: Shared, site: Site, menu: Menu, room_kw: float, out: 
     out["binding"] = squash(reading["voltage_budget_kw"] - next_limit_kw(site), 5 * pct_kw)
     out["trend"] = squash(head["budget_change_kw"], pct_kw)
     out["volatility"] = squash(head["budget_swing_kw"], pct_kw / 2)
+    out["power_noise"] = squash(head["power_swing_kw"], pct_kw / 2)
     out["shortfall"] = squash(best_kw - room_kw, 10 * pct_kw)
     out["event_announced"] = squash(now["limit_kw"] - now["announced_kw"], 10 * pct_kw)
     out["event_left"] = squash(now["event_left_s"], 2.0 * HOUR_S)

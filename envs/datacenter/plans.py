@@ -118,12 +118,6 @@ def plan_kw(menu: Menu, plan: Array) -> float:
 
 
 @subkernel
-def unsteered_kw(reading: Record) -> float:
-    """The part of the last meter reading that no point changes."""
-    return float(reading["power_kw"] - reading["steered_kw"])
-
-
-@subkernel
 def next_limit_kw(site: Site) -> float:
     """The limit in the tick that a decision is for."""
     return float(site.conditions[min(site.head["tick"] + 1, len(site.conditions) - 1)]["limit_kw"])

@@ -70,9 +70,11 @@ class DatacenterTask(CompiledTask):
 
     def step_kernels(self) -> StepKernels:
         shared, state, options = self.simulator.shared, self.simulator.state, self.options
-        weights = options.token_weight, options.delay_weight
+        weights = features.Weights._make(
+            getattr(options, name) for name in features.Weights._fields
+        )
         return StepKernels(
-            partial(features.observe, shared, state, self._menu, *weights),
+            partial(features.observe, shared, state, self._menu, weights),
             partial(take_plans, shared, state, self.simulator.pools.state),
         )
 

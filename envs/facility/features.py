@@ -2,20 +2,29 @@
 
 import math
 
-from rackgym.envs.scaling import clip
+from rackgym.envs.scaling import clip, squash
 from rackgym.envs.task import feature_record
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.facility.dynamics import decide, next_tick_s
 from rackgym.sim.facility.queue import Survey, survey, waiting
-from rackgym.sim.facility.reservations import can_start, can_wait, could_delay, limit_s, reserve
+from rackgym.sim.facility.reservations import (
+    can_start,
+    can_wait,
+    could_delay,
+    fits,
+    limit_s,
+    reserve,
+)
 from rackgym.sim.facility.signals import FLAT_T_PER_MWH, FLAT_USD_PER_KWH
 from rackgym.sim.facility.state import CARBON, PRICE, WEATHER, Facility, State, facility_at
 
 BLOCKED_LOOKED_AT = 8
 """A candidate's harm is summed over this many of the oldest and of the newest blocked jobs."""
 _LARGEST_RATIO = 10.0
+_RECENT_JOBS = 16
+_PREMIUM_H, _USUAL_PREMIUM = 8.0, 100.0
 
 CANDIDATE_FEATURES = {
     "is_wait": "1 for the last candidate, whose other features are 0",
@@ -32,6 +41,14 @@ CANDIDATE_FEATURES = {
     "harm": "ln(1 + the hours by which it could delay blocked jobs, by the time limits), summed "
     "over the 8 oldest and 8 newest",
     "harm_to_short": "`harm`, with each delay over the root of that job's time limit in hours",
+    "harm_to_shorter": "`harm`, to only those jobs whose time limit is below its own",
+    "harm_to_old": "`harm`, with each delay times that job's `age`",
+    "log_size": "log10 of the larger of `nodes` and `power`",
+    "crowding": "ln(1 + the hours of its time limit, each times the share that it takes of the "
+    "nodes or of the power under a cap, whichever is larger, that the time limits leave free then)",
+    "shuts_out": "The share of the last 16 jobs submitted that fit now, and would not beside it",
+    "premium": "The cost weight, times its peak power over the machine's, times up to 8 hours of "
+    "its time limit, times the price's excess over its mean, over 0.094 $/kWh; squashed at 100",
 }
 CONTEXT_FEATURES = {
     "free_nodes": "Share of the nodes that are free",
@@ -50,12 +67,16 @@ CONTEXT_FEATURES = {
     "clock_sin": "Sine of the time of day",
     "clock_cos": "Cosine of the time of day",
     "progress": "Share of the episode's jobs that have arrived",
+    "power_room": "What jobs may draw together, as a share of what they could without a cap",
+    "arrival_rate": "ln(1 + the last 16 jobs submitted, over 1 plus the hours since their first)",
 }
 _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
 
 
 @kernel
-def observe(state: State, slots: Array, candidates: Array, context: Array, mask: Array) -> None:
+def observe(
+    state: State, cost_weight: float, slots: Array, candidates: Array, context: Array, mask: Array
+) -> None:
     """Fill the zeroed arrays, and note in the state which jobs were offered."""
     all_rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     offered = state.offered
@@ -67,6 +88,8 @@ def observe(state: State, slots: Array, candidates: Array, context: Array, mask:
         for index in range(found.num_listed):
             job = facility.jobs[offered[slot, index]]
             _describe_job(facility.head, facility.readings[PRICE], job, rows[index])
+            rows[index]["premium"] = _premium(facility, job, cost_weight)
+            _describe_room_left(facility, job, rows[index])
             mask[row, index] = 1
         if found.num_listed and found.num_blocked:
             _add_harms(facility, offered[slot, : found.num_listed], rows)
@@ -92,6 +115,10 @@ def _describe_queue(facility: Facility, found: Survey, context: Record) -> None:
     context["queued_work"] = math.log(1 + head["queued_node_s"] / (head["num_nodes"] * HOUR_S))
     context["blocked"] = math.log(1 + found.num_blocked)
     context["blocked_short"] = math.log(1 + found.shortness)
+    recent = facility.jobs[_recent(head)]
+    if len(recent):
+        hours = 1 + max(head["now_s"] - recent[0]["submit_s"], 0) / HOUR_S
+        context["arrival_rate"] = math.log(1 + len(recent) / hours)
     if head["num_waiting"]:
         context["oldest_age"] = _age(head, facility.jobs[facility.queue[waiting(facility.head)][0]])
 
@@ -112,6 +139,7 @@ def _describe_machine(facility: Facility, context: Record) -> None:
         in_4h / head["num_nodes"],
     )
     context["free_power"] = 1 - _power_share(head, head["room_w"] - head["free_w"])
+    context["power_room"] = min(head["room_w"] / max(head["full_w"] - head["idle_w"], 1.0), 1.0)
     context["price"] = clip(readings[PRICE]["value"] / FLAT_USD_PER_KWH, _LARGEST_RATIO)
     context["price_holds"] = min((readings[PRICE]["until_s"] - head["now_s"]) / DAY_S, 1.0)
     context["carbon"] = readings[CARBON]["value"] / FLAT_T_PER_MWH
@@ -129,9 +157,53 @@ def _describe_job(head: Record, price: Record, job: Record, row: Record) -> None
     row["expansion"] = _log10(1 + (head["now_s"] - job["submit_s"]) / job["estimate_s"])
     row["free_after"] = (head["free_nodes"] - job["nodes"]) / head["num_nodes"]
     row["power"] = _power_share(head, job["peak_w"])
+    row["log_size"] = _log10(row["power"]) if row["power"] > share else row["log_nodes"]
     at_this_price_h = min(hours, (price["until_s"] - head["now_s"]) / HOUR_S)
     fall = (price["value"] - price["next_value"]) / FLAT_USD_PER_KWH
     row["saving"] = clip(job["peak_w"] / head["full_w"] * at_this_price_h * fall, _LARGEST_RATIO)
+
+
+@subkernel
+def _premium(facility: Facility, job: Record, cost_weight: float) -> float:
+    price, hours = facility.readings[PRICE], min(job["estimate_s"] / HOUR_S, _PREMIUM_H)
+    excess = (price["value"] - price["mean"]) / FLAT_USD_PER_KWH
+    peak_h = job["peak_w"] / facility.head["full_w"] * hours
+    return squash(cost_weight * peak_h * excess, _USUAL_PREMIUM)
+
+
+@subkernel
+def _describe_room_left(facility: Facility, job: Record, row: Record) -> None:
+    """How much it would be in the way of jobs that have yet to come."""
+    head, recent, shut_out = facility.head, facility.jobs[_recent(facility.head)], 0
+    free_nodes, free_w = head["free_nodes"], head["free_w"]
+    for other in recent:
+        nodes, peak_w = other["nodes"] + job["nodes"], other["peak_w"] + job["peak_w"]
+        shut_out += fits(head, other) and (nodes > free_nodes or peak_w > free_w)
+    row["shuts_out"] = shut_out / max(len(recent), 1)
+    from_s, end_s, taken_s = head["now_s"], head["now_s"] + job["estimate_s"], 0.0
+    for number in facility.running[: head["num_running"]]:
+        other = facility.jobs[number]
+        if limit_s(other) >= end_s:
+            break
+        taken_s += (limit_s(other) - from_s) * _share_taken(job, free_nodes, free_w)
+        from_s, free_nodes, free_w = (
+            limit_s(other),
+            free_nodes + other["nodes"],
+            free_w + other["peak_w"],
+        )
+    taken_s += (end_s - from_s) * _share_taken(job, free_nodes, free_w)
+    row["crowding"] = math.log(1 + taken_s / HOUR_S)
+
+
+@subkernel
+def _share_taken(job: Record, free_nodes: int, free_w: int) -> float:
+    return float(max(job["nodes"] / free_nodes, job["peak_w"] / max(free_w, 1)))
+
+
+@subkernel
+def _recent(head: Record) -> slice:
+    """The jobs that were submitted last."""
+    return slice(max(head["next_job"] - _RECENT_JOBS, head["num_carried"]), head["next_job"])
 
 
 @subkernel
@@ -149,10 +221,10 @@ def _add_harms(facility: Facility, offered: Array, rows: Array) -> None:
             _add_harm_to(facility, facility.jobs[number], offered, rows)
     for row in rows[: len(offered)]:
         if row["harm"] > 0:
-            row["harm"], row["harm_to_short"] = (
-                math.log(1 + row["harm"]),
-                math.log(1 + row["harm_to_short"]),
-            )
+            row["harm"] = math.log(1 + row["harm"])
+            row["harm_to_short"] = math.log(1 + row["harm_to_short"])
+            row["harm_to_shorter"] = math.log(1 + row["harm_to_shorter"])
+            row["harm_to_old"] = math.log(1 + row["harm_to_old"])
 
 
 @subkernel
@@ -169,6 +241,8 @@ def _add_harm_to(facility: Facility, blocked: Record, offered: Array, rows: Arra
             delay_h = (start_s - alone.shadow_s) / HOUR_S
             rows[index]["harm"] += delay_h
             rows[index]["harm_to_short"] += delay_h * math.sqrt(HOUR_S / blocked["estimate_s"])
+            rows[index]["harm_to_shorter"] += delay_h * (blocked["estimate_s"] < job["estimate_s"])
+            rows[index]["harm_to_old"] += delay_h * _age(head, blocked)
 
 
 @subkernel

@@ -64,7 +64,8 @@ class FacilityTask(CompiledTask):
         """An FMU is no part of a step: it runs once the episode has ended."""
         state = self.simulator.state
         return StepKernels(
-            partial(features.observe, state), partial(features.take_candidates, state)
+            partial(features.observe, state, self.options.cost_weight),
+            partial(features.take_candidates, state),
         )
 
     @property

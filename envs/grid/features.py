@@ -4,18 +4,29 @@ Every feature is a share, a ratio or a squashed voltage, so none grows with the 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from rackgym.envs.scaling import squash
-from rackgym.envs.task import feature_record
+from rackgym.envs.task import FEATURE_LIMIT, feature_record
 from rackgym.sim.core.arrays import Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
 from rackgym.sim.physics.power_flow import against_band
 from rackgym.sim.physics.profiles import LOWEST_LOG2, NUM_RUNGS
 from rackgym.sim.physics.serving import phase_share
-from rackgym.sim.simd import Floats, gather, greater, if_less, lesser, scatter, spread
+from rackgym.sim.simd import (
+    Floats,
+    all_less,
+    gather,
+    greater,
+    if_less,
+    lesser,
+    root,
+    scatter,
+    spread,
+)
 
 CANDIDATE_FEATURES = {
     "rung": "log2(batch size / 8) / 6: 0 for batch 8, up to 1 for batch 512",
@@ -38,6 +49,18 @@ CANDIDATE_FEATURES = {
     "violation_change": "The predicted change (see `voltage_change`) in violation, summed over "
     "the nodes; squashed at 0.003 pu",
     "joint_low_margin": "`low_margin` with every model at this size",
+    "late_share": "The model's seconds over its deadline at this size so far, over 20 plus all its "
+    "seconds at this size",
+    "service_gain": "The change x in a second's reward for tokens and deadlines, by `late_share`; "
+    "compressed as sign(x) ((1 + abs(x) / 0.002)^0.25 - 1)",
+    "own_gain": "`service_gain`, less the reward for the predicted change in violation before it "
+    "is compressed. Voltages are shifted as the lowest one's mean over the last 20 s, and spread "
+    "evenly over 2 of its standard deviations and 0.0001 pu to either side",
+    "shared_gain": "`own_gain` with the mean of the last 5 s, if all servers changed their power "
+    "as the model's do, and it paid its servers' share of the violation",
+    "trade_gain": "`service_gain`, with the change in fitted power priced before it is compressed. "
+    "A watt more costs the least that any model would lose for each watt by halving its batch, and "
+    "a watt less earns the most that any would gain by doubling it; both at least 0",
 }
 CONTEXT_FEATURES = {
     "present_low_margin": "The lowest voltage, above the band's bottom",
@@ -54,13 +77,31 @@ _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEX
 _MARGIN_PU, _CHANGE_PU, _TOKEN_GAIN = 0.01, 0.003, 0.1
 _LARGEST_RATIO = 3.0
 _TREND_TICKS = 5
+_BENEFIT_OF_DOUBT_S, _SMALL_GAIN = 20.0, 0.002
+_DEVIATIONS, _LEAST_REACH_PU = 2.0, 1e-4
+
+
+class Reward(NamedTuple):
+    """What a second pays. The weights are the options of the same names."""
+
+    full_tokens_per_s: float
+    token_weight: float
+    violation_weight: float
+    slo_weight: float
+
+
+class _Swing(NamedTuple):
+    """How voltages are taken to vary: evenly, within `reach_pu` of the present plus `shift_pu`."""
+
+    shift_pu: float
+    reach_pu: float
 
 
 @kernel
 def observe(
     shared: Shared,
     state: State,
-    full_tokens_per_s: float,
+    reward: Reward,
     slots: Array,
     candidates: Array,
     context: Array,
@@ -69,6 +110,7 @@ def observe(
     """Write the slots' features. A model's rungs are worked out side by side, as `Floats`."""
     rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
+    full_tokens_per_s = reward.full_tokens_per_s
     mask.fill(1)
     for row, slot in enumerate(slots):
         site = site_at(state, slot)
@@ -94,6 +136,9 @@ def observe(
             scatter(
                 out["violation_change"], squash(violation_pu - (under_pu + over_pu), _CHANGE_PU)
             )
+        reach_pu = _DEVIATIONS * deviation + _LEAST_REACH_PU
+        swings = _Swing(mean, reach_pu), _Swing(mean + trend, reach_pu)
+        _describe_gains(shared, state, slot, reward, swings, rows[row])
         joint_pu, _, _ = _forecast(shared, site, sensitivities, joint_a, joint_b, joint_c)
         joint_margin = squash(joint_pu - low_pu, _MARGIN_PU)
         for index in range(len(site.services)):
@@ -129,6 +174,111 @@ def _describe_sizes(
     scatter(out["fitted_latency"], _ratios(latency_s, model["deadline_s"]))
     scatter(out["observed_latency"], min(observed, _LARGEST_RATIO))
     scatter(out["expected_latency"], _ratios(observed * latency_s, current["fitted_latency_s"]))
+
+
+@subkernel
+def _describe_gains(
+    shared: Shared,
+    state: State,
+    slot: int,
+    reward: Reward,
+    swings: tuple[_Swing, _Swing],
+    rows: Array,
+) -> None:
+    """In the reward's units, which mean the same whatever the number of nodes or replicas."""
+    site, sensitivities, servers = site_at(state, slot), state.sensitivities[slot], 0
+    buying, selling = _prices_per_w(shared, site, state.lateness[slot], reward)
+    for service in site.services:
+        servers += service["servers"]
+    for index, service in enumerate(site.services):
+        points, lateness, out = shared.points[index], state.lateness[slot, index], rows[index]
+        late = gather(lateness["late_s"]) / (gather(lateness["served_s"]) + _BENEFIT_OF_DOUBT_S)
+        gain = _pay(reward, service["replicas"] * gather(points["tokens_per_s"]), late)
+        gain = gain - _pay_at(reward, service, points, lateness, service["point"])
+        a, b, c = _extra_kw(service, points)
+        traded = 1000 * (a + b + c) * if_less(0.0, a + b + c, buying, selling)
+        times = max(servers, 1) / max(service["servers"], 1)
+        own = _added_violation(shared, site, sensitivities, swings[0], a, b, c)
+        alike = _added_violation(
+            shared, site, sensitivities, swings[1], times * a, times * b, times * c
+        )
+        scatter(out["late_share"], late)
+        scatter(out["service_gain"], _compressed(gain))
+        scatter(out["trade_gain"], _compressed(gain - traded))
+        scatter(out["own_gain"], _compressed(gain - reward.violation_weight * own))
+        scatter(out["shared_gain"], _compressed(gain - reward.violation_weight / times * alike))
+
+
+@subkernel
+def _prices_per_w(
+    shared: Shared, site: Site, lateness: Array, reward: Reward
+) -> tuple[float, float]:
+    """The least at which a model would give up power, and the most that one would pay for it."""
+    least, most = np.inf, 0.0
+    for index, service in enumerate(site.services):
+        points, late, now = shared.points[index], lateness[index], service["point"]
+        for rung in range(max(now - 1, 0), min(now + 2, NUM_RUNGS) * (now < NUM_RUNGS)):
+            watts = service["replicas"] * (
+                points[rung]["fitted_power_w"] - points[now]["fitted_power_w"]
+            )
+            gain = _pay_at(reward, service, points, late, rung)
+            gain -= _pay_at(reward, service, points, late, now)
+            if watts < 0:
+                least = min(least, gain / watts)
+            elif watts > 0:
+                most = max(most, gain / watts)
+    return max(least, 0.0) if least < np.inf else 0.0, most
+
+
+@subkernel
+def _pay(reward: Reward, tokens_per_s: Floats, late_share: Floats) -> Floats:
+    return (
+        reward.token_weight / reward.full_tokens_per_s * tokens_per_s
+        - reward.slo_weight * late_share
+    )
+
+
+@subkernel
+def _pay_at(reward: Reward, service: Record, points: Array, lateness: Array, point: int) -> float:
+    late = lateness[point]["late_s"] / (lateness[point]["served_s"] + _BENEFIT_OF_DOUBT_S)
+    return float(_pay(reward, service["replicas"] * points[point]["tokens_per_s"], late))
+
+
+@subkernel
+def _added_violation(
+    shared: Shared,
+    site: Site,
+    sensitivities: Array,
+    swing: _Swing,
+    a_kw: Floats,
+    b_kw: Floats,
+    c_kw: Floats,
+) -> Floats:
+    """The mean over the swing, summed over the nodes, of so much more on each phase."""
+    low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
+    middle_pu, half_band_pu, added = (low_pu + high_pu) / 2, (high_pu - low_pu) / 2, spread(0.0)
+    for row, node in enumerate(shared.monitored):
+        a, b, c = sensitivities[row, 0], sensitivities[row, 1], sensitivities[row, 2]
+        off_pu = site.voltages[node] + swing.shift_pu - middle_pu
+        then_pu = abs(off_pu + a * a_kw + b * b_kw + c * c_kw) - half_band_pu
+        if not all_less(then_pu, -swing.reach_pu) or abs(off_pu) > half_band_pu - swing.reach_pu:
+            now = _mean_excess(spread(abs(off_pu) - half_band_pu), swing.reach_pu)
+            added = added + (_mean_excess(then_pu, swing.reach_pu) - now)
+    return added
+
+
+@subkernel
+def _mean_excess(centres: Floats, reach: float) -> Floats:
+    """The mean of max(x, 0), for x spread evenly within `reach` of each centre."""
+    inside = lesser(greater(centres, -reach), reach) + reach
+    return inside * inside * (0.25 / reach) + greater(centres - reach, 0.0)
+
+
+@subkernel
+def _compressed(gains: Floats) -> Floats:
+    """Much as a logarithm would, for which there is no vector instruction."""
+    size = lesser(root(root(1 + abs(gains) * (1 / _SMALL_GAIN))) - 1, FEATURE_LIMIT)
+    return if_less(gains, 0.0, 0.0 - size, size)
 
 
 @subkernel

@@ -70,9 +70,11 @@ class GridTask(CompiledTask):
         super().__init__(options, num_slots, record=record)
 
     def step_kernels(self) -> StepKernels:
-        shared, state = self.simulator.shared, self.simulator.state
+        shared, state, options = self.simulator.shared, self.simulator.state, self.options
+        weights = options.token_weight, options.violation_weight, options.slo_weight
+        reward = features.Reward(self.full_tokens_per_s, *weights)
         return StepKernels(
-            partial(features.observe, shared, state, self.full_tokens_per_s),
+            partial(features.observe, shared, state, reward),
             partial(take_decisions, shared, state),
         )
 

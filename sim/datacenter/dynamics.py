@@ -30,7 +30,7 @@ SERVER_NOISE = 0.12
 """The standard deviation of a training server's GPU power, as a share of it."""
 _PROBE_KW = 10.0
 _MOST_BUDGET = 2.0  # Connections. Any budget above one is no constraint.
-_SWING_MEMORY = 0.9
+_SWING_MEMORY, _UNSTEERED_MEMORY, _POWER_SWING_TICKS = 0.9, 0.75, 60
 
 
 @kernel
@@ -42,10 +42,12 @@ def take_plans(
         site, num_pools = site_at(state, slot), len(shared.caps)
         if site.head["finished"]:
             continue
+        last_kw, changes = site.reading["power_kw"], 0
         for index, load in enumerate(site.loads):
             point = state.plans[slot, choices[row], index]
-            site.head["point_changes"] += load["point"] != point
+            changes += load["point"] != point
             load["point"] = point
+        site.head["point_changes"] += changes
         begin_tick(shared, site)
         meter_models(shared, site)
         for pool in range(num_pools):
@@ -54,6 +56,7 @@ def take_plans(
             if site.head["tick"] == 0:
                 _measure_drops(shared, site)
             settle(shared, site)
+            _follow_meter(site.head, site.reading, last_kw, changes)
 
 
 @subkernel
@@ -246,6 +249,25 @@ def _measure_drops(shared: Shared, site: Site) -> None:
         site.attached_kw[phase] -= _PROBE_KW / 3
     for row, node in enumerate(shared.monitored):
         site.drops_pu_per_kw[row] = (site.voltages[node] - shared.probe_v[node]) / _PROBE_KW
+
+
+@subkernel
+def unsteered_kw(reading: Record) -> float:
+    """The part of the last meter reading that no point changes."""
+    return float(reading["power_kw"] - reading["steered_kw"])
+
+
+@subkernel
+def _follow_meter(head: Record, reading: Record, last_kw: float, changes: int) -> None:
+    """Learn how far a reading can be trusted."""
+    memory = _UNSTEERED_MEMORY if head["tick"] else 0.0
+    head["usual_unsteered_kw"] += (1 - memory) * (
+        unsteered_kw(reading) - head["usual_unsteered_kw"]
+    )
+    if head["tick"] and not changes:
+        head["steady_ticks"] += 1
+        surprise_kw = abs(reading["power_kw"] - last_kw) - head["power_swing_kw"]
+        head["power_swing_kw"] += surprise_kw / min(head["steady_ticks"], _POWER_SWING_TICKS)
 
 
 @subkernel

@@ -42,6 +42,9 @@ HEAD = record_type(
     demand_noise=np.float64,
     budget_change_kw=np.float64,  # of the voltage budget, in the last tick
     budget_swing_kw=np.float64,  # a running mean of that change's size
+    power_swing_kw=np.float64,  # the same of the power, over ticks in which no point changed
+    steady_ticks=np.int64,  # how many those were
+    usual_unsteered_kw=np.float64,  # a running mean of the power that no point changes
     # Over the episode so far.
     tokens=np.float64,
     arrived_gpus=np.float64,

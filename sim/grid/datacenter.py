@@ -15,7 +15,7 @@ from rackgym.sim.physics.serving import (
 
 
 @subkernel
-def serve_models(shared: Shared, site: Site) -> None:
+def serve_models(shared: Shared, site: Site, lateness: Array) -> None:
     """Scale each model to its replicas, and serve a second of tokens."""
     head, has_noise, count = site.head, shared.settings[0]["noise"], len(site.services)
     head["tokens_per_s"] = 0.0
@@ -24,8 +24,11 @@ def serve_models(shared: Shared, site: Site) -> None:
         servers = servers_for(model, wanted_replicas(service, head["time_s"]))
         draw = latency_draw(head["noise_key"], head["time_s"], count, index) if has_noise else 0.0
         head["tokens_per_s"] += serve(model, point, service, servers, draw)
-        head["served_model_s"] += service["replicas"] > 0
-        head["late_model_s"] += service["latency_s"] > model["deadline_s"]
+        is_served, is_late = service["replicas"] > 0, service["latency_s"] > model["deadline_s"]
+        head["served_model_s"] += is_served
+        head["late_model_s"] += is_late
+        lateness[index, service["point"]]["served_s"] += is_served
+        lateness[index, service["point"]]["late_s"] += is_late
     head["tokens"] += head["tokens_per_s"]
 
 

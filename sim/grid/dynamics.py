@@ -21,7 +21,7 @@ def _tick(shared: Shared, state: State, slot: int, time_s: int) -> bool:
     site, attached_kw = site_at(state, slot), state.attached_kw[slot]
     head, recent = site.head, state.recent[slot, time_s % RECENT_TICKS]
     head["time_s"] = time_s
-    serve_models(shared, site)
+    serve_models(shared, site, state.lateness[slot])
     draw_power(shared, site, attached_kw, recent["fitted_kw"])
     for neighbour, peak_kw in enumerate(state.peaks_kw[slot]):
         for phase in range(3):

@@ -159,6 +159,7 @@ class GridSimulator(Simulator):
         return State(
             heads=np.zeros(slots, records.HEAD),
             services=np.zeros((slots, models), records.SERVICE),
+            lateness=np.zeros((slots, *shared.points.shape), records.LATENESS),
             peaks_kw=np.zeros((slots, neighbours)),
             attached_kw=np.zeros((slots, 3 + 3 * neighbours)),
             u=np.zeros((slots, len(shared.probe_u))),

@@ -46,6 +46,7 @@ SERVICE = record_type(  # One model in one episode.
     **SERVICE_FIELDS,  # Its point is a rung, or past the ladder for an initial size not on it.
     **RAMP_FIELDS,
 )
+LATENESS = record_type(served_s=np.float64, late_s=np.float64)  # One model at one batch size.
 RECENT = record_type(min_pu=np.float64, fitted_kw=(np.float64, 3))
 TICK_LOG = record_type(power_kw=(np.float64, 3), tokens_per_s=np.float64)
 SERVICE_LOG = record_type(batch=np.int32, replicas=np.int32, latency_s=np.float64)
@@ -70,6 +71,7 @@ class State(NamedTuple):
 
     heads: Array
     services: Array
+    lateness: Array  # [model, point]
     peaks_kw: Array
     attached_kw: Array  # phases A, B and C of the datacenter, then of each neighbour
     u: Array  # where the next solve starts

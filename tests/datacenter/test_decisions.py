@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import linprog
 
@@ -55,6 +56,22 @@ def curtailed():
     return task
 
 
+def risk(price, margin_kw, noise_kw):
+    softness_kw = 0.6 * noise_kw
+    return math.log1p(30 * price / 4000 * softness_kw * np.logaddexp(0, -margin_kw / softness_kw))
+
+
+def meter_history(task):
+    """The running means of the power that no point changes, and of the power's change."""
+    state, ticks = task.simulator.state, task.simulator.state.heads["tick"][0] + 1
+    log, points, noise_kw = state.reading_log[0, :ticks], state.load_log["point"][0, :ticks], 0
+    steady_kw = np.diff(log["power_kw"])[(points[1:] == points[:-1]).all(axis=1)]
+    for count, change_kw in enumerate(steady_kw, 1):
+        noise_kw += (abs(change_kw) - noise_kw) / min(count, 60)
+    unsteered_kw = pd.Series(log["power_kw"] - log["steered_kw"])
+    return unsteered_kw.ewm(alpha=0.25, adjust=False).mean().iloc[-1], noise_kw
+
+
 def test_features_by_name(curtailed):
     view, observation = curtailed.view(0), curtailed.observe(curtailed.all_slots)
     rows, context = curtailed.by_name(observation["candidates"][0], observation["context"][0])
@@ -71,8 +88,13 @@ def test_features_by_name(curtailed):
     voltage_kw = view.voltage_budget_kw + min(changes_kw.iloc[-1], 0) - 20
     other_kw = view.power_kw - state.readings[0]["steered_kw"]
     assert state.readings[0]["steered_kw"] == pytest.approx(total(menu, present, 0), rel=0.01)
+    usual_kw, noise_kw = meter_history(curtailed)
+    swing_kw = changes_kw.abs().ewm(alpha=0.1, adjust=False).mean().iloc[-1]
+    voltages = state.voltages[0, curtailed.simulator.shared.monitored]
+    voltage_price = 4e6 * state.drops_pu_per_kw[0, voltages < voltages.min() + 0.003].sum()
     for row, plan, loss in zip(rows[is_legal], plans, lost, strict=True):
         margins = (np.array([view.limit_kw, voltage_kw]) - other_kw - total(menu, plan, 0)) / 40
+        power_kw = usual_kw + total(menu, plan, 0)
         expected = {
             "token_loss": loss[:5].sum(),
             "job_loss": loss[5:].sum(),
@@ -86,6 +108,11 @@ def test_features_by_name(curtailed):
             "pauses": (plan[6] == 0) / 7,
             "resumes": (plan[5] != 0) / 7,
             "is_current": plan == present,
+            "limit_risk": risk(100, view.limit_kw - power_kw, noise_kw),
+            "voltage_risk": risk(
+                voltage_price, view.voltage_budget_kw - power_kw, math.hypot(noise_kw, swing_kw)
+            ),
+            "switching_cost": 30 * 0.002 * np.not_equal(plan, present).sum(),
         }
         assert dict(zip(rows.dtype.names, row.item(), strict=True)) == close_to(expected)
         assert plan == present or margins.min() >= 0.25
@@ -95,9 +122,9 @@ def test_features_by_name(curtailed):
         {
             "binding": squashed(view.voltage_budget_kw - view.limit_kw, 200),
             "trend": squashed(changes_kw.iloc[-1], 40),
-            "volatility": squashed(
-                changes_kw.abs().ewm(alpha=0.1, adjust=False).mean().iloc[-1], 20
-            ),
+            "volatility": squashed(swing_kw, 20),
+            "power_noise": squashed(noise_kw, 20),
+            "voltage_price": squashed(voltage_price, 300),
             "shortfall": squashed(shortfall_kw, 400),
             "event_announced": squashed(
                 state.readings[0]["limit_kw"] - view.announced_limit_kw, 400

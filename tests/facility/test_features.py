@@ -3,9 +3,10 @@
 from math import cos, log, log10, pi, sin, sqrt
 
 import gymnasium as gym
+from pytest import approx
 
 from tests.facility.rig import ENV, write_swf
-from tests.features import close_to, named
+from tests.features import close_to, named, squashed
 from tests.support import played
 
 
@@ -52,6 +53,8 @@ def test_features(tmp_path):
             "clock_sin": sin(pi / 24),
             "clock_cos": cos(pi / 24),
             "progress": 6 / 7,
+            "power_room": 1,
+            "arrival_rate": log(1 + 6 / 1.5),
         }
     )
     one_w, two_w = view.queue[0].power_w, view.queue[2].power_w
@@ -69,8 +72,35 @@ def test_features(tmp_path):
         "saving": (one_w / peak_w * 1 * (2 - 0.5), two_w / peak_w * 1.5 * (2 - 0.5)),
         "harm": (0, log(1 + delay_h)),
         "harm_to_short": (0, log(1 + delay_h / sqrt(0.5))),
+        "harm_to_shorter": (0, log(1 + delay_h)),
+        "harm_to_old": (0, log(1 + delay_h * 900 / 7200)),
+        "log_size": (-1, log10(0.2)),
+        # Three nodes are free for 20 minutes, and then seven.
+        "crowding": (log(1 + 1 / 3 / 3 + 2 / 3 / 7), log(1 + 1 / 3 * 2 / 3 + 5 / 3 * 2 / 7)),
+        "shuts_out": (1 / 6, 2 / 6),
+        "premium": [squashed(100 * w / peak_w * 1.5 * 22 / 24, 100) for w in (one_w, 2 * two_w)],
     }
     for candidate in (0, 1):
         expected = {name: values[candidate] for name, values in columns.items()}
         assert named(env, observation, candidate) == close_to(expected)
     assert named(env, observation, wait) == dict.fromkeys(columns, 0) | {"is_wait": 1}
+
+
+def test_under_a_cap_a_job_is_as_large_as_its_power(tmp_path):
+    log_file = write_swf(tmp_path / "jobs.swf", [[0, 100, 1, 7200]] * 2, 10)
+    options = {"trace": log_file, "first_job": 0}
+    free = gym.make(ENV, **options)
+    free.reset(seed=0)
+    view = free.unwrapped.task.view(0)
+    first_w, second_w = view.queue.power_w
+    room_w = first_w + second_w - 10
+    env = gym.make(ENV, **options, power_cap_mw=(view.power_w + room_w) / 1e6)
+    observation, _ = env.reset(seed=0)
+    found, share = named(env, observation, 0), first_w / room_w
+    assert share > 0.1
+    assert [found["log_size"], found["crowding"]] == approx(
+        [log10(share), log(1 + 2 * share)], 0.01
+    )
+    assert found["shuts_out"] == (1 if first_w > second_w else 0.5)
+    uncapped_share = named(free, free.reset(seed=0)[0], 0)["power"]
+    assert named(env, observation)["power_room"] == approx(uncapped_share / share, 0.01)

@@ -9,6 +9,7 @@ import pytest
 from tests.features import close_to, named, squashed
 
 LOW_PU, HIGH_PU = 0.985, 1.04
+WEIGHTS = {"token_weight": 2, "violation_weight": 300, "slo_weight": 0.5}
 # Each model's servers divide evenly over the phases, before the ramp and after it.
 SCENARIO = f"""
 duration_s = 40
@@ -24,7 +25,7 @@ ramp = {{ start_s = 10, duration_s = 1, to_share = 0.5 }}
 
 [[models]]
 name = "Llama-3.1-70B"
-replicas = 180
+replicas = 36
 """
 
 
@@ -75,6 +76,54 @@ def plain_context(views):
     }
 
 
+def late_share(views, index, batch):
+    models = [view.models[index] for view in views if view.models[index].batch == batch]
+    return sum(model.latency_s > model.deadline_s for model in models) / (len(models) + 20)
+
+
+def compressed(gain):
+    return np.sign(gain) * ((1 + abs(gain) / 0.002) ** 0.25 - 1)
+
+
+def added_violation(views, then, seconds):
+    """By the midpoint rule, over the swing."""
+    now, margins = views[-1].voltages_pu, recent_margins(views)
+    swing = (2 * margins.std() + 1e-4) * np.linspace(-1, 1, 4001)[1::2, None]
+    swing += margins[-seconds:].mean() - margins[-1]
+    return (violation(then + swing) - violation(now + swing)) / len(swing)
+
+
+def gain_and_watts(views, index, batch):
+    model = views[-1].models[index]
+    tokens, watts = (
+        model.replicas * (curve[batch] - curve[model.batch])
+        for curve in (model.tokens_per_s, model.fitted_power_w)
+    )
+    late = late_share(views, index, batch) - late_share(views, index, model.batch)
+    return 2 * tokens / capacity(views[0]) - 0.5 * late, watts
+
+
+def gains_per_watt(views, factor):
+    batches = [factor * model.batch for model in views[-1].models]
+    found = [gain_and_watts(views, *each) for each in enumerate(batches) if 8 <= each[1] <= 512]
+    return [max(gain / watts, 0) for gain, watts in found] or [0]
+
+
+def plain_gains(views, index, batch):
+    view, (gain, watts) = views[-1], gain_and_watts(views, index, batch)
+    price = min(gains_per_watt(views, 0.5)) if watts > 0 else max(gains_per_watt(views, 2))
+    gpus = np.array([1, 4]) * [each.replicas for each in view.models]
+    share, then = gpus[index] / gpus.sum(), voltages_with(view, {index: batch})
+    alike = view.voltages_pu + (then - view.voltages_pu) / share
+    return {
+        "late_share": late_share(views, index, batch),
+        "trade_gain": compressed(gain - price * watts),
+        "service_gain": compressed(gain),
+        "own_gain": compressed(gain - 300 * added_violation(views, then, 20)),
+        "shared_gain": compressed(gain - 300 * share * added_violation(views, alike, 5)),
+    }
+
+
 def plain_candidate(views, index, batch):
     view, model = views[-1], views[-1].models[index]
     then, tokens, fit = (
@@ -99,12 +148,12 @@ def plain_candidate(views, index, batch):
         "high_margin": squashed(HIGH_PU - then.max(), 0.01),
         "violation_change": squashed(violation(then) - violation(view.voltages_pu), 0.003),
         "joint_low_margin": joint_margin(view, batch),
-    }
+    } | plain_gains(views, index, batch)
 
 
 def test_features(tmp_path):
     (tmp_path / "toy.toml").write_text(SCENARIO)
-    env = gym.make("rackgym:grid-v0", scenario=tmp_path / "toy.toml")
+    env = gym.make("rackgym:grid-v0", scenario=tmp_path / "toy.toml", **WEIGHTS)
     (observation, _), views, seen = env.reset(seed=0), [], set()
     for action in np.random.default_rng(0).integers(7, size=(30, 2)):
         views.append(view := env.unwrapped.task.view(0))

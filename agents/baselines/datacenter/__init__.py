@@ -3,9 +3,26 @@
 from rackgym.agents.baselines.datacenter import rules
 from rackgym.agents.baselines.datacenter.bound import Bound
 from rackgym.agents.baselines.datacenter.derated import DeratedSettings, derated, tune_derated
+from rackgym.agents.linear import LinearRule
 from rackgym.agents.policy import Baseline, Benchmark
 
+_HEDGED = {
+    "token_loss": -1.0,
+    "job_loss": -1.2,  # This and the next are the prices of `merit`.
+    "queued_job_loss": -2.0,
+    "limit_risk": -1.0,
+    "voltage_risk": -1.0,
+    "switching_cost": -1.0,
+    "over_limit": -10.0,
+    "pauses": -7.0,
+}
+
 BASELINES = (
+    Baseline(
+        "hedged",
+        "The merit plan with the least loss and expected cost of breaches",
+        lambda task, _: LinearRule(task, _HEDGED),
+    ),
     Baseline(
         "merit",
         "Sheds the cheapest kilowatts first, across all loads",

@@ -18,7 +18,6 @@ from rackgym.envs.datacenter.plans import (
     plan_kw,
     present_plan,
     set_prices,
-    unsteered_kw,
     voltage_budget_kw,
 )
 from rackgym.envs.datacenter.task import DatacenterTask
@@ -26,6 +25,7 @@ from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.calls import Call, bind, run
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.options import Options
+from rackgym.sim.datacenter.dynamics import unsteered_kw
 from rackgym.sim.datacenter.state import KEPT_SHARES, PAUSE, Shared, Site, State, site_at
 from rackgym.sim.physics.profiles import LOWEST_LOG2, NUM_RUNGS, logistic_slope, nearest_rung
 
