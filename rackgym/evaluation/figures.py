@@ -1,6 +1,7 @@
 """Pictures of an evaluation."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from rackgym.envs.pictures import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, liter
 from rackgym.envs.planning import TIME_EDGES_S
 from rackgym.envs.registry import task_type
 from rackgym.envs.report import Report
-from rackgym.evaluation.layout import wrapped
+from rackgym.evaluation.layout import NAME_CHARACTERS, wrapped
 from rackgym.evaluation.learning_curves import learning_curves
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.evaluation.sentences import figure as rounded
@@ -24,6 +25,7 @@ from rackgym.sim.core.streams import Episode
 
 _WIDTH_IN, _LINE_IN, _LINE_CHARACTERS = 6.4, 0.19, 60
 """Narrow enough for its text to stay legible on a phone, and in half a printed page."""
+_MOST_IN_ONE_COLUMN = 6
 _ALWAYS_IN_VIEW = 3
 _REACH = 3
 """Other rows widen an axis by at most this many times the span of those that matter."""
@@ -82,7 +84,8 @@ def job_time_figure(rows: Mapping[str, Row]) -> Figure | None:
 
 def add_legend(figure: Figure, keys: Sequence[Any], labels: Sequence[str]) -> None:
     """Below the panels. The figure grows, so that no name is too long and no list too large."""
-    texts = [wrapped(label, _LINE_CHARACTERS) for label in labels]
+    width = _LINE_CHARACTERS if len(labels) <= _MOST_IN_ONE_COLUMN else NAME_CHARACTERS
+    texts = [wrapped(label, width) for label in labels]
     columns = max(min(_LINE_CHARACTERS // (max(map(len, texts)) + 4), 3), 1)
     lines = math.ceil(sum(text.count("\n") + 1 for text in texts) / columns)
     figure.set_size_inches(_WIDTH_IN, figure.get_figheight() + 1.1 * _LINE_IN * lines)
@@ -115,8 +118,8 @@ def _differences(evaluation: Evaluation) -> Figure | None:
     if not compared:
         return None
     metric, rows = evaluation.ranking, [row for row, _ in compared]
-    against = {comparison.against for _, comparison in compared}
-    labels = [row.label + f" vs {each.against}" * (len(against) > 1) for row, each in compared]
+    usual = statistics.mode(comparison.against for _, comparison in compared)
+    labels = [row.label + f" vs {each.against}" * (each.against != usual) for row, each in compared]
     figure, panel = _line_for_each(labels, metric.geometric)
     estimates = [
         each.ratio if metric.geometric and each.ratio else each.difference for _, each in compared
@@ -128,9 +131,8 @@ def _differences(evaluation: Evaluation) -> Figure | None:
     panel.axvline(equal, color="black", linewidth=1)
     spans = [Estimate(e.mean, np.fmin(e.low, equal), np.fmax(e.high, equal)) for e in estimates]
     _point_at_the_rest(panel, _focus(panel, "x", evaluation, rows, spans), colours)
-    other = f" {'to' if metric.geometric else 'from'} {min(against)}" * (len(against) == 1)
-    kind = "ratio" if metric.geometric else "difference"
-    _label_below(figure, f"{metric.name} ({metric.better} is better): {kind}{other}")
+    kind = "ratio to" if metric.geometric else "difference from"
+    _label_below(figure, f"{metric.name} ({metric.better} is better): {kind} {usual}")
     return figure
 
 
@@ -163,7 +165,8 @@ def _trade_off(evaluation: Evaluation) -> Figure | None:
         style["markerfacecolor"] = "white" if row.kind == "baseline" else colour
         panel.errorbar(x.mean, y.mean, _margins(y), _margins(x), elinewidth=0.6, **style)
         keys.append(Line2D([], [], linestyle="", **style))  # type: ignore[arg-type]
-    panel.set(xlabel=names[0], ylabel=names[1])
+    scales = ["log" if evaluation.metric(name).geometric else "linear" for name in names]
+    panel.set(xlabel=names[0], ylabel=names[1], xscale=scales[0], yscale=scales[1])
     if any(row.kind == "baseline" for row in rows):
         panel.set_title("hollow: baselines", fontsize=9, loc="right")
     labels = [row.label for row in rows]

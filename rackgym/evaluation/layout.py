@@ -8,9 +8,9 @@ from typing import NamedTuple
 NAME_CHARACTERS = 26
 _PAGE_COLUMNS = 6
 """Beside the first. That many fit the width of A4."""
-_PAPER_CHARACTERS = 80
+_PAPER_CHARACTERS = 88
 """Of LaTeX's scriptsize, in the 345 pt of an article's text."""
-_PAPER_HEADING_CHARACTERS = 10
+_PAPER_NAME_CHARACTERS, _PAPER_HEADING_CHARACTERS = 32, 10
 
 
 class Cell(NamedTuple):
@@ -80,7 +80,10 @@ def for_a_page(grid: Grid) -> list[Grid]:
 
 def for_a_paper(grid: Grid) -> list[Grid]:
     """Parts that fit the text, each with the first column. Long names take several lines."""
-    rows = [[Cell(wrapped(cell.text), cell.verdict) for cell in row] for row in grid.rows]
+    rows = [
+        [Cell(wrapped(cell.text, _PAPER_NAME_CHARACTERS), cell.verdict) for cell in row]
+        for row in grid.rows
+    ]
     headings = [
         wrapped(name, max(_PAPER_HEADING_CHARACTERS, *(_width(row[at].text) for row in rows)))
         for at, name in enumerate(grid.headings)

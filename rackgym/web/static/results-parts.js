@@ -25,7 +25,7 @@ export function stateText({ state, done_pct }) {
 export function scoreText({ kind, score }) {
   if (!score) return "";
   const figure = `${score.metric} ${typeof score.value === "number" ? number(score.value) : asText(score.value)}`;
-  return score.policy ? `${kind === "plan" ? "" : "best: "}${score.policy}, ${figure}` : figure;
+  return score.policy ? `${kind === "plan" ? "" : "best mean: "}${score.policy}, ${figure}` : figure;
 }
 
 export const meaningText = ({ meaning, better }) => `${meaning}${better ? `; ${better} is better` : ""}.`;

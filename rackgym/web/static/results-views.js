@@ -94,7 +94,7 @@ function planCard({ heading, find, answers, policies, notes }) {
 
 function runCards(run) {
   const steps = [run.total_steps ? `Steps, of ${number(run.total_steps)}` : "Steps", number(run.steps)];
-  const kept = run.kept_steps === null ? null : run.kept_steps ? `of step ${number(run.kept_steps)}` : "untrained";
+  const kept = run.kept_steps === null ? null : run.kept_steps ? `step ${number(run.kept_steps)}` : "untrained";
   const score = [`Its ${run.score?.metric}`, run.score && number(run.score.value, 5)];
   const isWaiting = !run.curves.length && !run.problems.length;
   return [
