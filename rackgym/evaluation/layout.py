@@ -8,7 +8,7 @@ from typing import NamedTuple
 NAME_CHARACTERS = 26
 _PAGE_COLUMNS = 6
 """Beside the first. That many fit the width of A4."""
-_PAPER_CHARACTERS = 88
+_PAPER_CHARACTERS = 84
 """Of LaTeX's scriptsize, in the 345 pt of an article's text."""
 _PAPER_NAME_CHARACTERS, _PAPER_HEADING_CHARACTERS = 32, 10
 

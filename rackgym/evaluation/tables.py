@@ -9,9 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rackgym.evaluation.layout import Cell as Cell
-from rackgym.evaluation.layout import Grid as Grid
-from rackgym.evaluation.layout import for_a_terminal
+from rackgym.evaluation.layout import Cell, Grid, for_a_terminal
 from rackgym.evaluation.results import Evaluation, Row
 from rackgym.evaluation.sentences import listed
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate

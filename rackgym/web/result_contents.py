@@ -153,8 +153,9 @@ def _sweep(reader: _Reader, members: Sequence[Document]) -> Document:
     reports = []
     for member, each in zip(found.members, members, strict=True):
         if member.kind == "run":
-            runs.append(each | {"variant": planned.get(member.folder, member.folder.name)})
-            reader.problems += [f"{member.folder.name}: {text}" for text in each["problems"]]
+            name = Path(member.path).name
+            runs.append(each | {"variant": planned.get(member.folder, name)})
+            reader.problems += [f"{name}: {text}" for text in each["problems"]]
         else:
             reports.append(entry(each))
     reports.sort(key=lambda each: -each["created_s"])

@@ -53,6 +53,23 @@ def server(folder):
         yield client
 
 
+@pytest.fixture(scope="module")
+def shared_tab(browser, server):
+    with browser.new_page(base_url=str(server.base_url)) as page:
+        yield page
+
+
+@pytest.fixture
+def tab(shared_tab):
+    """Like `page`, at a fraction of its cost."""
+    errors = []
+    shared_tab.once("pageerror", errors.append)
+    shared_tab.set_viewport_size({"width": 1280, "height": 900})
+    shared_tab.goto("/results")
+    yield shared_tab
+    assert not errors
+
+
 @pytest.fixture
 def more(folder):
     """A place for one test's own results."""
@@ -70,8 +87,7 @@ def entry(page, path):
 
 
 def show(page, path):
-    if not page.url.partition("?")[0].partition("#")[0].endswith("/results"):
-        page.goto("/results")
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")  # It looks at once.
     entry(page, path).click()
     expect(page.locator("#detail h2").first).to_contain_text(path)
 
@@ -96,6 +112,7 @@ def test_only_results_under_the_folder_can_be_reached(server):
 
 
 def test_an_evaluation_and_its_report(page, folder):
+    page.goto("/results")
     show(page, "sweep/report")
     stored = json.loads((folder / "sweep/report/summary.json").read_text())
     policies = stored["envs"]["cluster-fill-v0"]["policies"]
@@ -116,7 +133,7 @@ def test_an_evaluation_and_its_report(page, folder):
     assert page.locator("img").first.evaluate("picture => picture.naturalWidth") > 100
 
 
-def test_an_evaluation_of_every_env_shows_whole_with_its_meanings(page, more):
+def test_an_evaluation_of_every_env_shows_whole_with_its_meanings(tab, more):
     evaluations = [
         rackgym.evaluate(env, next(iter(baselines_of(env))), episodes=2, **quick_options(env))
         for env in REGISTRY
@@ -125,60 +142,77 @@ def test_an_evaluation_of_every_env_shows_whole_with_its_meanings(page, more):
     # As of an env that only its author's script registers.
     summary = more / "summary.json"
     summary.write_text(summary.read_text().replace("pipeline-v0", "unknown-v0"))
-    show(page, "more")
-    cards = page.locator("#detail .card").all()[1:]
+    show(tab, "more")
+    cards = tab.locator("#detail .card").all()[1:]
     for card, evaluation in zip(cards, evaluations, strict=True):
         expect(card.locator("th").nth(2)).to_have_text(evaluation.ranking.name)
         expect(card.locator(".meanings")).to_contain_text(evaluation.ranking.meaning)
         names = card.locator("td:first-child").all_inner_texts()
         assert {name.split("\n")[0] for name in names} == {evaluation.rows[0].name}
-    assert not cut_off(page)
+    assert not cut_off(tab)
 
 
-def test_what_the_first_release_stored_opens(page, more):
+def test_what_the_first_release_stored_opens(tab, more):
     for name in ("results/queue", "finished", "interrupted/cluster-v0-es", "sweep"):
         shutil.copytree(OLD / name, more / name.replace("finished", "finished-20200203-120000"))
-    show(page, "more/results/queue")
-    expect(page.locator("td").nth(2)).to_contain_text("228.7")
-    expect(page.locator(".meanings")).to_contain_text("lower is better")
-    show(page, "more/finished-20200203-120000")
-    expect(page.locator("#detail")).to_contain_text("2020-02-03")
-    expect(page.locator("#detail .state")).to_have_text("Finished")
-    expect(page.locator(".curves circle")).to_have_count(3)
-    show(page, "more/interrupted/cluster-v0-es")
-    expect(page.locator("#detail .state")).to_contain_text("Stopped at")
-    show(page, "more/sweep")
-    expect(page.locator("#detail .state")).to_have_text("Stopped at 75 %")
-    expect(page.locator(".resume")).to_have_text(f"rackgym sweep --resume {more / 'sweep'}")
+    show(tab, "more/results/queue")
+    expect(tab.locator("td").nth(2)).to_contain_text("228.7")
+    expect(tab.locator(".meanings")).to_contain_text("lower is better")
+    show(tab, "more/finished-20200203-120000")
+    expect(tab.locator("#detail")).to_contain_text("2020-02-03")
+    expect(tab.locator("#detail .state")).to_have_text("Finished")
+    expect(tab.locator(".curves circle")).to_have_count(3)
+    show(tab, "more/interrupted/cluster-v0-es")
+    expect(tab.locator("#detail .state")).to_contain_text("Stopped at")
+    show(tab, "more/sweep")
+    expect(tab.locator("#detail .state")).to_have_text("Stopped at 75 %")
+    expect(tab.locator(".resume")).to_have_text(f"rackgym sweep --resume {more / 'sweep'}")
 
 
-def test_a_plan_a_grid_and_any_other_report(page, folder):
-    show(page, "plan")
+def test_a_copy_of_a_run_of_the_second_release_keeps_its_date(server, folder, more):
+    run = shutil.copytree(folder / "runs" / MARKUP, more / "run", copy_function=shutil.copy)
+    (run / "progress.json").unlink()
+    validations = json.loads((run / "validation.json").read_text())["validations"]
+    as_it_was = {"format_version": 2, "validations": validations}
+    (run / "validation.json").write_text(json.dumps(as_it_was))
+    next(run.glob("events.*")).rename(run / "events.out.tfevents.1600000000.host.1.0")
+    shown = server.get(f"/api/results/{listed(server)['more/run']['id']}").json()
+    assert (shown["created_s"], shown["state"], shown["problems"]) == (1.6e9, "finished", [])
+    assert shown["curves"][0]["validations"] == validations
+    assert shown["metrics"]["allocation_pct"]["better"] == "higher"
+
+
+def test_a_plan_a_grid_and_any_other_report(tab, folder):
+    show(tab, "plan")
     plan = json.loads((folder / "plan/plan.json").read_text())
-    expect(page.locator("td")).to_have_text(["fgd", str(plan["answers"]["fgd"])])
-    show(page, "grid")
-    expect(page.locator("#detail h2").last).to_contain_text("cluster-fill-v0 with demand=0.9: 2")
-    show(page, "other-kind")
-    expect(page.locator("#detail")).to_contain_text(plan["heading"])
-    page.get_by_role("link", name="Open the full report").click()
-    expect(page).to_have_title(plan["heading"])
+    expect(tab.locator("td")).to_have_text(["fgd", str(plan["answers"]["fgd"])])
+    show(tab, "grid")
+    expect(tab.locator("#detail h2").last).to_contain_text("cluster-fill-v0 with demand=0.9: 2")
+    show(tab, "other-kind")
+    expect(tab.locator("#detail")).to_contain_text(plan["heading"])
+    tab.get_by_role("link", name="Open the full report").click()
+    expect(tab).to_have_title(plan["heading"])
 
 
-def test_a_run_stands_beside_its_baselines(page, folder):
-    page.set_viewport_size({"width": 360, "height": 700})
-    show(page, f"runs/{MARKUP}")
+def test_a_run_stands_beside_its_baselines_even_if_a_file_cannot_be_read(tab, folder):
+    tab.set_viewport_size({"width": 360, "height": 700})
+    show(tab, f"runs/{MARKUP}")
     stored = json.loads((folder / "runs" / MARKUP / "validation.json").read_text())
     first = stored["validations"][0]["allocation_pct"]
-    expect(page.locator(".curves circle")).to_have_count(len(stored["validations"]))
+    expect(tab.locator(".curves circle")).to_have_count(len(stored["validations"]))
     best = max(stored["baselines"], key=lambda name: stored["baselines"][name]["allocation_pct"])
-    expect(page.locator(f".curves [data-name='best baseline: {best}']")).to_have_count(1)
-    assert set(page.locator(".baselines dt").all_inner_texts()) == set(
+    expect(tab.locator(f".curves [data-name='best baseline: {best}']")).to_have_count(1)
+    assert set(tab.locator(".baselines dt").all_inner_texts()) == set(
         baselines_of("cluster-fill-v0")
     )
-    page.locator(".curves").hover(position={"x": 45, "y": 50})
-    expect(page.locator("#tooltip")).to_contain_text(f"step 0{first:.5g}")
-    assert page.locator("img").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    tab.locator(".curves").hover(position={"x": 45, "y": 50})
+    expect(tab.locator("#tooltip")).to_contain_text(f"step 0{first:.5g}")
+    assert tab.locator("img").count() == 0
+    assert tab.evaluate("document.documentElement.scrollWidth") == 360
+
+    show(tab, "later")
+    expect(tab.locator(".problem")).to_contain_text("config.json needs a later release")
+    expect(tab.locator(".curves circle")).to_have_count(len(stored["validations"]))
 
 
 def test_a_run_is_followed_as_it_trains_stops_and_resumes(page, more, monkeypatch):
@@ -192,36 +226,27 @@ def test_a_run_is_followed_as_it_trains_stops_and_resumes(page, more, monkeypatc
     flags = [*TRAINING.split(), "--validations", "4", "--out", str(more / "a run")]
     state, dots = page.locator("#detail .state"), page.locator(".curves circle")
     trainer = threading.Thread(target=main, args=(["train", *flags],))
-    page.clock.install()
+    page.add_init_script("const wait = setTimeout; setTimeout = (then, ms) => wait(then, ms / 10)")
     page.goto("/results")
-
-    def soon(locator, text):
-        while not locator.filter(has_text=text).count():
-            assert next(patience, None), f"{text} never showed"
-            page.clock.run_for(2000)
-            page.wait_for_timeout(100)
-
-    patience = iter(range(1, 2000))
     with monkeypatch.context() as patched:
         patched.setattr(Validations, "write", write_when_told)
         trainer.start()
         try:
-            soon(page.locator("#entries a"), "more/a run")
             show(page, "more/a run")
             expect(state).to_have_text("Training, 0 %")
             expect(dots).to_have_count(0)
             orders.put("write")
             orders.put("write")
-            soon(dots.nth(1), "")
+            expect(dots).to_have_count(2)
             expect(state).to_contain_text("Training")
         finally:
             orders.put("interrupt")
             trainer.join()
     done = json.loads((more / "a run" / "progress.json").read_text())["done"]
     assert 2000 <= done < 4000
-    soon(state, f"Stopped at {done // 40} %")
+    expect(state).to_have_text(f"Stopped at {done // 40} %")
     assert main(shlex.split(page.locator(".resume").inner_text())[1:]) == 0
-    soon(state, "Finished")
+    expect(state).to_have_text("Finished")
     expect(dots).to_have_count(5)
 
 
@@ -256,40 +281,33 @@ def test_a_damaged_file_costs_only_its_own_part(server, folder, more, content):
         path.write_bytes(whole)
 
 
-def test_a_run_with_a_file_that_cannot_be_read_shows_the_rest(page):
-    show(page, "later")
-    expect(page.locator(".problem")).to_contain_text("config.json needs a later release")
-    expect(page.locator(".curves circle")).to_have_count(3)
+def test_a_sweep_leads_to_its_runs_and_two_runs_show_together(tab):
+    show(tab, "sweep")
+    expect(tab.locator(".legend span").first).to_have_text("sigma=0.1")
+    expect(tab.locator(".curves circle")).to_have_count(6)
+    report = tab.get_by_role("link", name="Open the full report").get_attribute("href")
+    assert tab.request.get(report).ok
+    tab.locator("#detail").get_by_role("link", name="2-sigma-0.2-seed0").click()
+    expect(tab.locator(".curves circle")).to_have_count(3)
+    tab.get_by_label("Compare sweep/1-sigma-0.1-seed0").check()
+    tab.get_by_role("heading", name="2 runs together").wait_for()
+    tab.get_by_label("Metric").select_option("fragmented_pct")
+    tab.reload()
+    expect(tab.get_by_label("Metric")).to_have_value("fragmented_pct")
+    expect(tab.locator(".curves circle")).to_have_count(6)
+    expect(tab.locator(".differences td")).to_have_text(["sigma", "0.2", "0.1"])
+    assert not cut_off(tab)
 
 
-def test_a_sweep_leads_to_its_runs_and_two_runs_show_together(page):
-    show(page, "sweep")
-    expect(page.locator(".legend span").first).to_have_text("sigma=0.1")
-    expect(page.locator(".curves circle")).to_have_count(6)
-    report = page.get_by_role("link", name="Open the full report").get_attribute("href")
-    assert page.request.get(report).ok
-    page.locator("#detail").get_by_role("link", name="2-sigma-0.2-seed0").click()
-    expect(page.locator(".curves circle")).to_have_count(3)
-    page.get_by_label("Compare sweep/1-sigma-0.1-seed0").check()
-    page.get_by_role("heading", name="2 runs together").wait_for()
-    page.get_by_label("Metric").select_option("fragmented_pct")
-    page.reload()
-    expect(page.get_by_label("Metric")).to_have_value("fragmented_pct")
-    expect(page.locator(".curves circle")).to_have_count(6)
-    expect(page.locator(".differences td")).to_have_text(["sigma", "0.2", "0.1"])
-    assert not cut_off(page)
-
-
-def test_the_filter_takes_an_agent_an_env_a_date_and_several_words(page):
-    page.goto("/results")
+def test_the_filter_takes_an_agent_an_env_a_date_and_several_words(tab):
     run = f"runs/{MARKUP}"
-    expect(entry(page, run)).to_contain_text("2020-02-03")
-    expect(entry(page, run)).to_contain_text("cluster-fill-v0 · esallocation_pct ")
+    expect(entry(tab, run)).to_contain_text("2020-02-03")
+    expect(entry(tab, run)).to_contain_text("cluster-fill-v0 · esallocation_pct ")
     for words, paths in {
         "ES 2020-02": {run, "later"},
         "fill-v0  february img": {run},
         f"{date.today()} plan demand": {"plan", "other-kind"},
         "fgd grid-v0": set(),
     }.items():
-        page.get_by_label("Filter").fill(words)
-        assert set(page.locator("#entries strong").all_inner_texts()) == paths
+        tab.get_by_label("Filter").fill(words)
+        assert set(tab.locator("#entries strong").all_inner_texts()) == paths

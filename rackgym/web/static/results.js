@@ -5,7 +5,7 @@ import { drawCurves, forgetCurves } from "./results-curves.js";
 import { KIND_NAMES, folderName, keep, quiet, scoreText, setting, stateText, update, when } from "./results-parts.js";
 import { cardsOf } from "./results-views.js";
 
-const REFRESH_MS = 2000;
+const SHORTEST_REST_MS = 2000, LONGEST_REST_MS = 10_000;
 const MOST_NAMED = 3;
 let entries = [], shownVersion, controller, timer;
 
@@ -90,11 +90,13 @@ async function refresh() {
   clearTimeout(timer);
   controller?.abort();
   const { signal } = (controller = new AbortController());
+  const began = performance.now();
   const failure = await load(signal).then(() => null, (error) => error.message);
   if (signal.aborted) return;
   showError(failure);
   $("#loading")?.remove();
-  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  const restMs = Math.max(SHORTEST_REST_MS, 10 * (performance.now() - began)); // A large folder is searched less often.
+  if (!document.hidden) timer = setTimeout(refresh, Math.min(restMs, LONGEST_REST_MS));
 }
 
 function open() {
