@@ -3,6 +3,8 @@
 "Squashed at m" means x / (x + m), which maps any size to [0, 1) and m to one half.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rackgym.envs.scaling import squash
@@ -14,6 +16,7 @@ from rackgym.sim.cluster.fragmentation import placement_gain
 from rackgym.sim.cluster.nodes import device_by_rule, is_sharing
 from rackgym.sim.cluster.state import WHOLE, Cluster, State, Typical, cluster_at
 from rackgym.sim.cluster.waiting import is_large, offer
+from rackgym.sim.cluster.workload import ClusterWorkload
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 
@@ -47,6 +50,12 @@ QUEUE_NODE_FEATURES = {
     "spoils_for_waiting": "`spoils` times `large_waiting`",
     "is_hold": "This row holds the job. It repeats BestFit's node, but spoils nothing",
     "hold_backlog": "`is_hold` times `queue_length`",
+    "drain": "How soon the node might empty: 1 minus its jobs' summed ages, each plus 10 minutes, "
+    "squashed at 2 hours. Old jobs tend to run on",
+    "delays_drain": "`drain` times the square of the node's GPUs over the largest node's; 0 if the "
+    "job needs all of the node's GPUs, and on the row that holds",
+    "delays_waiting": "`delays_drain` times `large_waiting`",
+    "delays_soonest": "`delays_waiting` on the node of `soonest_drain`; else 0",
 }
 ESTIMATE_NODE_FEATURES = {
     "time_to_empty": "Estimated time until the last job ends, squashed at 2 hours",
@@ -73,6 +82,12 @@ QUEUE_CONTEXT_FEATURES = {
     "most_free_gpu": "Free GPUs / 8 of the node with the most",
     "emptiest_jobs": "That node's `jobs`",
     "emptiest_age": "That node's `oldest_age`",
+    "soonest_drain": "The highest `drain` among the largest nodes that have any GPU free",
+    "num_nodes": "Nodes, squashed at 64",
+    "largest_node": "GPUs / 8 of the largest node",
+    "evenness": "The nodes' mean GPUs over the largest node's",
+    "multi_gpu_jobs": "Share of the training range's jobs that need over a GPU, squashed at 0.03",
+    "whole_node_jobs": "Share of them that need all of the largest node's GPUs, squashed at 0.02",
 }
 ESTIMATE_CONTEXT_FEATURES = {"job_estimate": "The job's estimated run time, squashed at 1 hour"}
 FILL_CONTEXT_FEATURES = {
@@ -92,26 +107,42 @@ _NODE_END, _QUEUE_NODE_END = len(NODE_FEATURES), len(NODE_FEATURES | QUEUE_NODE_
 _CONTEXT_END = len(CONTEXT_FEATURES)
 _QUEUE_CONTEXT_END = len(CONTEXT_FEATURES | QUEUE_CONTEXT_FEATURES)
 _HOUR_S = 3600.0
+_DRAIN_S, _NEW_JOB_AGE_S = 2 * _HOUR_S, _HOUR_S / 6
 _MAX_SIZE = 50.0
 _TERMS, _DOUBLINGS = 8, 8  # Exact to 15 digits for gains of up to 16 GPUs.
 
 
-def new_scratch(num_nodes: int) -> Array:
-    """The `gains` that `observe` needs."""
-    return np.zeros(num_nodes + simd.WIDTH)
+class Known(NamedTuple):
+    """What `observe` needs beside the state, and which no step changes."""
+
+    gains: Array  # scratch
+    most_devices: int
+    multi_gpu_jobs: float
+    whole_node_jobs: float
+
+    @classmethod
+    def of(cls, workload: ClusterWorkload) -> "Known":
+        """From its nodes, and the jobs that training may see."""
+        shapes, counts = workload.shapes, workload.counts(workload.ranges["train"])
+        shares = counts / max(counts.sum(), 1)
+        most = int(workload.inventory.nodes["devices"].max())
+        multi = shares @ (shapes["gpu"] * shapes["num_nodes"] > WHOLE)
+        whole = shares @ (shapes["gpu"] == most * WHOLE)
+        scratch = np.zeros(workload.num_nodes + simd.WIDTH)
+        return cls(scratch, most, float(squash(multi, 0.03)), float(squash(whole, 0.02)))
 
 
 @kernel
 def observe(
-    state: State, gains: Array, slots: Array, candidates: Array, context: Array, mask: Array
+    state: State, known: Known, slots: Array, candidates: Array, context: Array, mask: Array
 ) -> None:
     """Fill the observation. The arrays' shapes say which groups of features are wanted."""
     for row, slot in enumerate(slots):
         cluster = cluster_at(state, slot)
         _common_context(cluster, context[row, :_CONTEXT_END].view(_CONTEXT)[0])
-        _describe_takers(cluster, gains, candidates[row], mask[row])
+        _describe_takers(cluster, known.gains, candidates[row], mask[row])
         if mask.shape[1] > len(cluster.nodes):
-            _describe_queue(cluster, candidates[row], context[row], mask[row])
+            _describe_queue(cluster, known, candidates[row], context[row], mask[row])
         else:
             _describe_filling(cluster, candidates[row], context[row])
 
@@ -135,7 +166,9 @@ def _describe_takers(cluster: Cluster, gains: Array, candidates: Array, mask: Ar
 
 
 @subkernel
-def _describe_queue(cluster: Cluster, candidates: Array, context: Array, mask: Array) -> None:
+def _describe_queue(
+    cluster: Cluster, known: Known, candidates: Array, context: Array, mask: Array
+) -> None:
     head, nodes, (job, shape) = cluster.head, cluster.nodes, offer(cluster)
     takers, estimate_s = cluster.takers[: head["num_takers"]], cluster.jobs[job]["estimate_s"]
     queue = context[_CONTEXT_END:_QUEUE_CONTEXT_END].view(_QUEUE_CONTEXT)[0]
@@ -143,11 +176,15 @@ def _describe_queue(cluster: Cluster, candidates: Array, context: Array, mask: A
     queue["queue_length"], queue["large_waiting"] = queue_length, large_waiting
     _waiting_context(cluster, job, queue)
     most_free = _room_context(nodes, head["now_s"], queue)
+    soonest = _drain_context(cluster, known, queue)
     for index in takers:
         out = candidates[index, _NODE_END:_QUEUE_NODE_END].view(_QUEUE_NODE)[0]
-        _drain(nodes[index], head["now_s"], most_free, out)
+        _ages(nodes[index], head["now_s"], most_free, out)
         out["spoils"] = 0.0 if is_large(shape) else nearly_empty_share(nodes[index])
         out["spoils_for_waiting"] = out["spoils"] * large_waiting
+        _delays(nodes[index], head["now_s"], shape, known, out)
+        out["delays_waiting"] = out["delays_drain"] * large_waiting
+        out["delays_soonest"] = out["delays_waiting"] * (index == soonest)
     if len(context) > _QUEUE_CONTEXT_END:
         told = context[_QUEUE_CONTEXT_END:].view(_ESTIMATE_CONTEXT)[0]
         told["job_estimate"] = squash(estimate_s, _HOUR_S)
@@ -214,11 +251,38 @@ def _effects(node: Record, shape: Record, gain: float, out: Record) -> None:
 
 
 @subkernel
-def _drain(node: Record, now_s: float, most_free: int, out: Record) -> None:
+def _ages(node: Record, now_s: float, most_free: int, out: Record) -> None:
     out["jobs"], out["oldest_age"] = _jobs(node), _oldest_age(node, now_s)
     mean_age_s = now_s - node["total_start_s"] / node["num_parts"]
     out["mean_age"] = squash(mean_age_s if node["num_parts"] > 0 else 0.0, 2 * _HOUR_S)
     out["lead"] = squash(most_free - node["gpu_free"], 1.0 * WHOLE)
+
+
+@subkernel
+def _delays(node: Record, now_s: float, shape: Record, known: Known, out: Record) -> None:
+    size = node["devices"] * (1 / known.most_devices)
+    out["drain"] = _DRAIN_S / (_DRAIN_S + _summed_ages_s(node, now_s))
+    out["delays_drain"] = out["drain"] * size * size * (shape["gpu"] < node["devices"] * WHOLE)
+
+
+@subkernel
+def _summed_ages_s(node: Record, now_s: float) -> float:
+    return float(max(node["num_parts"] * (now_s + _NEW_JOB_AGE_S) - node["total_start_s"], 0.0))
+
+
+@subkernel
+def _drain_context(cluster: Cluster, known: Known, out: Record) -> int:
+    """Returns the node of `soonest_drain`, if there is one."""
+    soonest, least_s, count = NONE, np.inf, len(cluster.nodes)
+    for index, node in enumerate(cluster.nodes):
+        counts = (node["devices"] == known.most_devices) & (node["gpu_free"] > 0)
+        ages_s = _summed_ages_s(node, cluster.head["now_s"]) if counts else np.inf
+        soonest, least_s = index if ages_s < least_s else soonest, min(ages_s, least_s)
+    out["soonest_drain"] = _DRAIN_S / (_DRAIN_S + least_s)
+    out["num_nodes"], out["largest_node"] = squash(count, 64.0), known.most_devices * (1 / 8)
+    out["evenness"] = cluster.head["gpu"] / (WHOLE * count * known.most_devices)
+    out["multi_gpu_jobs"], out["whole_node_jobs"] = known.multi_gpu_jobs, known.whole_node_jobs
+    return soonest
 
 
 @subkernel
@@ -234,6 +298,7 @@ def _hold(tightest: Array, queue_length: float, row: Array) -> None:
         row[column] = tightest[column]
     out = row[_NODE_END:_QUEUE_NODE_END].view(_QUEUE_NODE)[0]
     out["spoils"] = out["spoils_for_waiting"] = 0.0
+    out["delays_drain"] = out["delays_waiting"] = out["delays_soonest"] = 0.0
     out["is_hold"], out["hold_backlog"] = 1.0, queue_length
 
 

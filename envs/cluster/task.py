@@ -1,6 +1,6 @@
 """The two cluster tasks: one with arrivals, departures and a queue, and one that only fills."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -70,9 +70,13 @@ class ClusterTask(CompiledTask):
         """One slot of the simulator's state."""
         return cluster_at(self.simulator.state, slot)
 
+    @cached_property
+    def _known(self) -> features.Known:
+        return features.Known.of(self.workload)
+
     def step_kernels(self) -> StepKernels:
         state = self.simulator.state_to_change()
-        observe = partial(features.observe, state, features.new_scratch(self.workload.num_nodes))
+        observe = partial(features.observe, state, self._known)
         return StepKernels(observe, partial(take_decisions, state, NONE))
 
     def elapsed(self) -> Array:

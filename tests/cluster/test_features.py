@@ -59,6 +59,7 @@ def test_queue_features(tmp_path, estimates):
     f_b, f_b_after = (0 + 0 + 0 + 4 + 4 + 0) / 8, (3.5 + 0 + 0.5 + 3.5 + 3.5 + 0) / 8
     f_c = (0.4 + 0 + 0.4 + 0.4 + 0.4 + 1.2) / 8
     queue_length, large_waiting = squashed(64 / 3, 16), squashed(64 / 3, 2)
+    drain_a = 1 - squashed(3600 + 600 + 1800 + 600, 7200)
     context = {
         "job_cpu": 4 / 32,
         "job_gpu": 1 / 3,
@@ -78,6 +79,12 @@ def test_queue_features(tmp_path, estimates):
         "most_free_gpu": 5.6 / 8,
         "emptiest_jobs": 2 / 8,
         "emptiest_age": 1 / (1 + 4),
+        "soonest_drain": drain_a,
+        "num_nodes": squashed(3, 64),
+        "largest_node": 1,
+        "evenness": 13 / 3 / 8,
+        "multi_gpu_jobs": squashed(2 / 8, 0.03),
+        "whole_node_jobs": squashed(1 / 8, 0.02),
     }
     columns = {  # (node a, node b)
         "free_cpu": (36 / 128, 22 / 128),
@@ -103,6 +110,10 @@ def test_queue_features(tmp_path, estimates):
         "spoils_for_waiting": (0.7**4 * large_waiting, 0.5**4 * large_waiting),
         "is_hold": (0, 0),
         "hold_backlog": (0, 0),
+        "drain": (drain_a, 1),
+        "delays_drain": (drain_a, 1 / 4),
+        "delays_waiting": (drain_a * large_waiting, large_waiting / 4),
+        "delays_soonest": (drain_a * large_waiting, 0),
     }
     if estimates == "trace":
         context["job_estimate"] = 2 / (2 + 1)
@@ -110,6 +121,7 @@ def test_queue_features(tmp_path, estimates):
         columns["outlasts"] = 0.5 / (0.5 + 1), 2 / (2 + 1)
     on_a, on_b = ({name: pair[side] for name, pair in columns.items()} for side in (0, 1))
     holding = {"spoils": 0, "spoils_for_waiting": 0, "is_hold": 1, "hold_backlog": queue_length}
+    holding |= {"delays_drain": 0, "delays_waiting": 0}
     assert named(env, observation) == close_to(context)
     assert named(env, observation, a) == close_to(on_a)
     assert named(env, observation, b) == close_to(on_b)
