@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rackgym.sim.core.simulator import Simulator
     from rackgym.sim.core.streams import Episode
     from rackgym.sim.core.workload import Workload
+    from rackgym.suite.play import evaluate_suite
 
 __version__ = "0.3.0"
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "Workload",
     "check_env",
     "evaluate",
+    "evaluate_suite",
     "load_run",
     "make_policy",
     "register",
@@ -66,6 +68,7 @@ _LOADED_ON_USE = {
     "Workload": "sim.core.workload",
     "check_env": "conformance",
     "evaluate": "evaluation.compare",
+    "evaluate_suite": "suite.play",
     "load_run": "runs",
     "make_policy": "agents.gym_policy",
     "train": "runs",

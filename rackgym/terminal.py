@@ -25,6 +25,17 @@ def stdout() -> Console:
 
 
 @contextmanager
+def quiet() -> Iterator[None]:
+    """Within it, notices and progress are held back, and warnings are not."""
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+@contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with the amount done: a bar on a terminal, else a rare line.
 

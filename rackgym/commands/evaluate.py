@@ -40,12 +40,19 @@ class EvaluateOptions(WorkerOptions):
     pretrained policy, and with one env also its latest run."""
     grid: list[str] = []
     """Env options to vary, as in: load=0.7,0.8,0.9 num_node=32,64"""
+    suite: bool = False
+    """Score the policies on the frozen benchmark suite. Default: general, on every env."""
+    train: str | None = None
+    """With --suite, learn each scenario from scratch: ppo, drr, es or file.py:function."""
     episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
     """Episodes for each policy. Default: the env's own number, or all the windows of a log."""
     seed: int = Field(0, ge=0)
     """Picks the evaluation episodes."""
     out: Path | None = None
     """A new folder for the results. Default: a dated one under results/."""
+
+
+_SUITE_OPTIONS = {"suite", "train", "env", "policy", "out", *WorkerOptions.model_fields}
 
 
 def run(flags: Sequence[str]) -> None:
@@ -55,6 +62,11 @@ def run(flags: Sequence[str]) -> None:
         raise UserError(f"{stray} is an env's option, so it needs --env, as in --env cluster-v0")
     given = parse("evaluate", flags, {"evaluate": EvaluateOptions, **env_types})
     options = EvaluateOptions.parse(pick(given, EvaluateOptions))
+    if options.suite:
+        _run_suite(named, given, options, flags)
+        return
+    if options.train:
+        raise UserError("--train needs --suite; to train a policy, use train.py")
     if options.policy and not named:
         raise UserError("--policy needs --env, to say where it should run")
     if options.grid:
@@ -110,6 +122,28 @@ def _run_grid(
     tables.show(result, stdout())
     typed = [*without_flag(flags, "out"), *_spelled_out(options, lineup)]
     write_grid(folder, result, command_line("evaluate", typed))
+    stdout().print(f"Report: {folder / 'report.html'}", soft_wrap=True)
+
+
+def _run_suite(
+    envs: Sequence[str], given: Mapping[str, Any], options: EvaluateOptions, flags: Sequence[str]
+) -> None:
+    for name in sorted(given.keys() - _SUITE_OPTIONS):
+        raise UserError(f"the suite is frozen, so it takes no {flag_for(name)}")
+
+    from rackgym.suite.play import evaluate_suite
+    from rackgym.suite.report import show, write_suite
+
+    folder = new_folder(options.out, Path("results"), "suite")
+    try:
+        with Workers(options.workers, options.dask_address) as workers:
+            policies = options.policy or None
+            result = evaluate_suite(policies, envs=envs, train=options.train, workers=workers)
+    except UserError:
+        folder.rmdir()
+        raise
+    write_suite(folder, result, command_line("evaluate", without_flag(flags, "out")))
+    show(result, stdout())
     stdout().print(f"Report: {folder / 'report.html'}", soft_wrap=True)
 
 
