@@ -69,7 +69,7 @@ def test_the_default_family_keeps_what_the_user_gave():
 def test_every_member_has_its_turn_in_each_round():
     spec = TrainingSpec([None] * 12, None, seed=3)
     turns = [spec.members_in(update, 4) for update in range(6)]
-    assert sorted(sum(turns[:3], [])) == sorted(sum(turns[3:], [])) == list(range(12))
+    assert sorted(np.ravel(turns[:3])) == sorted(np.ravel(turns[3:])) == list(range(12))
     assert turns[:3] != turns[3:]
 
 
