@@ -15,7 +15,7 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.grid.scenario import Scenario
 from rackgym.sim.physics.profiles import measured_profiles
-from tests.support import ROOT, played
+from tests.support import ROOT, played, shared_file
 
 
 def by_model(task, column):
@@ -55,6 +55,27 @@ def test_pretrained_policy_serves_more_than_ofo_and_beats_tuned_ofo():
     assert total(ppo, "tokens_per_s") > 1.05 * total(ofo, "tokens_per_s")
     assert total(ppo, "slo_miss_pct") < total(ofo, "slo_miss_pct")
     assert total(ppo, "return") > total(tuned, "return") > total(ofo, "return")
+
+
+def test_general_beats_the_rule_that_it_started_from_and_that_beats_tuned_ofo():
+    table = rackgym.evaluate(
+        "grid-v0", ["general", "predictive", "ofo-tuned"], episodes=4, scenario="fixed-hour"
+    )
+    assert table.compare("general", "predictive").verdict == "better"
+    assert table.compare("predictive", "ofo-tuned").verdict == "better"
+    assert table.against_untrained(table.row("general")).difference == pytest.approx(
+        table.compare("general", "predictive").difference
+    )
+
+
+@pytest.mark.parametrize("size", [34, 123])
+def test_general_beats_tuned_ofo_on_feeders_that_it_never_saw(size):
+    feeder = shared_file(
+        "grid", "data", "feeders", "datacenter", f"ieee{size}", f"IEEE{size}Bus.dss"
+    )
+    options = {"feeder": feeder, "scenario": ROOT / "examples" / f"grid_ieee{size}.toml"}
+    table = rackgym.evaluate("grid-v0", ["general", "ofo-tuned"], episodes=3, **options)
+    assert table.compare("general", "ofo-tuned").verdict == "better"
 
 
 @pytest.mark.parametrize("period_s", [1, 7])
