@@ -10,14 +10,17 @@ from typing import Any
 
 from rackgym.agents import policy_name
 from rackgym.agents.baselines import baselines_of
+from rackgym.agents.learned.binding import policy_of
+from rackgym.agents.learned.own_scorer import OwnScorer
 from rackgym.agents.learned.policy_file import (
     POLICY_FILE,
     load_policy,
     load_trained_jobs,
 )
 from rackgym.agents.learned.scorer import Scorer
-from rackgym.agents.learned.scorer_policy import LearnedPolicy, scorer_for
+from rackgym.agents.learned.scorer_policy import scorer_for
 from rackgym.agents.linear import LINEAR, linear_spec
+from rackgym.agents.own_code import CODE_OF_RUNS, OwnCode
 from rackgym.agents.policy import Policy
 from rackgym.agents.policy_spec import PolicySpec, baseline_spec
 from rackgym.agents.search import Search
@@ -56,10 +59,20 @@ def resolve_group(env_id: str, policy: Any) -> list[PolicySpec]:
         return [_from_text(env_id, text)]
     if not any(character in pattern for character in "*?["):
         return [replace(_from_text(env_id, pattern), name=label)]
-    runs = [_from_text(env_id, path) for path in sorted(glob.glob(pattern))]  # noqa: PTH207
+    runs = [_from_text(env_id, path) for path in _matching(pattern)]
     if not runs:
         raise UserError(f"no run matches {pattern}")
     return [replace(run, name=f"{label}/{run.name}", group=label) for run in runs]
+
+
+def _matching(pattern: str) -> list[str]:
+    """The paths, each with any settings and add-ons that follow the pattern."""
+    paths, stem = glob.glob(pattern), pattern  # noqa: PTH207
+    if not paths:
+        while (parts := policy_name.split_add_on(stem))[1]:
+            stem = parts[0]
+        paths = glob.glob(stem := policy_name.split_settings(stem)[0])  # noqa: PTH207
+    return [path + pattern.removeprefix(stem) for path in sorted(paths)]
 
 
 def resolve_teacher(
@@ -143,7 +156,14 @@ def _from_object(env_id: str, name: str, source: Any, settings: Mapping[str, Any
     return PolicySpec(name, "user", build, method, runs_user_code=True)
 
 
-def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> PolicySpec:
+def resolve_run(env_id: str, path: Path, code: OwnCode | None) -> PolicySpec:
+    """A run folder or policy file, whose network, if it has its own, is among `code`."""
+    return _from_policy_file(env_id, path, {}, code)
+
+
+def _from_policy_file(
+    env_id: str, path: Path, settings: Mapping[str, str], code: OwnCode | None = None
+) -> PolicySpec:
     file = path / POLICY_FILE if path.is_dir() else path
     if not file.exists():
         raise UserError(f"{path} is not a run folder: it has no {POLICY_FILE}")
@@ -151,8 +171,14 @@ def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> P
     name = file.resolve().parent.name if file.name == POLICY_FILE else file.stem
     if metadata.env != env_id:
         raise UserError(f"{path} was made for {metadata.env}, not {env_id}")
-    for setting in settings.keys() - {"teacher"}:
-        raise unknown("setting", setting, ["teacher"])
+    known = ["teacher", *(["network"] if metadata.network else [])]
+    for setting in settings.keys() - known:
+        raise unknown("setting", setting, known)
+    if isinstance(scorer, OwnScorer):
+        if "network" in settings:
+            code = OwnCode(settings["network"])
+        code = code or CODE_OF_RUNS.get(file.resolve().parent) or OwnCode()
+        scorer = replace(scorer, network_type=code.network_of(path, scorer.about.name))
     teacher, teach = None, None
     if metadata.teacher is not None:
         if "teacher" not in settings and ".py:" in metadata.teacher:
@@ -165,10 +191,10 @@ def _from_policy_file(env_id: str, path: Path, settings: Mapping[str, str]) -> P
 
     def build(scorer: Scorer, task: Task) -> Policy:
         scorer = scorer_for(task, name, scorer, metadata)
-        return LearnedPolicy(task, scorer, teach(task) if teach else None)
+        return policy_of(task, scorer, teach(task) if teach else None)
 
     start = teacher.build if teacher else partial(build, scorer.without_learning())
-    runs_user_code = teacher is not None and teacher.runs_user_code
+    runs_user_code = bool(metadata.network or (teacher and teacher.runs_user_code))
     untrained = PolicySpec(
         f"{name} untrained", "learned", start, metadata.method, runs_user_code=runs_user_code
     )

@@ -19,6 +19,14 @@ def make_policy(policy: Any, env: Any) -> Callable[[Any], Any]:
     Call it once a step, with the env's latest observation. The env is not changed: a baseline
     works under its options, and a learned policy refuses others than it was trained with. Behind
     a wrapper that flattens or normalises observations, it reads the env's own.
+
+    The action is an int, or has the shape (M,) in an env of M choices. For a vector env of n, it
+    has the shape (n,) or (n, M).
+
+    >>> envs = gym.make_vec("cluster-fill-v0", num_envs=4, num_node=8)
+    >>> policy = rackgym.make_policy("best-fit", envs)
+    >>> policy(envs.reset(seed=0)[0]).shape
+    (4,)
     """
     core = env.unwrapped
     singles = getattr(core, "envs", None)  # Gymnasium's SyncVectorEnv, or SB3's DummyVecEnv.

@@ -1,15 +1,25 @@
 """Each env's tuned defaults, from `recipes/<env id>.toml`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rackgym.agents.learned.options import AGENT_OPTIONS, AgentOptions
-from rackgym.sim.core.errors import unknown
+from rackgym.agents.learned.options import AGENT_OPTIONS, AgentOptions, DRROptions
+from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Options
 from rackgym.sim.io.inputs import read_toml
 
 RECIPES = Path(__file__).parent / "recipes"
+_STARTS_FROM_A_RULE = ("prior", "teacher_prior", "teacher_bonus", "critic_warm_up")
+_SUITS_ONLY = {
+    "network": ("train_with", "output_scale", "lr_actor"),
+    "reward": ("reward_scale", "compress_below", "log_offset", "clip", "gain"),
+}
+"""What a recipe has tuned for our own network or reward, and so does not give to a user's."""
+_NO_EFFECT_WITH = {
+    "network": ("hidden_size", "mix_size", "use_attn"),
+    "reward": ("log_offset", "reward_scale"),
+}
 
 
 class Recipe(Options):
@@ -31,6 +41,10 @@ class Recipe(Options):
     branches: list[dict[str, Any]] = []
     """The default family. Each gives env options as `--vary` does, for an equal share of it."""
 
+    def agent_for(self, network: Any) -> str:
+        """The default agent. `es` cannot train a user's `network`."""
+        return "ppo" if network and self.agent == "es" else self.agent
+
     def defaults(self, agent: str) -> dict[str, Any]:
         """The recipe's values of an agent's options."""
         if agent not in AGENT_OPTIONS:
@@ -43,15 +57,32 @@ class Recipe(Options):
 
     def agent_options(self, agent: str, given: Mapping[str, Any]) -> AgentOptions:
         """The user's values over the recipe's."""
-        defaults = self.defaults(agent)
-        values = defaults | dict(given)
+        given = {n: None if n in _SUITS_ONLY and v == "none" else v for n, v in given.items()}
+        own = [role for role in _SUITS_ONLY if given.get(role)]
+        _refuse_what_would_be_ignored(agent, own, given)
+        unsuited = [name for role in own for name in _SUITS_ONLY[role]]
+        starts_from_nothing = "network" in own and "teacher" not in given
+        unsuited += _STARTS_FROM_A_RULE * starts_from_nothing
+        defaults = {n: value for n, value in self.defaults(agent).items() if n not in unsuited}
+        values = defaults | given
         if values.get("teacher") == "none":
             values["teacher"] = None
         # A prior ranks candidates as one teacher does, and could outvote another.
         if values.get("teacher") != defaults.get("teacher") and "prior" not in given:
             values["prior"], values["teacher_prior"] = {}, given.get("teacher_prior", 0)
             values["teacher_bonus"] = given.get("teacher_bonus", AgentOptions().teacher_bonus)
-        return AGENT_OPTIONS[agent].parse(values, agent)
+        options = AGENT_OPTIONS[agent].parse(values, agent)
+        if starts_from_nothing and isinstance(options, DRROptions) and options.use_imitation:
+            options = options.replace(imitate=options.imitate or options.teacher)
+        return options.replace(teacher=None) if starts_from_nothing else options
+
+
+def _refuse_what_would_be_ignored(agent: str, own: Sequence[str], given: Mapping[str, Any]) -> None:
+    if agent == "es" and "network" in own:
+        raise UserError("es trains only the scorer; for your own network, use ppo or drr")
+    for role in own:
+        for name in given.keys() & _NO_EFFECT_WITH[role]:
+            raise UserError(f"{name} has no effect together with your own {role}")
 
 
 def recipe_for(env_id: str, varies: bool = False) -> Recipe:

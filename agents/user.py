@@ -32,7 +32,7 @@ def load_from_file(path: Path, name: str) -> Any:
     try:
         exec(compile(source, path, "exec"), module.__dict__)
     except Exception as error:
-        raise UserError(f"{path} failed to load: {_explain(error)}") from error
+        raise UserError(f"{path} failed to load: {explain_error(error)}") from error
     finally:
         # An unregistered module's code is sent to workers by value, so they need no copy of it.
         del sys.modules[module.__name__]
@@ -99,7 +99,7 @@ class _UserPolicy(Policy):
             yield
         except Exception as error:
             where = f"policy {self.name}, episode {episode}, step {step}"
-            raise UserError(f"{where}: {_explain(error)}") from error
+            raise UserError(f"{where}: {explain_error(error)}") from error
 
     def checked(self, action: Any) -> Array:
         """`action` as an array, if it is in the action space."""
@@ -196,7 +196,8 @@ class _StatePolicy(_UserPolicy):
                     task.act(slot, self.instance(slot).decide(task.view(slot)))
 
 
-def _explain(error: Exception) -> str:
+def explain_error(error: Exception) -> str:
+    """What went wrong in a user's code, and where."""
     if isinstance(error, UserError):
         return str(error)
     frame = inspect.getinnerframes(error.__traceback__)[-1] if error.__traceback__ else None

@@ -24,7 +24,18 @@ class _Pending(np.float64):
 
 
 class Env(Described, gym.Env[Any, Any]):
-    """One episode at a time. Every `info` has each metric's key, with NaN until the last step."""
+    """One episode at a time. Every `info` has each metric's key, with NaN until the last step.
+
+    An observation has `candidates` (*choice_shape, F), `context` (C,) and `action_mask`
+    (*choice_shape). An action is a candidate's index, or M of them.
+
+    >>> env = gym.make("rackgym:cluster-fill-v0", num_node=8)
+    >>> observation, info = env.reset(seed=0)
+    >>> observation["action_mask"].shape
+    (8,)
+    >>> action = observation["action_mask"].argmax()
+    >>> observation, reward, terminated, truncated, info = env.step(action)
+    """
 
     metadata = RENDER_METADATA
 

@@ -18,7 +18,16 @@ from rackgym.sim.core.streams import Split
 
 
 class VectorEnv(Described, gym.vector.VectorEnv[Any, Any, Any]):
-    """`num_envs` episodes at once. With `reset(seed=s)`, env i equals a single env seeded s + i."""
+    """`num_envs` episodes at once. With `reset(seed=s)`, env i equals a single env seeded s + i.
+
+    Observations, actions, rewards and ends have one more axis in front, of `num_envs`.
+
+    >>> envs = gym.make_vec("rackgym:cluster-fill-v0", num_envs=4, num_node=8)
+    >>> mask = envs.reset(seed=0)[0]["action_mask"]
+    >>> observations, rewards, terminated, truncated, info = envs.step(mask.argmax(axis=-1))
+    >>> mask.shape, rewards.shape
+    ((4, 8), (4,))
+    """
 
     metadata = RENDER_METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 

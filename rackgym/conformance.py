@@ -25,7 +25,12 @@ Make: TypeAlias = Callable[..., Any]
 
 
 def check_env(env_id: str, **options: Any) -> None:
-    """Run every check on a registered env. Give `options` that make its episodes short."""
+    """Run every check on a registered env. Give `options` that make its episodes short.
+
+    It raises `AssertionError` at the first that fails.
+
+    >>> rackgym.check_env("cluster-fill-v0", num_node=2)
+    """
     registration(env_id)
     for check in CHECKS:
         try:

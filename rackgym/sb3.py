@@ -34,7 +34,12 @@ def make_vec_env(
     step_info: bool = False,
     **options: Any,
 ) -> VecEnv:
-    """`n_envs` episodes on the batched simulator. It needs no Monitor and no mask wrapper."""
+    """`n_envs` episodes on the batched simulator. It needs no Monitor and no mask wrapper.
+
+    >>> env = rackgym.sb3.make_vec_env("cluster-fill-v0", n_envs=4, num_node=8)
+    >>> env.reset()["action_mask"].shape
+    (4, 8)
+    """
     setup = EnvSetup.load(env_id.removeprefix("rackgym:"), options)
     env = VecEnv(
         Batch(setup, n_envs, split, obs_mode, obs_rows=obs_rows, reward=reward, step_info=step_info)
@@ -44,7 +49,13 @@ def make_vec_env(
 
 
 class MetricsCallback(BaseCallback):
-    """Logs finished episodes' metrics as `episode/<metric>`, beside the best baseline's."""
+    """Logs finished episodes' metrics as `episode/<metric>`, beside the best baseline's.
+
+    >>> from sb3_contrib import MaskablePPO
+    >>> env = rackgym.sb3.make_vec_env("cluster-fill-v0", n_envs=4, num_node=2)
+    >>> model = MaskablePPO(rackgym.sb3.ScorerPolicy, env, n_steps=16, n_epochs=1)
+    >>> model = model.learn(64, callback=rackgym.sb3.MetricsCallback())
+    """
 
     def __init__(self, baseline_episodes: int = 20) -> None:
         super().__init__()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from rich.console import Console
-from rich.progress import Progress, TimeElapsedColumn
+from rich.progress import Progress, TextColumn, TimeElapsedColumn
 
 _PIPED_WIDTH = 250
 _PIPED_PROGRESS_INTERVAL_S = 15.0
@@ -36,13 +36,13 @@ def quiet() -> Iterator[None]:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the amount done: a bar on a terminal, else a rare line.
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields a function to call with the amount done, and any words on what is being done.
 
-    Inside another one, it shows nothing.
+    It is a bar on a terminal, and else a rare line. Inside another one, it shows nothing.
     """
     if _SHOWS_PROGRESS.get():
-        yield lambda completed: None
+        yield lambda completed, detail="": None
         return
     token = _SHOWS_PROGRESS.set(True)
     try:
@@ -51,20 +51,22 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         _SHOWS_PROGRESS.reset(token)
 
 
-def _shown_progress(label: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
+def _shown_progress(label: str, total: int, done: int) -> Iterator[Callable[..., None]]:
     console = Console(stderr=True)
     if console.is_terminal and log.isEnabledFor(logging.INFO):
-        columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+        words = TextColumn("{task.fields[detail]}", markup=False)
+        columns = (*Progress.get_default_columns(), TimeElapsedColumn(), words)
         with Progress(*columns, console=console, transient=True) as bar:
-            task = bar.add_task(label, total=total, completed=done)
-            yield lambda completed: bar.update(task, completed=completed)
+            task = bar.add_task(label, total=total, completed=done, detail="")
+            yield lambda completed, detail="": bar.update(task, completed=completed, detail=detail)
         return
     last_line_s = time.monotonic()
 
-    def update(completed: int) -> None:
+    def update(completed: int, detail: str = "") -> None:
         nonlocal last_line_s
         if time.monotonic() - last_line_s >= _PIPED_PROGRESS_INTERVAL_S:
             last_line_s = time.monotonic()
-            log.info("%s: %d %%", label, min(100 * completed // total, 100))
+            percent = min(100 * completed // total, 100)
+            log.info("%s: %d %%%s", label, percent, detail and f" ({detail})")
 
     yield update

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from rackgym.agents.learned.learner import TrainingSpec
-from rackgym.agents.learned.network import Inputs, ScorerPolicy
+from rackgym.agents.learned.network import Inputs, ScorerPolicy, Tensors
 from rackgym.agents.learned.options import GradientOptions
+from rackgym.agents.learned.own_network import NetworkObserver
 from rackgym.agents.learned.rollout import Rollout, lambda_errors
 from rackgym.agents.learned.scorer import Chooser
 from rackgym.agents.learned.vec_env import VecEnv
@@ -34,6 +35,7 @@ class _Step(NamedTuple):
 
     seen: _Seen
     seen_by_critic: _Seen
+    shown: Tensors  # to a user's network
     log_p: Array  # of each row that was seen
     actions: Array
     labels: Array
@@ -56,7 +58,8 @@ class Explorer:
         self._labeller = training.labeller(task) if training.labeller else None
         self.results: list[dict[str, float]] = []
         """Those of the episodes that ended in the last rollout."""
-        self._is_in_family = len(training.setups) > 1
+        self.network_observer: NetworkObserver | None = None
+        self._levels_rewards = len(training.setups) > 1 or options.reward is not None
         self._reward_sizes: list[float] = []
 
     def begin(self, seed: int) -> None:
@@ -73,12 +76,13 @@ class Explorer:
             self._gather_siblings()
         chooser = Chooser(policy.actor.scorer(), self.task.choice_shape[-1])
         played = [self._step(policy, chooser) for _ in range(options.rollout_steps)]
-        seen, seen_by_critic, *columns = zip(*played, strict=True)
+        seen, seen_by_critic, shown, *columns = zip(*played, strict=True)
         log_p, actions, labels = (_tensor(np.concatenate(each), policy) for each in columns[:3])
         rewards, leftovers, discounts, ended, clocks = map(np.stack, columns[3:])
         rewards = self._levelled(rewards) + leftovers
 
         inputs = self._read(policy, *seen)
+        inputs = inputs._replace(shown={n: torch.cat([s[n] for s in shown]) for n in shown[0]})
         sees_more = options.critic_sees_masked
         critic_inputs = self._read(policy, *seen_by_critic) if sees_more else inputs
         values = policy.critic(critic_inputs).cpu().numpy().reshape(rewards.shape)
@@ -108,8 +112,8 @@ class Explorer:
         self._look_at(self.env.batch.observe(slots))
 
     def _levelled(self, rewards: Array) -> Array:
-        """In a family, over their usual size in this member, so that one critic suits all."""
-        if not self._is_in_family:
+        """Over their usual size here, so that one critic suits all of a family, or any units."""
+        if not self._levels_rewards:
             return rewards
         self._reward_sizes.append(float(np.abs(rewards).mean()))
         horizon = 1 / max(1 - self.options.gamma, 1 / self.options.rollout_steps)
@@ -120,7 +124,11 @@ class Explorer:
         seen = _seen(observation, advice, only_legal=True)
         sees_more = self.options.critic_sees_masked
         seen_by_critic = _seen(observation, advice, only_legal=False) if sees_more else seen
-        logits = chooser.logits(observation, advice)
+        logits, shown = chooser.logits(observation, advice), {}
+        if self.network_observer:
+            shown = self.network_observer.show(self.task.all_slots, observation, advice)
+            shown = {name: part.to(policy.device) for name, part in shown.items()}
+            logits += policy.actor.get_submodule("network")(shown).cpu().numpy()
         actions, log_p = np.zeros_like(advice), np.zeros(len(seen.features), np.float32)
         draws = self._generator.random(actions.size)
         masks = observation["action_mask"].reshape(actions.size, -1)
@@ -134,7 +142,7 @@ class Explorer:
         discounts = self.options.gamma**self.env.step_lengths * ~ended
         self._look_at(following)
         outcome = self._rescaled(rewards), leftovers, discounts, ended, clocks
-        return _Step(seen, seen_by_critic, log_p, actions, labels, *outcome)
+        return _Step(seen, seen_by_critic, shown, log_p, actions, labels, *outcome)
 
     def _look_at(self, observation: Any) -> None:
         self._observation, self._advice = observation, self._ask(self._teacher, observation)

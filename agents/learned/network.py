@@ -32,6 +32,7 @@ class Inputs(NamedTuple):
     step: Tensor
     choice: Tensor
     candidate: Tensor
+    shown: Tensors = {}  # the steps' whole observations, for a user's network
 
     @property
     def num_choices(self) -> int:
@@ -72,7 +73,8 @@ class Inputs(NamedTuple):
         choice += (step - steps.index_select(0, step)) * math.prod(self.choice_shape[:-1])
         context = self.context.index_select(0, steps)
         some = Inputs(self.choice_shape, context, counts, rows, prior, step, choice, candidate)
-        return some, source
+        shown = {name: part.index_select(0, steps) for name, part in self.shown.items()}
+        return some._replace(shown=shown), source
 
 
 class Actor(nn.Module):
@@ -178,6 +180,13 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
 
     It reads the mask from the observation, so it never takes a masked action. `action_masks` can
     forbid more.
+
+    >>> from sb3_contrib import MaskablePPO
+    >>> small = rackgym.sb3.make_vec_env("cluster-fill-v0", n_envs=4, num_node=8)
+    >>> model = MaskablePPO(rackgym.sb3.ScorerPolicy, small)
+    >>> large = rackgym.sb3.make_vec_env("cluster-fill-v0", n_envs=2, num_node=100)
+    >>> model.predict(large.reset())[0].shape
+    (2,)
     """
 
     def __init__(
@@ -207,11 +216,14 @@ class ScorerPolicy(MaskableMultiInputActorCriticPolicy):
         inputs = space["candidates"].shape[-1], space["context"].shape[0]
         generator = np.random.default_rng(int(torch.randint(2**31, ())))
         start = self.start or Scorer.untrained(array_shapes(*inputs, 32, 16, False), 4.0, generator)
-        self.actor = Actor(start)
+        self.actor = self._new_actor(start)
         self.critic = Critic(len(start.arrays["embed"]), len(start.arrays["context"]))
         groups = [{"params": list(part.parameters())} for part in (self.actor, self.critic)]
         optimizer: Any = self.optimizer_class
         self.optimizer = optimizer(groups, lr=lr_schedule(1), **self.optimizer_kwargs)
+
+    def _new_actor(self, start: Scorer) -> Actor:
+        return Actor(start)
 
     def predict(
         self,

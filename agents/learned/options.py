@@ -1,13 +1,16 @@
 """The options of the learning agents. Each env's recipe overrides these defaults."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from rackgym.agents.family import spelled_values
 from rackgym.sim.core.lanes import LANES
 from rackgym.sim.core.options import Options, Pairs
+
+OWN_PARTS = ("network", "reward")
+"""The options whose values name a user's code."""
 
 
 class AgentOptions(Options):
@@ -32,6 +35,15 @@ class AgentOptions(Options):
     """The most workloads in that family."""
     validation_members: int = Field(16, ge=1)
     """How many of them validation plays. They share its episodes."""
+    reward: str | None = None
+    """Your own, as file.py:function of a step's events. Validation then goes by its sum too."""
+    network: str | None = None
+    """For ppo and drr: your own torch module in place of the scorer, as file.py:Class. It starts
+    from nothing, unless you give a teacher or a prior."""
+    obs_mode: Literal["dict", "raw"] = "dict"
+    """What that network reads: the env's features, or its state in real units."""
+    obs_rows: int | None = Field(None, ge=1)
+    """The length of the raw tables that list jobs. Default: 128."""
     hidden_size: int = Field(32, gt=0, le=4096, multiple_of=LANES)
     """Width of the scorer's first layer."""
     mix_size: int = Field(16, ge=0, le=4096, multiple_of=LANES)
@@ -52,6 +64,12 @@ class AgentOptions(Options):
         if isinstance(value, Mapping):
             return [f"{name}={spelled_values(values)}" for name, values in value.items()]
         return value.split() if isinstance(value, str) else [] if value is True else value
+
+    @model_validator(mode="after")
+    def _raw_observations_have_a_reader(self) -> Self:
+        if (self.obs_mode != "dict" or self.obs_rows) and not self.network:
+            raise ValueError("obs_mode and obs_rows need a network; the scorer reads features only")
+        return self
 
     @property
     def labeller(self) -> str | None:

@@ -11,6 +11,7 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from rackgym.agents.learned.own_scorer import NetworkMetadata, OwnScorer
 from rackgym.agents.learned.scorer import Scorer, array_shapes
 from rackgym.envs.migrations import options_from_version_1, splits_seen_in_version_1
 from rackgym.sim.core.arrays import Array
@@ -52,6 +53,10 @@ class PolicyMetadata(Options):
     mix_size: int = Field(ge=0, multiple_of=LANES)
     attention: bool
     output_scale: float
+    network: NetworkMetadata | None = None
+    """A user's own, in place of the scorer's layers."""
+    reward: str | None = None
+    """The name of a user's own, if it was trained on that."""
     seed: int
     steps: int
     """Training steps behind these weights; 0 if training never improved on its start."""
@@ -69,7 +74,8 @@ def save_policy(
 ) -> None:
     """Write a policy file atomically, with the keys of the logged jobs that it trained on."""
     jobs = {} if trained_jobs is None else {_TRAINED_JOBS: trained_jobs}
-    save_arrays(path, scorer.arrays | jobs, metadata.model_dump(mode="json"))
+    own = scorer.stored_arrays if isinstance(scorer, OwnScorer) else {}
+    save_arrays(path, scorer.arrays | own | jobs, metadata.model_dump(mode="json"))
 
 
 def load_policy(path: Path) -> tuple[Scorer, PolicyMetadata]:
@@ -79,10 +85,12 @@ def load_policy(path: Path) -> tuple[Scorer, PolicyMetadata]:
     metadata = PolicyMetadata.parse(header, path)
     if metadata.format_version == 1:
         metadata = _from_version_1(metadata)
-    found = {name: array.shape for name, array in arrays.items() if array.dtype == np.float32}
-    if found != metadata.shapes or not all(np.isfinite(array).all() for array in arrays.values()):
+    ours = {name: a for name, a in arrays.items() if a.dtype == np.float32 and "." not in name}
+    found = {name: array.shape for name, array in ours.items()}
+    if found != metadata.shapes or not all(np.isfinite(array).all() for array in ours.values()):
         raise UserError(f"{path} is damaged: its weights do not match its description")
-    return Scorer({name: arrays[name] for name in metadata.shapes}, metadata.output_scale), metadata
+    scorer = Scorer({name: arrays[name] for name in metadata.shapes}, metadata.output_scale)
+    return OwnScorer.of(scorer, metadata.network, arrays) if metadata.network else scorer, metadata
 
 
 def load_trained_jobs(path: Path) -> Array:

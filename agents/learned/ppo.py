@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from torch import Tensor
 
 from rackgym.agents.learned.explorer import Explorer
 from rackgym.agents.learned.learner import Learner, Report, TrainingSpec, mean_results
-from rackgym.agents.learned.network import ScorerPolicy, entropy
+from rackgym.agents.learned.network import Actor, ScorerPolicy, entropy
 from rackgym.agents.learned.options import GradientOptions
+from rackgym.agents.learned.own_network import NetworkObserver, OwnActor
+from rackgym.agents.learned.own_scorer import OwnScorer
 from rackgym.agents.learned.rollout import Minibatch, Rollout, Rollouts
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.sim.core.arrays import Array
@@ -33,7 +36,14 @@ class PPO(Learner):
         self._num_played = min(size, _MEMBERS_PER_UPDATE)
         self.envs_each = math.ceil(options.num_envs / self._num_played)
         self.explorers = [Explorer(training, options, each, self.envs_each) for each in range(size)]
-        self.model = _Model(self, start)
+        new_actor: Callable[[], Actor] = partial(Actor, start)
+        if isinstance(start, OwnScorer):
+            has_teacher = training.teacher is not None
+            observers = [NetworkObserver(e.task, start.about, has_teacher) for e in self.explorers]
+            for explorer, observer in zip(self.explorers, observers, strict=True):
+                explorer.network_observer = observer
+            new_actor = partial(OwnActor, start, observers[0].space)
+        self.model = _Model(self, start, new_actor)
         self.policy: _TrainingPolicy = self.model.policy  # type: ignore[assignment]
         self.policy.bonus = self.bonus
 
@@ -95,6 +105,13 @@ class _TrainingPolicy(ScorerPolicy):
 
     bonus: Callable[[Minibatch, Tensor], Tensor]
 
+    def __init__(self, *arguments: Any, new_actor: Callable[[], Actor], **keywords: Any) -> None:
+        self._make_actor = new_actor
+        super().__init__(*arguments, **keywords)
+
+    def _new_actor(self, start: Scorer) -> Actor:
+        return self._make_actor()
+
     def evaluate_actions(
         self, obs: Any, actions: Tensor, action_masks: Any = None
     ) -> tuple[Tensor, Tensor, Tensor]:
@@ -106,7 +123,7 @@ class _TrainingPolicy(ScorerPolicy):
 class _Model(MaskablePPO):
     """MaskablePPO's own update, with the agent's schedules."""
 
-    def __init__(self, agent: PPO, start: Scorer) -> None:
+    def __init__(self, agent: PPO, start: Scorer, new_actor: Callable[[], Actor]) -> None:
         self.agent = agent
         options = agent.options
         super().__init__(
@@ -117,7 +134,11 @@ class _Model(MaskablePPO):
             n_epochs=options.k_epochs,
             clip_range=options.eps_clip,
             ent_coef=1.0,  # The policy reports the agent's whole bonus as its entropy.
-            policy_kwargs={"start": start, "optimizer_kwargs": {"eps": 1e-5, "fused": True}},
+            policy_kwargs={
+                "start": start,
+                "new_actor": new_actor,
+                "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+            },
             seed=agent.training.seed,
             device=_device(options.device),
         )

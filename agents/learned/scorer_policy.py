@@ -52,9 +52,13 @@ class LearnedPolicy(Policy):
     def results(self, slot: int) -> dict[str, float]:
         if self.teacher is None:
             return super().results(slot)
-        choices = self.task.steps[slot] * math.prod(self.task.choice_shape[:-1])
-        agreement = self._agreed[slot] / choices if choices else 1.0
-        return super().results(slot) | {AGREEMENT.name: 100 * float(agreement)}
+        return super().results(slot) | agreement(self.task, slot, self._agreed[slot])
+
+
+def agreement(task: Task, slot: int, agreed: int) -> dict[str, float]:
+    """The metric of a finished episode, in which so many choices were the teacher's."""
+    choices = task.steps[slot] * math.prod(task.choice_shape[:-1])
+    return {AGREEMENT.name: 100 * float(agreed / choices if choices else 1.0)}
 
 
 def feature_names(task: Task, has_teacher: bool) -> list[str]:

@@ -10,6 +10,7 @@ from rackgym.agents.learned.scorer_policy import feature_sources
 from rackgym.sim.core.arrays import Array
 
 _CRITIC_ROWS, _CRITIC_CONTEXT = "critic.row.weight", "critic.head.0.weight"
+_CRITIC_PARAMETERS = 8
 
 
 def widened_state(
@@ -26,11 +27,14 @@ def widened_state(
     blank = Scorer({name: np.zeros(shape) for name, shape in then.shapes.items()}, 1.0)
     # In the order of the optimiser's parameters, which is all that names its moments.
     parameters = [f"actor.{name}" for name in blank.trainable]
+    if then.network:  # Its own columns do not change, and it comes before the critic too.
+        last = max(int(name.split(".")[1]) for name in state if name.startswith("adam."))
+        parameters = ["actor.network."] * (last + 1 - _CRITIC_PARAMETERS)
     parameters += [_CRITIC_ROWS, "critic.row.bias", _CRITIC_CONTEXT]
 
     def widened(name: str, array: Array) -> Array:
         kind, _, rest = name.partition(".")
-        if kind == "actor":
+        if kind == "actor" and not rest.startswith("network."):
             return blank.with_arrays(**{rest: array}).on_columns(candidates, context).arrays[rest]
         if kind == "adam" and array.ndim and (index := int(rest.split(".")[0])) < len(parameters):
             return widened(parameters[index], array)

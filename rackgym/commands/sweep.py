@@ -9,11 +9,21 @@ from typing import Any
 
 from pydantic import Field
 
+from rackgym.agents.learned.options import OWN_PARTS
+from rackgym.agents.own_code import OwnCode
 from rackgym.commands.evaluate import WorkerOptions, conclude
 from rackgym.commands.flags import command_line, peek, pick, without_flag
-from rackgym.commands.train import RunOptions, folder_to_resume, plan, read_flags, resumed_with
+from rackgym.commands.train import (
+    RunOptions,
+    folder_to_resume,
+    named_code,
+    plan,
+    read_flags,
+    resumed_with,
+)
 from rackgym.envs.registry import options_type
 from rackgym.evaluation import MAX_EPISODES, tables
+from rackgym.evaluation.grid.settings import parse_axes
 from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import as_flags
@@ -42,26 +52,33 @@ def run(flags: Sequence[str]) -> None:
     if resumed := folder_to_resume(flags):
         sweep, out = Sweep.read(resumed), None
         options = WorkerOptions.parse(resumed_with(flags, WorkerOptions, _stored_options(sweep)))
+        code = named_code(flags)
     else:
         given = read_flags("sweep", flags, SweepOptions)
         options = SweepOptions.parse(pick(given, SweepOptions))
         # Spelled out, since a file of options may change, and may name the same folder again.
         typed = as_flags({name: given[name] for name in given if name not in ("out", "config")})
         sweep, out = _plan(given, options, command_line("sweep", typed)), options.out
+        code = OwnCode(
+            *(each.agent_options[part] for each in sweep.first_runs for part in OWN_PARTS)
+        )
+    for each in sweep.first_runs:
+        code.of_run(each.agent_options)
     with Workers(options.workers, options.dask_address) as workers:
         folder = resumed or new_folder(out, Path("runs"), f"{sweep.env}-sweep")
         if not resumed:
             sweep.write(folder)
         runs = [path for _, path, _ in sweep.runs(folder)]
         with heartbeat(folder, lambda: sum(path.exists() for path in runs)):
-            finish(sweep, folder, workers)
+            finish(sweep, folder, workers, code)
 
 
-def finish(sweep: Sweep, folder: Path, workers: Workers) -> None:
+def finish(sweep: Sweep, folder: Path, workers: Workers, code: OwnCode | None = None) -> None:
     """Train what is missing, then evaluate and write a report for each table."""
-    sweep.train(folder, workers)
+    code = code or OwnCode()
+    sweep.train(folder, workers, code)
     command = shlex.join(without_flag(shlex.split(sweep.command), "out"))
-    for label, evaluation in sweep.evaluate(folder, workers):
+    for label, evaluation in sweep.evaluate(folder, workers, code):
         if label:
             stdout().print(f"\nWith {label}:", style="bold")
         tables.show(evaluation, stdout())
@@ -72,18 +89,15 @@ def finish(sweep: Sweep, folder: Path, workers: Workers) -> None:
 def _stored_options(sweep: Sweep) -> dict[str, Any]:
     grid = peek(shlex.split(sweep.command), "grid")["grid"]
     runs = next(iter(sweep.variants.values()))
-    first = runs[0].model_dump(include={"env", "agent", "seed"})
+    parts = {p: name for run in sweep.first_runs for p in OWN_PARTS if (name := run.flat.get(p))}
     own = {"seeds": len(runs), "episodes": sweep.episodes, "grid": grid}
-    return first | runs[0].env_options | runs[0].agent_options | own
+    return runs[0].flat | parts | own
 
 
 def _plan(given: Mapping[str, Any], options: SweepOptions, command: str) -> Sweep:
-    axes = {}
-    for axis in options.grid:
-        name, equals, values = axis.partition("=")
-        if not equals or name in ("env", "seed", "out"):
-            raise UserError(f"--grid takes agent or env options as name=value,value, not {axis!r}")
-        axes[name.replace("-", "_")] = values.split(",")
+    axes = parse_axes(options.grid)
+    for name in axes.keys() & {"env", "seed", "out"}:
+        raise UserError(f"--grid takes agent or env options as name=value,value, not {name}")
     if options.seeds * math.prod(map(len, axes.values())) > MAX_RUNS:
         raise UserError(f"a sweep may have at most {MAX_RUNS:,} runs")
     variants = {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from rackgym.agents.learned.options import AGENT_OPTIONS
+from rackgym.agents.learned.options import AGENT_OPTIONS, OWN_PARTS
 from rackgym.agents.recipe import recipe_for
 from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
 from rackgym.envs.registry import options_type
@@ -15,6 +15,7 @@ from rackgym.sim.core.options import Options
 from rackgym.sim.io.inputs import read_toml
 
 if TYPE_CHECKING:
+    from rackgym.agents.own_code import OwnCode
     from rackgym.training.config import RunConfig
 
 
@@ -45,19 +46,29 @@ def run(flags: Sequence[str]) -> None:
         from rackgym.training.config import read_config
 
         config = read_config(folder)
-        stored = config.model_dump(include={"env", "agent", "seed"})
-        resumed_with(flags, Options, stored | config.env_options | config.agent_options)
+        resumed_with(flags, Options, config.flat)
+        code = named_code(flags)
     else:
         given = read_flags("train", flags, TrainOptions)
         config = plan(given, TrainOptions, command_line("train", flags))
-        out = TrainOptions.parse(pick(given, TrainOptions)).out
+        out, code = TrainOptions.parse(pick(given, TrainOptions)).out, named_code(flags)
 
     # Torch takes seconds to load, so help and mistakes come first.
     from rackgym.training.session import resume, train
 
     if folder:
-        resume(folder, config)
-    print(folder or train(config, out))
+        resume(folder, config, code)
+    print(folder or train(config, out, code))
+
+
+def named_code(flags: Sequence[str]) -> "OwnCode":
+    """The networks and rewards that the flags, or any file that they name, name."""
+    from rackgym.agents.own_code import OwnCode
+
+    typed, in_files = peek(flags, *OWN_PARTS), _read_config_files(flags)
+    return OwnCode(
+        *(name for part in OWN_PARTS for name in typed[part] or [in_files.get(part, "none")])
+    )
 
 
 def folder_to_resume(flags: Sequence[str]) -> Path | None:
@@ -71,39 +82,51 @@ def resumed_with(
 ) -> dict[str, Any]:
     """The options of `model` beside `--resume`. A file may also repeat what is `stored`."""
     typed = without_flag(without_flag(flags, "resume"), "config")
+    for part in filter(stored.get, OWN_PARTS):  # Code is named again, since no folder may run any.
+        typed = without_flag(typed, part)
     for flag in typed:
         name = flag.partition("=")[0].removeprefix("--").replace("-", "_")
         if flag.startswith("--") and name not in model.model_fields:
             raise UserError(f"--resume cannot take --{name}: the folder has all the options")
     in_files = _read_config_files(flags)
-    for name, value in in_files.items():
-        if name not in ("resume", "out", *model.model_fields) and not _agrees(
-            value, stored.get(name)
-        ):
-            raise UserError(f"--resume cannot take {name}={value}: the folder has all the options")
+    refuse_other_options({n: in_files[n] for n in in_files if n not in model.model_fields}, stored)
     return pick(in_files, model) | parse("--resume", typed, {"resume": model})
+
+
+def refuse_other_options(given: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
+    """Beside `resume`, options may only repeat what is `stored`, or name its code."""
+    for name, value in given.items():
+        is_free = name in ("resume", "out") or (name in OWN_PARTS and stored.get(name))
+        if not (is_free or _agrees(value, stored.get(name))):
+            raise UserError(f"--resume cannot take {name}={value}: the folder has all the options")
 
 
 def _agrees(given: Any, stored: Any) -> bool:
     return bool(
-        given == stored or (isinstance(given, str) and str(Path(given).resolve()) == stored)
+        given == stored or (isinstance(given, str | Path) and str(Path(given).resolve()) == stored)
     )
 
 
 def _read_config_files(flags: Sequence[str]) -> dict[str, Any]:
     stored: dict[str, Any] = {}
     for path in peek(flags, "config")["config"]:
-        stored |= {k.replace("-", "_").lower(): v for k, v in read_toml(Path(path)).items()}
+        stored |= read_config_file(Path(path))
     return stored
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    """The options in a file that `--config` names."""
+    return {key.replace("-", "_").lower(): value for key, value in read_toml(path).items()}
 
 
 def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dict[str, Any]:
     """What the flags, and any file that they name, ask for. It always has `env` and `agent`."""
-    early, stored = peek(flags, "env", "agent"), _read_config_files(flags)
+    early, stored = peek(flags, "env", "agent", "network"), _read_config_files(flags)
     varies = "vary" in stored or any(flag.partition("=")[0] == "--vary" for flag in flags)
     env_id = str((early["env"] or [stored.get("env", RunOptions().env)])[-1])
     env_type, recipe = options_type(env_id), recipe_for(env_id, varies)
-    agent = str((early["agent"] or [stored.get("agent", recipe.agent)])[-1])
+    suited = recipe.agent_for(early["network"] or stored.get("network"))
+    agent = str((early["agent"] or [stored.get("agent", suited)])[-1])
     defaults = recipe.defaults(agent) | recipe.method | {"agent": agent}
     groups: dict[str, type[Options]] = {command: own, agent: AGENT_OPTIONS[agent], env_id: env_type}
     return stored | parse(command, flags, groups, defaults) | {"env": env_id, "agent": agent}

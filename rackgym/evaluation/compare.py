@@ -17,12 +17,15 @@ from rackgym.evaluation.grid.results import GridEvaluation
 from rackgym.evaluation.grid.settings import Settings, load_settings, spelled
 from rackgym.evaluation.leaks import count_trained_on
 from rackgym.evaluation.lineup import by_row, default_lineup, named_lineup, usable_in_all
+from rackgym.evaluation.python_call import python_call
 from rackgym.evaluation.results import Evaluation, Row
+from rackgym.evaluation.tally import shown_tally
 from rackgym.sim.core.errors import UserError, whole_number
 from rackgym.sim.core.streams import Episode, Split
-from rackgym.terminal import log, progress
+from rackgym.terminal import log
 from rackgym.workers import Workers
 
+_NETWORK_BATCH = 25
 _Job = tuple[PolicySpec, Sequence[Episode]]
 
 
@@ -38,9 +41,21 @@ def evaluate(
 ) -> Any:
     """Compare `policies` on evaluation episodes of `env`, made with its `options`.
 
-    A policy is a name, a run folder, or a Python object such as a function from observation to
-    action. The default is every baseline and pretrained policy. It returns an `Evaluation`, or for
-    a `grid` such as `{"load": [0.7, 0.9]}`, a `GridEvaluation` that holds one for each setting.
+    A policy is a name, a run folder, a Stable-Baselines3 model, or a Python object such as a
+    function from observation to action. The default is every baseline and pretrained policy.
+    A mapping names the rows. There, a list of policies that differ only in their training seed
+    is one row, whose intervals cover both seeds and episodes.
+
+    It returns an `Evaluation`, or for a `grid` such as `{"load": [0.7, 0.9]}`, a `GridEvaluation`
+    that holds one for each setting. `seed` picks the episodes, and `workers` is a number of
+    processes, which changes no result.
+
+    >>> def nth_legal(n):
+    ...     return lambda observation: np.flatnonzero(observation["action_mask"])[:n][-1]
+    >>> rows = {"mine": [nth_legal(1), nth_legal(2), nth_legal(3)], "paper": "fgd"}
+    >>> result = rackgym.evaluate("cluster-fill-v0", rows, episodes=5, num_node=8)
+    >>> result.row("mine").values("allocation_pct").shape  # (seeds, episodes)
+    (3, 5)
     """
     seed = whole_number("seed", seed)
     if episodes is not None:
@@ -50,12 +65,28 @@ def evaluate(
     setup, *others = settings.setups.values() if settings else [EnvSetup.load(env_id, options)]
     if policies is not None and (isinstance(policies, str) or not isinstance(policies, Iterable)):
         policies = [policies]
+    policies = _listed(policies)
+    given = {"episodes": episodes, "seed": seed, "grid": settings and settings.axes, **options}
+    command = python_call("rackgym.evaluate", env_id, policies, **given)
     with nullcontext(workers) if isinstance(workers, Workers) else Workers(workers) as pool:
         lineup = default_lineup(setup) if policies is None else named_lineup(setup, policies)
         lineup = usable_in_all(others, lineup, policies is not None)
-        if settings:
-            return compare_settings(settings, lineup, pool, episodes, seed)
-        return compare_policies(setup, lineup, pool, episodes, seed)
+        if not settings:
+            evaluation = compare_policies(setup, lineup, pool, episodes, seed)
+            evaluation.command = command
+            return evaluation
+        result = compare_settings(settings, lineup, pool, episodes, seed)
+    for evaluation in result.evaluations.values():
+        evaluation.command = command
+    return result
+
+
+def _listed(policies: Any) -> Any:
+    """With each iterator, such as a folder's `glob`, as a list."""
+    if isinstance(policies, Mapping):
+        return {name: _listed(each) for name, each in policies.items()}
+    is_several = isinstance(policies, list | tuple | set | Iterator)
+    return [_listed(each) for each in policies] if is_several else policies
 
 
 def compare_settings(
@@ -135,29 +166,46 @@ def _play_all(
     """Each policy's episodes, by its `id`."""
     threads = threads_for(setup.task()) if workers.is_this_process else 1
     size, threads = share_out(setup, episodes, threads)
-    # What a user's policy sees side by side must not depend on the machine.
-    has_users = threads > 1 and any(spec.runs_user_code for spec in specs)
-    users_size = share_out(setup, episodes, 1)[0] if has_users else size
-    # Neighbours with equal options share a simulator, and with it the episodes' starts.
-    in_order = sorted(specs, key=lambda each: repr(each.options_in(setup).changed()))
-    jobs = [
-        (spec, batch)
-        for is_users, most in ((True, users_size), (False, size))
-        for batch in _batches(episodes, min(most, math.ceil(len(episodes) / workers.count)))
-        for spec in in_order
-        if spec.runs_user_code == is_users
-    ]
+    jobs = _jobs(setup, specs, episodes, size, workers.count)
     parts: dict[int, Played] = {}
-    with progress(setup.env_id, len(jobs)) as show:
-        for index, part in _run(
-            partial(Player, setup, max(size, users_size), pools), jobs, workers, threads
-        ):
+    sizes = [(spec.name, len(batch)) for spec, batch in jobs]
+    with shown_tally(setup.env_id, sizes, workers) as (tally, done):
+        new_player = partial(Player, setup, max(size for _, size in sizes), pools, tally)
+        for index, part in _run(new_player, jobs, workers, threads):
             parts[index] = part
-            show(len(parts))
+            done.add(index)
     played = {id(spec): Played([], 0.0, []) for spec in specs}
     for index, (spec, _) in enumerate(jobs):
         played[id(spec)] = Played(*map(operator.add, played[id(spec)], parts[index]))
     return played
+
+
+def _jobs(
+    setup: EnvSetup,
+    specs: Sequence[PolicySpec],
+    episodes: Sequence[Episode],
+    size: int,
+    workers: int,
+) -> list[_Job]:
+    """The batches of each policy. Ours play `size` episodes side by side."""
+    share = math.ceil(len(episodes) / workers)
+    sizes = {id(spec): min(size, share) for spec in specs}
+    # What a user's policy sees side by side must not depend on the machine.
+    if users := [spec for spec in specs if spec.runs_user_code]:
+        sizes |= dict.fromkeys(map(id, users), min(share_out(setup, episodes, 1)[0], share))
+    # Torch rounds by the size of a batch, so a network's does not depend on the workers either.
+    if networks := [spec for spec in specs if spec.metadata and spec.metadata.network]:
+        fixed = share_out(setup, episodes[:_NETWORK_BATCH], 1)[0]
+        sizes |= {id(each): fixed for spec in networks for each in (spec, spec.untrained)}
+    # Neighbours with equal options share a simulator, and with it the episodes' starts.
+    in_order = sorted(specs, key=lambda each: repr(each.options_in(setup).changed()))
+    return [
+        (spec, batch)
+        for most in dict.fromkeys(sizes[id(spec)] for spec in (*users, *specs))
+        for batch in _batches(episodes, most)
+        for spec in in_order
+        if sizes[id(spec)] == most
+    ]
 
 
 def _batches(episodes: Sequence[Episode], size: int) -> list[Sequence[Episode]]:
@@ -169,12 +217,15 @@ def _run(
 ) -> Iterator[tuple[int, Played]]:
     """Each job's index and outcome. A user's Python is never run in two threads at once."""
     if threads == 1:
-        yield from workers.run(Player.play, new_player(), jobs)
+        numbered = [(*job, at) for at, job in enumerate(jobs)]
+        yield from workers.run(Player.play, new_player(), numbered)
         return
     players = PerThread(new_player)
     for is_users in (True, False):
         chosen = [at for at, (spec, _) in enumerate(jobs) if spec.runs_user_code == is_users]
-        played = spread(lambda at: players.own.play(*jobs[at]), chosen, 1 if is_users else threads)
+        played = spread(
+            lambda at: players.own.play(*jobs[at], at), chosen, 1 if is_users else threads
+        )
         yield from zip(chosen, played, strict=True)
 
 

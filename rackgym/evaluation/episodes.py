@@ -1,7 +1,9 @@
 """Playing given episodes with a policy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from rackgym.agents.policy import Policy
@@ -10,6 +12,7 @@ from rackgym.envs.planning import job_counts
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.evaluation import MAX_EPISODES
+from rackgym.evaluation.tally import Tally
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Episode, Split
 from rackgym.stopwatch import running_cpu_s
@@ -34,16 +37,21 @@ def play(policy: Policy, episodes: Sequence[Episode]) -> list[dict[str, float]]:
 
 
 def _play_timed(
-    policy: Policy, episodes: Sequence[Episode], pools: bool = False, counts_jobs: bool = False
+    policy: Policy,
+    episodes: Sequence[Episode],
+    pools: bool = False,
+    counts_jobs: bool = False,
+    watching: Callable[[Task, Array], AbstractContextManager[None]] | None = None,
 ) -> Played:
     task, results, cpu_s, to_pool, counts = policy.task, [], 0.0, [], []
     for first in range(0, len(episodes), len(task.all_slots)):
         slots = task.all_slots[: len(episodes) - first]
         for slot in slots:
             task.reset(slot, episodes[first + slot])
-        started_s = running_cpu_s()
-        policy.play(slots)
-        cpu_s += running_cpu_s() - started_s
+        with watching(task, slots) if watching else nullcontext():
+            started_s = running_cpu_s()
+            policy.play(slots)
+            cpu_s += running_cpu_s() - started_s
         results += [policy.results(slot) for slot in slots]
         to_pool += [task.to_pool(slot) for slot in slots if pools]
         counts += [job_counts(task, slot) for slot in slots if counts_jobs]
@@ -81,16 +89,19 @@ def episodes_of(
 class Player:
     """Plays many policies on one env. Those with equal options share their episodes' starts."""
 
-    def __init__(self, setup: EnvSetup, num_slots: int, pools: bool = False) -> None:
-        self.setup, self.num_slots, self.pools = setup, num_slots, pools
+    def __init__(
+        self, setup: EnvSetup, num_slots: int, pools: bool = False, tally: Tally | None = None
+    ) -> None:
+        self.setup, self.num_slots, self.pools, self.tally = setup, num_slots, pools, tally
         self._task: Task | None = None
         self._kept_for: object = None
 
-    def play(self, spec: PolicySpec, episodes: Sequence[Episode]) -> Played:
-        """Play under the user's options and the policy's own."""
+    def play(self, spec: PolicySpec, episodes: Sequence[Episode], batch: int = 0) -> Played:
+        """Play under the user's options and the policy's own, and count as the tally's `batch`."""
         wanted = spec.options_in(self.setup).portable(), episodes
         if self._task is None or self._kept_for != wanted:
             self._task = spec.task(self.setup, min(self.num_slots, len(episodes)))
             self._kept_for = wanted
             self._task.simulator.remembers_starts = True
-        return _play_timed(spec.build(self._task), episodes, self.pools, counts_jobs=True)
+        watching = partial(self.tally.watching, batch) if self.tally else None
+        return _play_timed(spec.build(self._task), episodes, self.pools, True, watching)

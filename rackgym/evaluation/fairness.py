@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rackgym.agents.own_code import short_name
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.results import Row
 from rackgym.evaluation.validations import training_of
@@ -60,6 +61,11 @@ def _explain_training(row: Row, setup: EnvSetup) -> None:
         for option in type(setup.options).model_fields
         if option not in own and trained.get(option) != given.get(option)
     }
+    if network := metadata.network:
+        reads = " on raw observations" * (network.obs_mode == "raw")
+        row.notes.append(f"the network {short_name(network.name)}{reads}")
+    if metadata.reward:
+        row.notes.append(f"trained for the reward {short_name(metadata.reward)}")
     if metadata.family:
         row.notes.append(f"trained on a family of {len(metadata.family):,} workloads")
     elif differences:

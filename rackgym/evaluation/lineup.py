@@ -16,7 +16,7 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.io.stored import read_json
 from rackgym.terminal import log
 
-_ALIKE_IN_A_ROW = {"agent", "teacher", "env_options", "method"}
+_ALIKE_IN_A_ROW = {"agent", "teacher", "env_options", "network", "reward"}
 _NO_PART_OF_A_METHOD = ("threads", "device")
 
 
@@ -68,12 +68,13 @@ def latest_run(env_id: str, runs: Path = Path("runs")) -> list[Path]:
 
 
 def named_lineup(setup: EnvSetup, policies: Sequence[Any] | Mapping[str, Any]) -> list[PolicySpec]:
-    """The given policies, checked. A mapping gives their names; repeated names are numbered."""
-    env_id = setup.env_id
-    if isinstance(policies, Mapping):
-        named = [replace(resolve(env_id, each), name=name) for name, each in policies.items()]
-    else:
-        named = [each for policy in policies for each in resolve_group(env_id, policy)]
+    """The given policies, checked. A mapping names its rows; repeated names are numbered."""
+    named = []
+    for policy in [policies] if isinstance(policies, Mapping) else policies:
+        if isinstance(policy, Mapping):
+            named += [run for row in policy.items() for run in _named_row(setup.env_id, *row)]
+        else:
+            named += resolve_group(setup.env_id, policy)
     seen: Counter[str] = Counter()
     specs = []
     for spec in named:
@@ -93,28 +94,54 @@ def by_row(lineup: Sequence[PolicySpec]) -> dict[str, list[PolicySpec]]:
     return dict(rows)
 
 
+def _named_row(env_id: str, name: str, policies: Any) -> list[PolicySpec]:
+    """One policy, or several that differ in their training seed."""
+    if not isinstance(name, str):
+        raise UserError(f"a row's name must be text, not {name!r:.40}")
+    members = policies if isinstance(policies, list) else [policies]
+    if not members:
+        raise UserError(f"the row {name} has no policy")
+    runs = [resolve(env_id, member) for member in members]
+    if len(runs) == 1:
+        return [replace(runs[0], name=name, group=None)]
+    if len(set(map(_seed_or_identity, members))) < len(members):
+        raise UserError(f"the row {name} must be runs with different seeds")
+    return [
+        replace(run, name=f"{name}/{run.name if run.metadata else number}", group=name)
+        for number, run in enumerate(runs)
+    ]
+
+
+def _seed_or_identity(policy: Any) -> Any:
+    if isinstance(policy, str):
+        return policy
+    seed = getattr(policy, "seed", None) if hasattr(policy, "predict") else None  # An SB3 model's.
+    return seed if isinstance(seed, int) else id(policy)
+
+
 def _refuse_unlike_runs(label: str, runs: Sequence[PolicySpec]) -> None:
     """A row's interval covers training seeds, so its runs may differ in nothing else."""
     if len(runs) == 1:
         return
-    recipes, seeds = (
-        [_how_trained(run) for run in runs],
-        {run.metadata and run.metadata.seed for run in runs},
-    )
+    if baseline := next((run for run in runs if run.kind == "baseline"), None):
+        raise UserError(f"{baseline.name} is a baseline, which has no seed to share a row by")
+    recipes = [_how_trained(run) for run in runs]
     for run, recipe in zip(runs, recipes, strict=True):
         if differing := sorted(n for n in recipe.keys() & recipes[0] if recipe[n] != recipes[0][n]):
             raise UserError(
                 f"the runs of {label} must differ only in their seed, but {runs[0].name} and "
                 f"{run.name} differ in {', '.join(differing)}"
             )
-    if len(seeds) < len(runs) or None in seeds:
+    seeds = [run.metadata.seed for run in runs if run.metadata]
+    if len(set(seeds)) < len(seeds):
         raise UserError(f"the row {label} must be runs with different seeds")
 
 
 def _how_trained(run: PolicySpec) -> dict[str, Any]:
+    recipe = {"kind": run.kind, "method": dict(run.method), "add-ons": dict(run.add_on)}
     if run.metadata is None:
-        return {}
-    recipe = run.metadata.model_dump(include=_ALIKE_IN_A_ROW) | {"network": run.metadata.shapes}
+        return recipe
+    recipe |= run.metadata.model_dump(include=_ALIKE_IN_A_ROW) | {"sizes": run.metadata.shapes}
     if run.source and (run.source / CONFIG_FILE).is_file():
         recipe |= read_json(run.source / CONFIG_FILE).get("agent_options", {})
     return {name: value for name, value in recipe.items() if name not in _NO_PART_OF_A_METHOD}

@@ -1,8 +1,10 @@
 """The outcome of one env's comparison, ranked and with its intervals."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +16,7 @@ from rackgym.evaluation.episodes import Played
 from rackgym.evaluation.leaks import changes_for_a_verdict
 from rackgym.evaluation.sentences import sentence
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, Comparison, Estimate, compare, summarise
+from rackgym.folders import new_folder
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import unknown
 from rackgym.sim.core.metrics import Metric
@@ -53,7 +56,7 @@ class Row:
         return 1000 * sum(played.cpu_s for played in self.played) / episodes
 
     def values(self, metric: str) -> Array:
-        """[run, episode]."""
+        """A metric's values, of shape (runs, episodes)."""
         return _values(self.played, metric)
 
     def job_counts(self) -> dict[str, Array]:
@@ -64,7 +67,16 @@ class Row:
 
 @dataclass
 class Evaluation:
-    """What `rackgym.evaluate` returns. Print it for the table."""
+    """What `rackgym.evaluate` returns. Print it for the table.
+
+    >>> result = rackgym.evaluate("cluster-fill-v0", ["fgd", "random"], episodes=10, num_node=8)
+    >>> [row.name for row in result.rows]
+    ['fgd', 'random']
+    >>> result.compare("random", against="fgd").verdict
+    'worse'
+    >>> (result.save("paper") / "table.tex").exists()
+    True
+    """
 
     setup: EnvSetup
     options: Mapping[str, Any]
@@ -74,6 +86,8 @@ class Evaluation:
     rows: list[Row]
     windows: Array | None = None
     """On a log: for each of its disjoint windows, the independent sample that it belongs to."""
+    command: str = ""
+    """The call that made it, which its files show."""
 
     def __post_init__(self) -> None:
         for row in self.rows:
@@ -158,6 +172,17 @@ class Evaluation:
         declared, rows = self.metric(metric), (self.row(policy), self.row(against))
         values, others = (row.values(declared.name) for row in rows)
         return _unless_leaked(compare(values, others, declared, against, self.samples), *rows)
+
+    def save(self, folder: str | os.PathLike[str] | None = None) -> Path:
+        """Write all that `rackgym evaluate` writes, and return the folder.
+
+        It must be new or empty. The default is a dated one under `results/`.
+        """
+        from rackgym.evaluation.report import write_results
+
+        made = new_folder(None if folder is None else Path(folder), Path("results"), self.env)
+        write_results(made, [self], self.command)
+        return made
 
     def sentence(self, policy: str) -> str:
         """A policy's result in words."""

@@ -18,7 +18,13 @@ _ROUNDING = 1e-9
 
 
 class Estimate(NamedTuple):
-    """A figure and its interval. The ends are NaN where the episodes support none."""
+    """A figure and its interval. The ends are NaN where the episodes support none.
+
+    >>> result = rackgym.evaluate("cluster-fill-v0", ["fgd"], episodes=5, num_node=8)
+    >>> mean, low, high = result.estimate("fgd", "allocation_pct")
+    >>> low < mean < high
+    True
+    """
 
     mean: float
     low: float
@@ -26,7 +32,13 @@ class Estimate(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """One policy against another on the same episodes."""
+    """One policy against another on the same episodes.
+
+    >>> result = rackgym.evaluate("cluster-fill-v0", ["fgd", "random"], episodes=10, num_node=8)
+    >>> comparison = result.compare("fgd", against="random")
+    >>> comparison.verdict, comparison.difference.low > 0
+    ('better', True)
+    """
 
     against: str
     difference: Estimate

@@ -43,6 +43,12 @@ class RunConfig(Options):
     seen_splits: list[Split] = ["train", "validate"]
     """The splits of a log whose jobs the run has met."""
 
+    @property
+    def flat(self) -> dict[str, Any]:
+        """Every option, as the command takes them."""
+        own = self.model_dump(include={"env", "agent", "seed"})
+        return own | self.env_options | self.agent_options
+
     def upgraded(self) -> "RunConfig":
         """What a stored configuration of an earlier version means today."""
         if self.format_version == FORMAT_VERSION:

@@ -4,6 +4,7 @@ import pkgutil
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rackgym.agents.contender import resolve_teacher
 from rackgym.agents.family import with_short_paths
 from rackgym.agents.learned.learner import Learner, TrainingSpec, untrained_scorer
 from rackgym.agents.learned.options import AGENT_OPTIONS
+from rackgym.agents.learned.own_scorer import NetworkMetadata, OwnScorer
 from rackgym.agents.learned.policy_file import (
     CONFIG_FILE,
     POLICY_FILE,
@@ -25,7 +27,9 @@ from rackgym.agents.learned.policy_file import (
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import feature_names, scorer_for
 from rackgym.agents.learned.widening import widened_state
+from rackgym.agents.own_code import OwnCode
 from rackgym.agents.threads import threads_for, using_threads
+from rackgym.envs.observers import observer_for
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.grid.settings import spelled
 from rackgym.evaluation.leaks import trained_jobs
@@ -48,20 +52,20 @@ _MEMBERS_SHOWN = 8
 _LEARNERS = {"ppo": "ppo:PPO", "drr": "drr:DRR", "es": "es:EvolutionStrategies"}
 
 
-def train(config: RunConfig, out: Path | None) -> Path:
+def train(config: RunConfig, out: Path | None, code: OwnCode | None = None) -> Path:
     """Train from scratch in a new folder, and return it."""
-    session = Session(config)
+    session = Session(config, code=code)
     folder = new_folder(out, Path("runs"), f"{config.env}-{config.agent}")
     log.info("Training %s in %s. %s", config.agent, folder, how_to_watch(folder))
     session.begin(folder)
     return folder
 
 
-def resume(folder: Path, config: RunConfig) -> None:
+def resume(folder: Path, config: RunConfig, code: OwnCode | None = None) -> None:
     """Go on from the folder's last checkpoint."""
     has_checkpoint = (folder / CHECKPOINT_FILE).exists()
     stored = load_policy(folder / POLICY_FILE) if has_checkpoint else None
-    session = Session(config, stored=stored)
+    session = Session(config, stored=stored, code=code)
     if stored:
         state, header = load_arrays(folder / CHECKPOINT_FILE)
         check_format_version(folder / CHECKPOINT_FILE, header, FORMAT_VERSION)
@@ -92,11 +96,17 @@ class Session:
         config: RunConfig,
         setups: RunSetups | None = None,
         stored: tuple[Scorer, PolicyMetadata] | None = None,
+        code: OwnCode | None = None,
     ) -> None:
-        """A resumed run takes its start and its teacher's settings from the `stored` policy."""
+        """A resumed run takes its start and its teacher's settings from the `stored` policy.
+
+        `code` holds the network and the reward that the options name.
+        """
         self.setups = members, training = setups or RunSetups.load(config)
         self.config = config = config.replace(files=self.setups.files)
         self.options = options = AGENT_OPTIONS[config.agent].parse(config.agent_options)
+        own = (code or OwnCode()).of_run(config.agent_options)
+        self._network_type, reward = own.get("network"), own.get("reward")
         real = members[0]
         for line in _describe(config, real):
             log.info(line)
@@ -106,7 +116,7 @@ class Session:
         seen += [each.job_keys(["train"]) for each in training]
         self.teacher, settings = None, stored[1].teacher_settings if stored else {}
         with using_threads(options.threads):
-            threads = threads_for(real.task())
+            threads = 1 if own else threads_for(real.task())
         if options.teacher:
             with using_threads(options.threads):
                 teacher = resolve_teacher(config.env, options.teacher, settings)[0].tuned(real)
@@ -118,28 +128,32 @@ class Session:
         if options.labeller:
             imitated, labeller = resolve_teacher(config.env, options.labeller)
             seen.append(trained_jobs(imitated, real))
+            if reward:  # Tuning runs kernels, which earn only the env's own reward.
+                tuned = imitated.tuned(training[0]).tuned_settings
+                labeller = resolve_teacher(config.env, options.labeller, tuned)[1]
+        members, training = ([replace(s, reward=reward) for s in part] for part in self.setups)
         self.trained_jobs = np.unique(np.concatenate(seen))
         count, validated = options.validation_episodes, members[: options.validation_members]
         trial: Trial | FamilyTrial = (
             FamilyTrial(validated, self.teacher, config.seed, count, threads)
             if config.family
-            else Trial(real, self.teacher, config.seed, count, threads)
+            else Trial(members[0], self.teacher, config.seed, count, threads)
         )
         self.validator = Validator(trial)
         spec = TrainingSpec(training, self.teacher, config.seed, labeller, threads)
         self.metadata = self._new_metadata(settings)
-        self.start = (
-            self.on_features(*stored).without_learning()
-            if stored
-            else untrained_scorer(spec, options, self.metadata)
-        )
+        if stored:  # Its columns are those that the env had when it began.
+            self.metadata = self.metadata.replace(network=stored[1].network)
+        self.start = self.on_features(*stored).without_learning() if stored else self._new(spec)
         learner_type = pkgutil.resolve_name(f"rackgym.agents.learned.{_LEARNERS[config.agent]}")
         self.learner: Learner = learner_type(spec, options, self.start)
         self.history: list[dict[str, float]] = []
         """Each validation's `steps` and mean metrics."""
 
     def on_features(self, scorer: Scorer, metadata: PolicyMetadata) -> Scorer:
-        """Stored weights, for the features that the env has today."""
+        """Stored weights, for the features that the env has today and with any network's code."""
+        if isinstance(scorer, OwnScorer):
+            scorer = replace(scorer, network_type=self._network_type)
         return scorer_for(self.setups.real[0].task(), "the run", scorer, metadata)
 
     def begin(self, folder: Path) -> None:
@@ -172,13 +186,24 @@ class Session:
             if not self.history:
                 save_policy(folder / POLICY_FILE, self.start, self.metadata, self.trained_jobs)
                 curves.add(self._validate(folder, self.start), 0)
-            curves.add_baseline(self.validator.trial.baseline_means, total)
+            if baselines := self.validator.trial.baseline_means:
+                curves.add_baseline(baselines, total)
             with progress("Training", total, learner.steps) as show:
                 if learner.steps < total:
                     last_s = time.monotonic()
                     learner.learn(report)
         for line in self.validator.outcome():
             log.info("%s", line)
+
+    def _new(self, spec: TrainingSpec) -> Scorer:
+        prior, about = untrained_scorer(spec, self.options, self.metadata), self.metadata.network
+        if not (about and self._network_type):
+            return prior
+        from rackgym.agents.learned.own_network import untrained_network  # Torch is slow to load.
+
+        tasks = (setup.task() for setup in (*self.setups.training, *self.setups.real))
+        has_teacher = self.teacher is not None
+        return untrained_network(prior, about, self._network_type, tasks, has_teacher, spec.seed)
 
     def _period(self, steps: int) -> int:
         return min(steps, self.options.steps) * self.options.validations // self.options.steps
@@ -214,6 +239,13 @@ class Session:
         varied = {name for member in config.family for name in member}
         method = {name: portable[name] for name in task.method_options}
         method |= {name: changed[name] for name in task.add_on_options if name in changed}
+        network = None
+        if options.network:
+            mode, rows = options.obs_mode, options.obs_rows
+            columns = {n: list(each) for n, each in observer_for(task, mode, rows).columns.items()}
+            network = NetworkMetadata(
+                name=options.network, obs_mode=mode, obs_rows=rows, columns=columns
+            )
         return PolicyMetadata(
             env=config.env,
             agent=config.agent,
@@ -229,6 +261,8 @@ class Session:
             mix_size=options.mix_size,
             attention=options.attention,
             output_scale=options.output_scale,
+            network=network,
+            reward=options.reward,
             seed=config.seed,
             steps=0,
             command=config.command,

@@ -5,10 +5,12 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rackgym.agents.contender import resolve
+from rackgym.agents.contender import resolve_run
+from rackgym.agents.own_code import OwnCode
 from rackgym.envs.migrations import options_from_version_1
 from rackgym.envs.registry import task_type
 from rackgym.envs.setup import EnvSetup
@@ -57,6 +59,11 @@ class Sweep(Options):
         """Store it, so that it can be resumed."""
         write_json(folder / SWEEP_FILE, self)
 
+    @property
+    def first_runs(self) -> list[RunConfig]:
+        """One of each variant."""
+        return [runs[0] for runs in self.variants.values()]
+
     def runs(self, folder: Path) -> list[tuple[str, Path, RunConfig]]:
         """Each run's variant, folder and configuration."""
         return [
@@ -65,7 +72,7 @@ class Sweep(Options):
             for config in configs
         ]
 
-    def train(self, folder: Path, workers: Workers) -> None:
+    def train(self, folder: Path, workers: Workers, code: OwnCode) -> None:
         """Train the runs that are missing. A run's folder appears only once it is complete."""
         runs = self.runs(folder)
         missing = [(path, config) for _, path, config in runs if not path.exists()]
@@ -73,14 +80,16 @@ class Sweep(Options):
         log.info("Each run appears there when it ends. %s", how_to_watch(folder))
         setups = {_envs_of(config): config for _, config in missing}
         loaded = {key: RunSetups.load(config) for key, config in setups.items()}
-        finished = workers.run(_train, loaded, [(config,) for _, config in missing])
+        finished = workers.run(partial(_train, code), loaded, [(config,) for _, config in missing])
         with progress("Runs", len(runs), len(runs) - len(missing)) as show:
             for index, files in finished:
                 _write_folder(missing[index][0], files)
                 log.info("Finished %s.", missing[index][0].name)
                 show(sum(path.exists() for _, path, _ in runs))
 
-    def evaluate(self, folder: Path, workers: Workers) -> Iterator[tuple[str, Evaluation]]:
+    def evaluate(
+        self, folder: Path, workers: Workers, code: OwnCode
+    ) -> Iterator[tuple[str, Evaluation]]:
         """A table for each env that the grid names, and that name: a row for each variant.
 
         Variants that differ only in the agent's or a method's options share a table.
@@ -95,7 +104,7 @@ class Sweep(Options):
             lineup = fitting_baselines(setup)
             for (name, path, config), env in zip(runs, envs, strict=True):
                 if env == options:
-                    run = resolve(self.env, path)
+                    run = resolve_run(self.env, path, code)
                     lineup.append(replace(run, name=f"{name}/seed{config.seed}", group=name))
             label = format_pairs({name: options.get(name) for name in varied})
             yield label, compare_policies(setup, lineup, workers, self.episodes)
@@ -106,12 +115,12 @@ def _envs_of(config: RunConfig) -> str:
     return repr((config.env_options, config.family, options["train_with"], options.get("maxcount")))
 
 
-def _train(setups: Mapping[str, RunSetups], config: RunConfig) -> dict[str, bytes]:
+def _train(code: OwnCode, setups: Mapping[str, RunSetups], config: RunConfig) -> dict[str, bytes]:
     """Runs on a worker, and returns the run folder's files."""
     from rackgym.training.session import Session
 
     with _ONE_RUN_AT_A_TIME, tempfile.TemporaryDirectory(prefix="rackgym-") as name:
-        Session(config, setups[_envs_of(config)]).begin(folder := Path(name))
+        Session(config, setups[_envs_of(config)], code=code).begin(folder := Path(name))
         files = (path for path in folder.rglob("*") if path.is_file())
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 

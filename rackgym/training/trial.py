@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from rackgym.agents.learned.binding import policy_of
 from rackgym.agents.learned.scorer import Scorer
-from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.agents.policy import Policy
 from rackgym.agents.threads import spread, using_threads
 from rackgym.envs.setup import EnvSetup
@@ -18,16 +18,23 @@ from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.sentences import describe_difference, spelled_as_flags
 from rackgym.evaluation.statistics import FEWEST_SAMPLES, compare, summarise
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.metrics import Metric
+from rackgym.sim.core.metrics import RETURN, Metric
 from rackgym.training.curves import Baselines, means_of, play_baselines
 
 GAIN = Metric("gain_pct", "Gain over each workload's best baseline, averaged over them", "higher")
+OWN_RETURN = Metric(RETURN.name, "Sum of your own rewards", "higher")
+OWN_GAIN = Metric(
+    GAIN.name, "Gain in your own rewards over the start, averaged over workloads", "higher"
+)
 _FEWEST_EPISODES = 2
 Teacher = Callable[[Task], Policy] | None
 
 
 class Trial:
-    """The same episodes each time, whose starts it remembers."""
+    """The same episodes each time, whose starts it remembers.
+
+    Under a user's reward it ranks by that, and plays no baseline: their kernels earn none.
+    """
 
     def __init__(
         self, setup: EnvSetup, teacher: Teacher, seed: int, count: int, threads: int
@@ -37,6 +44,9 @@ class Trial:
         self.num_episodes, self.metrics = len(self.episodes), setup.task().metrics
         self.samples = None if self._windows is None else self._windows[: self.num_episodes]
         self._tasks: list[Task] = []
+        self._first: Array | None = None
+        if setup.reward:
+            self.metrics = [OWN_RETURN, *(m for m in self.metrics if m.name != RETURN.name)]
 
     @cached_property
     def baselines(self) -> Evaluation:
@@ -47,7 +57,7 @@ class Trial:
     @cached_property
     def baseline_means(self) -> Baselines:
         """What a run's curves are drawn beside."""
-        return means_of(self.baselines)
+        return {} if self.setup.reward else means_of(self.baselines)
 
     def play(self, scorer: Scorer) -> list[dict[str, float]]:
         """Each episode's metrics."""
@@ -57,9 +67,16 @@ class Trial:
         def play_part(part: int) -> list[dict[str, float]]:
             teacher = self._teacher(tasks[part]) if self._teacher else None
             episodes = self.episodes[part * count // len(tasks) : (part + 1) * count // len(tasks)]
-            return play(LearnedPolicy(tasks[part], scorer, teacher), episodes)
+            return play(policy_of(tasks[part], scorer, teacher), episodes)
 
         return [each for part in spread(play_part, range(len(tasks)), len(tasks)) for each in part]
+
+    def to_beat(self, values: Array) -> Array:
+        """The best baseline's values of the ranking metric, or else the first that it was given."""
+        if not self.setup.reward:
+            return np.asarray(self.baselines.best_baseline.values(self.metrics[0].name)[0])
+        self._first = values if self._first is None else self._first
+        return self._first
 
     def forget(self) -> None:
         """Free the memory of its simulators."""
@@ -75,6 +92,8 @@ class Trial:
 
     def standing(self, values: Array) -> list[str]:
         """A sentence, if these values of the ranking metric are behind the best baseline's."""
+        if self.setup.reward:
+            return []
         best, ranking = self.baselines.best_baseline, self.metrics[0]
         comparison = compare(values, best.values(ranking.name), ranking, "", self.samples)
         if not ranking.sign * comparison.difference.mean < 0:
@@ -93,12 +112,12 @@ class Trial:
 class FamilyTrial:
     """Its one metric is relative to each member's best baseline, so that all count equally."""
 
-    metrics = (GAIN,)
-    baseline_means: Baselines = {"per-workload": {GAIN.name: 0.0}}
-
     def __init__(
         self, setups: Sequence[EnvSetup], teacher: Teacher, seed: int, count: int, threads: int
     ) -> None:
+        self._has_own_reward = own = setups[0].reward is not None
+        self.metrics = (OWN_GAIN if own else GAIN,)
+        self.baseline_means: Baselines = {} if own else {"per-workload": {GAIN.name: 0.0}}
         each = max(math.ceil(count / len(setups)), _FEWEST_EPISODES)
         # With one seed, members that differ little would all but repeat each other's episodes.
         self.trials = [
@@ -126,8 +145,9 @@ class FamilyTrial:
         """How these gains fall among the members."""
         means = np.array([each.mean() for each in np.split(values[0], self._sizes.cumsum()[:-1])])
         gain = summarise(values, GAIN, self.samples)
+        other = "its start" if self._has_own_reward else "the best baseline"
         return [
-            f"On validation it is ahead of the best baseline in {(means > 0).sum()} of "
+            f"On validation it is ahead of {other} in {(means > 0).sum()} of "
             f"{len(means)} workloads, and gains {gain.mean:+.3g} % on average."
         ]
 
@@ -150,7 +170,7 @@ def _gains_pct(trial: Trial, scorer: Scorer) -> Array:
     ranking = trial.metrics[0]
     own = np.array([results[ranking.name] for results in trial.play(scorer)])
     trial.forget()
-    best = trial.baselines.best_baseline.values(ranking.name)[0]
+    best = trial.to_beat(own)
     if ranking.geometric:
         return np.asarray(100 * ranking.sign * np.log(own / best))
     size = max(abs(np.nanmean(own)), abs(np.nanmean(best))) or 1

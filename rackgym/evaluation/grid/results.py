@@ -1,7 +1,9 @@
 """An evaluation for each setting, and the paired differences between them."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.grid.settings import Settings, spelled, spelled_value
 from rackgym.evaluation.results import Evaluation
 from rackgym.evaluation.statistics import Comparison, compare
+from rackgym.folders import new_folder
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import Metric
@@ -29,7 +32,17 @@ class _Jobs(NamedTuple):
 
 @dataclass
 class GridEvaluation:
-    """What `rackgym.evaluate` returns for a `grid`. Print it for the tables."""
+    """What `rackgym.evaluate` returns for a `grid`. Print it for the tables.
+
+    Iterating gives each setting with its `Evaluation`.
+
+    >>> sizes = {"num_node": [8, 16]}
+    >>> result = rackgym.evaluate("cluster-fill-v0", ["fgd"], episodes=5, grid=sizes)
+    >>> [setting for setting, evaluation in result]
+    [{'num_node': 8}, {'num_node': 16}]
+    >>> result.at(num_node=16).row("fgd").values("allocation_pct").shape
+    (1, 5)
+    """
 
     settings: Settings
     evaluations: Mapping[tuple[Any, ...], Evaluation]
@@ -74,6 +87,15 @@ class GridEvaluation:
             axes = (f"{n}={','.join(map(spelled_value, v))}" for n, v in self.settings.axes.items())
             raise UserError(f"{setting} is no setting of the grid {' '.join(axes)}")
         return self.evaluations[values]
+
+    def save(self, folder: str | os.PathLike[str] | None = None) -> Path:
+        """As `Evaluation.save`, with a figure of each metric against the first option."""
+        from rackgym.evaluation.grid.report import write_grid
+
+        label = f"{self.first.env}-grid"
+        made = new_folder(None if folder is None else Path(folder), Path("results"), label)
+        write_grid(made, self, self.first.command)
+        return made
 
     def pairs(self) -> Iterator[tuple[str, Setting, Setting]]:
         """(option, setting, against): each setting against that with the option's first value."""
