@@ -31,7 +31,8 @@ class ExplainOptions(Options):
     effort: float = Field(1.0, gt=0, le=1000)
     """Scales the number of episodes, and so the time. More finds better rules."""
     episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
-    """Evaluation episodes for each rule and feature. Default: as many as the effort allows."""
+    """Evaluation episodes for each rule and feature. Default: as many as the effort allows, and
+    for the rules all the windows of a log."""
     seed: int = Field(0, ge=0)
     """Picks the episodes and the rules that are tried."""
     out: Path | None = None

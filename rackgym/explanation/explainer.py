@@ -14,6 +14,7 @@ from rackgym.agents.policy_spec import PolicySpec
 from rackgym.agents.recipe import recipe_for
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
+from rackgym.evaluation import MAX_EPISODES
 from rackgym.evaluation.compare import compare_policies
 from rackgym.evaluation.episodes import episodes_of, play
 from rackgym.evaluation.lineup import fitting_baselines
@@ -85,6 +86,7 @@ class Explainer:
 
         log.info("Evaluating the rules, and the policy without each feature.")
         count = budget.episodes(1.5, 20, 500, spec.runs_user_code)
+        count = count if self.setup.samples("evaluate") is None else MAX_EPISODES
         evaluation = self._compare(lineup, episodes or count, "evaluate")
         inputs = inputs_of(self._policy, decisions)
         return Explanation(
@@ -148,7 +150,7 @@ class Explainer:
         generator, task = np.random.default_rng(self.seed), self._policy.task
         if not (decisions and (imitation := Imitation(decisions, generator)).features):
             raise UserError("there is nothing to explain: no decision had candidates that differ")
-        course = Racecourse(self._own_setup, self.seed)
+        course = Racecourse(self._own_setup, self.seed, self._budget.steps)
         search = RuleSearch(list(task.candidate_features), imitation, course, generator)
         plays = self._budget.episodes(7.0, 40, 20_000)
         with progress("Rules", max_terms) as show:

@@ -121,6 +121,16 @@ def definitions(explanation: Explanation, names: list[str]) -> dict[str, str]:
     return {name: known[name] for name in names}
 
 
+def settings(explanation: Explanation) -> dict[str, str]:
+    """The env's options that the chosen rule takes over from the policy, and what they mean."""
+    evaluation = explanation.evaluation
+    spec, fields = evaluation.row(explanation.chosen).specs[0], type(evaluation.setup.options)
+    return {
+        f"{name}={value}": fields.model_fields[name].description or ""
+        for name, value in {**spec.method, **spec.add_on}.items()
+    }
+
+
 def label(explanation: Explanation, name: str) -> str:
     """A rule goes by its length."""
     row = explanation.evaluation.row(name)

@@ -89,6 +89,7 @@ def test_an_add_on_is_given_to_the_rules_and_the_rival():
     assert found.chosen.endswith(")+reschedule")
     assert found.rival.endswith("+reschedule")
     assert found.rival != found.policy
+    assert list(words.settings(found)) == ["use_rescheduling=True"]
 
 
 @pytest.mark.parametrize(

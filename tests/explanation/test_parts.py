@@ -8,6 +8,7 @@ from scipy.stats import t as student
 
 from rackgym.agents.contender import resolve
 from rackgym.envs.setup import EnvSetup
+from rackgym.envs.task import Task
 from rackgym.evaluation.episodes import episodes_of, play
 from rackgym.explanation.blinding import inputs_of, without
 from rackgym.explanation.budget import Budget
@@ -103,4 +104,13 @@ def test_a_scorer_without_an_input_plays_as_if_shown_its_mean(fill):
 def test_a_race_is_won_by_the_better_rule_wherever_it_starts(fill):
     good, bad = {"free_gpu": -1.0}, [{"free_gpu": 1.0}, {"idle_devices": 1.0}, {"is_empty": 1.0}]
     for place in (0, 3):
-        assert Racecourse(fill, 0).winner([*bad[:place], good, *bad[place:]], 60) == good
+        assert Racecourse(fill, 0, 100).winner([*bad[:place], good, *bad[place:]], 60) == good
+
+
+def test_rules_that_stall_a_facility_play_once_and_end_the_entries(monkeypatch):
+    setup = EnvSetup.load("facility-v0", {"num_jobs": 40, "reserve_overdue": False})
+    begun, reset = [], Task.reset
+    monkeypatch.setattr(Task, "reset", lambda *given: (begun.append(1), reset(*given)))
+    waiting = [{"is_wait": 1.0, "age": 0.001 * n} for n in range(11)]
+    assert Racecourse(setup, 0, 1).winner([{"is_wait": -1.0}, *waiting], 48) == {"is_wait": -1.0}
+    assert len(begun) <= 8
