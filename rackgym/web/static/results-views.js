@@ -58,7 +58,8 @@ function evaluationCard(name, table, order, meanings) {
     ...names.map((metric) => figureCell(metrics[metric], meanings[metric]?.better && against[metric]?.verdict)),
   ]);
   const own = policies.filter(([, { kind }]) => kind !== "baseline");
-  const notes = policies.flatMap(([label, { notes }]) => notes.map((note) => `${label}: ${note}.`));
+  const whoHas = (note) => policies.filter(([, { notes }]) => notes.includes(note)).map(([label]) => label);
+  const notes = [...new Set(policies.flatMap(([, { notes }]) => notes))].map((note) => quiet(`${whoHas(note).join(", ")}: ${note}.`));
   const explained = names.filter((metric) => meanings[metric]).map((metric) => [metric, meaningText(meanings[metric])]);
   return card(
     element("h2", {}, `${name}: ${number(table.episodes)} episodes, ranked by ${ranking}`),
@@ -69,7 +70,7 @@ function evaluationCard(name, table, order, meanings) {
       `Means with 95 % intervals. ${table.reference ?? ""} A figure is marked better or worse only where the interval of its `,
       "paired difference excludes zero; unclear means that these episodes cannot tell.",
     ),
-    quiet(notes.join(" ")),
+    notes,
     explained.length > 0 && [element("h3", {}, "What the metrics mean"), facts("meanings", explained)],
   );
 }
