@@ -81,10 +81,6 @@ def _evaluation(reader: _Reader) -> Document:
     if summary is None:
         return _report(reader)
     envs = {name: table.env or name for name, table in summary.envs.items()}
-    first, *others = summary.envs.values()
-    # An oracle, or one that breaks a rule, may have a better mean.
-    best, policy = min(first.policies.items(), key=lambda named: named[1].is_marked_baseline)
-    estimate = policy.metrics.get(first.ranked_by)
     return summary.model_dump() | {
         "env_of": envs,
         "metrics": {name: table.metrics for name, table in summary.envs.items()},
@@ -92,8 +88,22 @@ def _evaluation(reader: _Reader) -> Document:
         "names": list({name: 0 for table in summary.envs.values() for name in table.policies}),
         # JavaScript would move a name such as 2 to the front of an object.
         "order": {name: list(table.policies) for name, table in summary.envs.items()},
-        "score": None if others else _score(first.ranked_by, estimate and estimate.mean, best),
+        "score": _leader(summary),
     }
+
+
+def _leader(summary: Summary) -> Document | None:
+    """The policy with the best mean, where one figure ranks them all."""
+    if summary.suite:
+        scores = {name: each.score_pct.mean for name, each in summary.suite.entries.items()}
+        known = {name: score for name, score in scores.items() if score is not None}
+        best = max(known, key=known.__getitem__, default="")
+        return _score("suite score %", known.get(best), best)
+    table, *others = summary.envs.values()
+    # An oracle, or one that breaks a rule, may have a better mean.
+    best, policy = min(table.policies.items(), key=lambda named: named[1].is_marked_baseline)
+    estimate = policy.metrics.get(table.ranked_by)
+    return None if others else _score(table.ranked_by, estimate and estimate.mean, best)
 
 
 def _plan(reader: _Reader) -> Document:

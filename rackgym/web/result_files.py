@@ -55,6 +55,17 @@ class _Table(_Part):
     policies: dict[str, _Policy] = Field(min_length=1)
 
 
+class _Standing(_Part):
+    score_pct: _Estimate
+    won: int
+    undecided: int
+    lost: int
+
+
+class _Suite(_Part):
+    entries: dict[str, _Standing] = Field(min_length=1)
+
+
 class Summary(BaseModel):
     """An evaluation's."""
 
@@ -62,6 +73,7 @@ class Summary(BaseModel):
     version: str | None = None
     command: str
     envs: dict[str, _Table] = Field(min_length=1)
+    suite: _Suite | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "Summary":

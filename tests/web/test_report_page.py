@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from datetime import date
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import matplotlib
@@ -67,7 +67,9 @@ def test_every_figure_shows_on_a_phone_and_on_paper(tab, facility, results):
     printed = {" ".join(text.split()) for text in tab.locator("td").all_inner_texts()}
     assert printed == {f"{cell.text} {cell.mark}".strip() for cell in cells}
     assert tab.title().startswith(f"facility-v0: mine against {LONG}")
-    assert f"rackgym {rackgym.__version__}, {date.today()}" in tab.inner_text("body")
+    version, written_at = re.match(r"rackgym (\S+), (.{16})", tab.inner_text("body")).groups()
+    assert version == rackgym.__version__
+    assert abs(datetime.now() - datetime.fromisoformat(written_at)) < timedelta(hours=2)
 
 
 @pytest.mark.parametrize("name", ["plan", "grid"])

@@ -6,7 +6,7 @@ import queue
 import shlex
 import shutil
 import threading
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -138,12 +138,21 @@ def test_an_evaluation_of_every_env_shows_whole_with_its_meanings(tab, more):
         rackgym.evaluate(env, next(iter(baselines_of(env))), episodes=2, **quick_options(env))
         for env in REGISTRY
     ]
-    write_data(more, "rackgym evaluate", {"envs": {e.env: summary_of(e) for e in evaluations}}, [])
+    standing = {
+        "score_pct": {"mean": 1.5, "low": 1, "high": 2},
+        "won": 5,
+        "undecided": 3,
+        "lost": 0,
+    }
+    envs = {each.env: summary_of(each) for each in evaluations}
+    write_data(more, "rackgym evaluate", {"envs": envs, "suite": {"entries": {"a": standing}}}, [])
     # As of an env that only its author's script registers.
     summary = more / "summary.json"
     summary.write_text(summary.read_text().replace("pipeline-v0", "unknown-v0"))
     show(tab, "more")
-    cards = tab.locator("#detail .card").all()[1:]
+    _, suite, *cards = tab.locator("#detail .card").all()
+    expect(suite.locator("td")).to_have_text(["a", "1.51 to 2", "5", "3", "0"])
+    expect(entry(tab, "more")).to_contain_text("a, suite score % 1.5")
     for card, evaluation in zip(cards, evaluations, strict=True):
         expect(card.locator("th").nth(2)).to_have_text(evaluation.ranking.name)
         expect(card.locator(".meanings")).to_contain_text(evaluation.ranking.meaning)
@@ -299,14 +308,15 @@ def test_a_sweep_leads_to_its_runs_and_two_runs_show_together(tab):
     assert not cut_off(tab)
 
 
-def test_the_filter_takes_an_agent_an_env_a_date_and_several_words(tab):
+def test_the_filter_takes_an_agent_an_env_a_date_and_several_words(tab, folder):
+    planned_on = json.loads((folder / "plan/plan.json").read_text())["created"][:10]
     run = f"runs/{MARKUP}"
     expect(entry(tab, run)).to_contain_text("2020-02-03")
     expect(entry(tab, run)).to_contain_text("cluster-fill-v0 · esallocation_pct ")
     for words, paths in {
         "ES 2020-02": {run, "later"},
         "fill-v0  february img": {run},
-        f"{date.today()} plan demand": {"plan", "other-kind"},
+        f"{planned_on} plan demand": {"plan", "other-kind"},
         "fgd grid-v0": set(),
     }.items():
         tab.get_by_label("Filter").fill(words)

@@ -87,6 +87,15 @@ function figureCell({ mean, low, high } = {}, verdict) {
   return element("span", { class: mark }, number(mean), element("small", {}, interval), mark && element("small", { class: "mark" }, mark));
 }
 
+function suiteCard({ entries }) {
+  const rows = Object.entries(entries).map(([name, { score_pct, won, undecided, lost }]) => [name, figureCell(score_pct), won, undecided, lost]);
+  return card(
+    element("h2", {}, "The suite's score"),
+    tables(["Policy", "Score %", "Won", "Undecided", "Lost"], rows),
+    quiet("The score is the mean gain over each scenario's best baseline, without the highest and lowest quarter."),
+  );
+}
+
 function planCard({ heading, find, answers, policies, notes }) {
   const rows = Object.entries(answers).map(([name, value]) => [name, asText(value ?? "none")]);
   const sentences = Object.values(policies).map(({ sentence }) => element("p", {}, sentence));
@@ -154,6 +163,7 @@ function together(runs) {
 const VIEWS = {
   evaluation: (result) => [
     heading(result),
+    result.suite && suiteCard(result.suite),
     ...Object.entries(result.envs ?? {}).map(([name, table]) => evaluationCard(name, table, result.order[name], result.metrics[name])),
   ],
   plan: (plan) => [heading(plan), plan.answers && planCard(plan)],
