@@ -55,7 +55,9 @@ def _what_it_lacks(ahead: "Row", rival: "Row") -> str:
 
 def _further_flags(row: "Row", other: "Row") -> str:
     """The add-ons that only the first row has, as they are typed."""
-    return " ".join(as_flags({n: v for n, v in row.add_ons.items() if n not in other.add_ons}))
+    further = {name: value for name, value in row.add_ons.items() if name not in other.add_ons}
+    search = ["+search"] * further.pop("search", False)  # It is no option of the env.
+    return " ".join([*as_flags(further), *search])
 
 
 def _standing(evaluation: "Evaluation", row: "Row", comparison: Comparison) -> str:

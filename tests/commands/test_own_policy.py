@@ -118,7 +118,7 @@ def test_own_trainers_run_and_are_evaluated(name, steps, monkeypatch, tmp_path, 
     assert "illegal_actions" not in output
     if name == "maskable_ppo.py":
         assert "better" in output.split("\n", 2)[2]
-        assert list(tmp_path.glob("runs/*/baselines/fgd/events*"))
+        assert len(list(tmp_path.glob("runs/*/baselines/*/events*"))) == 1
 
 
 def test_a_philly_log_runs_through_inspect_train_and_evaluate(rackgym_command):

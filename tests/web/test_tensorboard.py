@@ -43,9 +43,10 @@ def lines_of(runs, sweep, best_of):
 
 
 def test_it_opens_on_each_envs_runs_beside_their_best_baselines(
-    browser, rackgym_command, tmp_path, tmp_path_factory, monkeypatch
+    browser, rackgym_command, tmp_path, tmp_path_factory, monkeypatch, capsys
 ):
     shutil.copytree(written(tmp_path_factory) / "sweep", tmp_path / "runs" / "fill")
+    capsys.readouterr()
     monkeypatch.setattr("rackgym.commands.sweep.conclude", lambda *_: None)
     status, _, notices = rackgym_command("sweep", *QUEUE.split(), "--out", "runs/queue")
     assert (status, re.findall(r"--logdir (\S+)", notices)) == (0, ["runs/queue"])
