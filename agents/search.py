@@ -4,9 +4,11 @@ A domain may bring a search of its own, as `SEARCH` beside its `BASELINES`.
 """
 
 import importlib
+import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import count, product
 from typing import Any
 
@@ -16,7 +18,7 @@ from pydantic import Field
 from rackgym.agents.learned.scorer import Scorer, array_shapes
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.agents.policy import Policy
-from rackgym.envs.registry import registration
+from rackgym.envs.registry import registration, task_type
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.errors import UserError
@@ -26,6 +28,8 @@ from rackgym.sim.core.streams import Episode
 
 Build = Callable[[Task], Policy]
 
+_STEPS_PER_EVALUATION = 20_000_000
+"""By default, an env's usual number of episodes shares these."""
 _FEWEST_TRIES, _MOST_TRIES, _MOST_SLOTS = 24, 4096, 32
 _FINALISTS_FORKS = 4
 _MARGIN = 2.0
@@ -54,8 +58,9 @@ class Search:
         """The env's own, or else `VariationSearch`."""
         module = registration(env_id).baselines
         kind = getattr(module and importlib.import_module(module), "SEARCH", VariationSearch)
+        shared_out = _STEPS_PER_EVALUATION // task_type(env_id).default_episodes
         budget = SearchSettings.parse(settings, "search").budget
-        return cls(kind, budget or kind.default_budget, policy_name)
+        return cls(kind, budget or getattr(kind, "default_budget", shared_out), policy_name)
 
     def around(self, build: Build) -> Build:
         """How to build the policy with it."""
@@ -78,8 +83,6 @@ class VariationSearch(Policy):
     and a third the winner and the policy itself on fresh ones. Every try runs to the episode's
     end, so a variation gains nothing by putting a cost off.
     """
-
-    default_budget = 400_000
 
     def __init__(self, task: Task, build: Build, budget: int) -> None:
         super().__init__(task)
@@ -115,6 +118,7 @@ class VariationSearch(Policy):
         length = max(int(probe.steps[0] - self.task.steps[slot]), 1)
         tries = min(self.budget // length - 1, _MOST_TRIES)
         if tries < _FEWEST_TRIES:
+            _explain_shortage(self.budget, 2 ** ((_FEWEST_TRIES + 1) * length).bit_length())
             return self._own
 
         leanings = self._leanings(generator, tries // 3)
@@ -156,6 +160,16 @@ class VariationSearch(Policy):
             else:
                 forks.copy_slot(seeds.index(seed), target)
         return forks
+
+
+@cache
+def _explain_shortage(budget: int, enough: int) -> None:
+    logging.getLogger("rackgym").info(
+        "An episode is too long for a search of %d steps, so the policy plays as it is. "
+        "Give +search(budget=%d).",
+        budget,
+        enough,
+    )
 
 
 def _varied(policy: Policy, leanings: Array) -> Policy:

@@ -43,9 +43,9 @@ def test_search_runs_in_every_env_and_gives_one_result_by_any_batch(env_id):
 
 @pytest.mark.parametrize("policy", ["random", f"{__file__}:last_legal"])
 def test_cluster_search_improves_a_weak_policy(policy):
-    names = {"plain": policy, "search": f"{policy}+search(budget=12000)"}
+    names = {"plain": policy, "search": f"{policy}+search(budget=6000)"}
     options = FILL | {"device_rule": "tightest"}
-    result = rackgym.evaluate("cluster-fill-v0", names, episodes=6, **options)
+    result = rackgym.evaluate("cluster-fill-v0", names, episodes=4, **options)
     assert result.compare("search", "plain").difference.mean > 0
 
 

@@ -21,7 +21,7 @@ from rackgym.sim.simd import WIDTH
 
 _LEVELS, _TRIAL_LEVELS = 48, 4
 """Temperatures that the search passes through, and how many more it spends on each start."""
-_HOTTEST, _COLDEST = 0.1, 0.005
+_HOTTEST, _COLDEST = 0.05, 0.003
 """In units of one rank's F plus B."""
 _MOST_FUTURES, _FINAL_FUTURES = 64, 32
 _MOVES_PER_FUTURE = 100
@@ -35,7 +35,7 @@ class ScheduleSearch(Policy):
     """
 
     task: PipelineTask
-    default_budget = 25_000_000
+    default_budget = 15_000_000
 
     def __init__(
         self, task: PipelineTask, build: Callable[[PipelineTask], Policy], budget: int

@@ -25,8 +25,16 @@ from rackgym.sim.provision.simulator import ProvisionSimulator
 from rackgym.sim.provision.workload import Problem
 
 _RANKINGS = {"fifo": search.BY_PRIORITY, "random": search.BY_CHANCE}
-_ROUNDS = (*[(0.15, 0.05, 0.0005)] * 6, (0.1, 0.002, 0.00005))
-"""Of `+search`: each one's share of the budget, and its first and last temperature in log score."""
+_OPENING, _NAIVE = 0, -1
+_ROUNDS = (
+    (_OPENING, 0.2, 0.05, 0.001),
+    (_NAIVE, 0.2, 0.015, 0.001),
+    (None, 0.25, 0.015, 0.0005),
+    (None, 0.25, 0.015, 0.0003),
+    (None, 0.1, 0.002, 0.00005),
+)
+"""Of `+search`: where each begins if not at the best so far, its share of the budget, and its first
+and last temperature. The best answer may have the wrong mix of types, so two begin elsewhere."""
 
 
 class MarginalSettings(Options):
@@ -194,7 +202,7 @@ class Annealer(Allocator):
 class AllocationSearch(Allocator):
     """`+search`: refines the best of the policy's answer and the quick allocators'."""
 
-    default_budget = 100_000
+    default_budget = 50_000
 
     def __init__(
         self, task: ProvisionTask, build: Callable[[ProvisionTask], Policy], budget: int
@@ -212,15 +220,17 @@ class AllocationSearch(Allocator):
 
     def allocate(self, simulator: ProvisionSimulator, slot: int, episode: Episode) -> None:
         trial, state = self._trial, simulator.state
+        answers = [simulator.plan(slot).replicas.copy()]
         for starter in self._starters:
             trial.reset(0, episode)
             trial.simulator.load_problem(
                 0, simulator.problem(slot)
             )  # A fork's is not its episode's.
             starter.play(trial.all_slots)
-            simulator.load(slot, trial.simulator.plan(0).replicas)
-        for number, (share, hottest, coldest) in enumerate(_ROUNDS):
-            simulator.load(slot, state.best_replicas[slot])
+            answers.append(trial.simulator.plan(0).replicas.copy())
+            simulator.load(slot, answers[-1])
+        for number, (start, share, hottest, coldest) in enumerate(_ROUNDS):
+            simulator.load(slot, state.best_replicas[slot] if start is None else answers[start])
             key, num_moves = episode.key(f"search {number}"), int(share * self.budget)
             refine(state, slot, self._scratch, key, num_moves, hottest, coldest)
         simulator.load(slot, state.best_replicas[slot])

@@ -100,7 +100,7 @@ def _propose(plan: Plan, scratch: Scratch) -> bool:
         for number, pool in enumerate(plan.pools):
             if pool["used"] < scratch.used[number]:
                 _hand_out(plan, scratch, number, index)
-    is_valid = True
+    is_valid = bool(move["num_changes"] > 0)
     for pool in plan.pools:
         is_valid &= pool["used"] <= pool["budget"]
     return is_valid
@@ -109,7 +109,7 @@ def _propose(plan: Plan, scratch: Scratch) -> bool:
 @subkernel
 def _edit(plan: Plan, scratch: Scratch, index: int) -> None:
     """Add, remove or recut some of a stage's replicas. It keeps at least one."""
-    move, stage, cells = scratch.moves[0], plan.stages[index], plan.cells
+    head, move, stage, cells = plan.head, scratch.moves[0], plan.stages[index], plan.cells
     group = plan.groups[stage["first_cell"] + int(_draw(move) * stage["num_groups"])]
     old, replicas = int(group["cell"]), int(group["replicas"])
     new = stage["first_cell"] + int(_draw(move) * (stage["end_cell"] - stage["first_cell"]))
@@ -131,9 +131,11 @@ def _edit(plan: Plan, scratch: Scratch, index: int) -> None:
             replicas if size > 0.75 else max(some, cells[new]["devices"] // cells[old]["devices"])
         )
         removed = min(removed, replicas)
-        added = max(1, removed * cells[old]["devices"] // cells[new]["devices"])
-    _add(plan, scratch, old, -removed)
-    _add(plan, scratch, new, added)
+        worth = cells[old]["devices"] / cells[new]["devices"]
+        if _draw(move) < 0.5:  # As much speed, in place of as many GPUs.
+            worth = cells[old]["rate"] / cells[new]["rate"]
+        added = max(1, int(min(removed * worth + _draw(move), head["budget"])))
+    _replace(plan, scratch, old, removed, new, added)
 
 
 @subkernel
@@ -157,8 +159,7 @@ def _evict(plan: Plan, scratch: Scratch, pool: int, excess: int) -> None:
             added = 1 if stage["max_replicas"] == 1 else freed // cells[other]["devices"]
     if added == 0 and evicted == replicas and stage["num_groups"] == 1:
         evicted -= 1
-    _add(plan, scratch, cell, -evicted)
-    _add(plan, scratch, other, added)
+    _replace(plan, scratch, cell, evicted, other, added)
 
 
 @subkernel
@@ -199,7 +200,15 @@ def _cell_in_pool(plan: Plan, stage: Record, pool: int, devices: int) -> int:
     return found
 
 
-@kernel
+@subkernel
+def _replace(plan: Plan, scratch: Scratch, old: int, removed: int, new: int, added: int) -> None:
+    if old == new:
+        removed, added = 0, added - removed
+    for is_new in (False, True):  # One call, since each is compiled in.
+        _add(plan, scratch, new if is_new else old, added if is_new else -removed)
+
+
+@subkernel
 def _add(plan: Plan, scratch: Scratch, cell: int, replicas: int) -> None:
     """Change a cell's replicas in the groups, and note how to undo that."""
     if replicas == 0:
