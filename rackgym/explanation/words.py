@@ -175,7 +175,9 @@ def _needs(explanation: Explanation) -> str:
         return "It does not decide by the observation's features, so none can be taken from it."
     needed = [each.hidden.name for each in explanation.losses if each.verdict == "worse"]
     if not needed:
-        return "These episodes show no single feature that it needs."
+        count = explanation.blinded_episodes
+        played = f"{count} episode{'s' * (count > 1)}"
+        return f"No single feature's loss can be told from chance in {played}."
     return f"It loses most without {listed(needed[:_MOST_NAMED])}."
 
 
