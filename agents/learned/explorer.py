@@ -87,9 +87,11 @@ class Explorer:
         critic_inputs = self._read(policy, *seen_by_critic) if sees_more else inputs
         values = policy.critic(critic_inputs).cpu().numpy().reshape(rewards.shape)
         all_values = np.vstack([values, self._value(policy, self._observation, self._advice)])
-        critic_lambda = (
+        critic_lambda: Any = (
             options.gae_lambda if options.critic_lambda is None else options.critic_lambda
         )
+        if options.group_size > 1:  # Or a step that takes no time would push costs out of sight.
+            critic_lambda = np.where(np.diff(clocks, axis=0) == 0, 1.0, critic_lambda)
         return Rollout(
             inputs,
             critic_inputs,

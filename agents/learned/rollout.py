@@ -90,9 +90,10 @@ def over_siblings(values: Array, clocks: Array, group_size: int) -> Array:
     return np.where(counts > 0, values - totals / np.maximum(counts, 1), 0)
 
 
-def lambda_errors(rewards: Array, values: Array, discounts: Array, decay: float) -> Array:
+def lambda_errors(rewards: Array, values: Array, discounts: Array, decay: Any) -> Array:
     """Generalised advantage estimates. `values` has one more step; a discount of 0 is an end."""
     errors: Array = (rewards + discounts * values[1:] - values[:-1]).astype(np.float32)
+    weights = decay * discounts[:-1]  # `decay` is one number, or one for each of these steps.
     for step in reversed(range(len(errors) - 1)):
-        errors[step] += decay * discounts[step] * errors[step + 1]
+        errors[step] += weights[step] * errors[step + 1]
     return errors
