@@ -1,6 +1,6 @@
 """Each env's tuned defaults, from `recipes/<env id>.toml`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +41,18 @@ class Recipe(Options):
     branches: list[dict[str, Any]] = []
     """The default family. Each gives env options as `--vary` does, for an equal share of it."""
 
-    def agent_for(self, network: Any) -> str:
-        """The default agent. `es` cannot train a user's `network`."""
-        return "ppo" if network and self.agent == "es" else self.agent
+    def agent_for(self, given: Collection[str], network: Any = None) -> str:
+        """The default agent, unless only another has the `given` options or can train `network`."""
+        fields = {name: set(model.model_fields) for name, model in AGENT_OPTIONS.items()}
+        wanted = set().union(*fields.values()).intersection(given)
+        in_order = [self.agent, *["drr"] * bool(self.teaches), "ppo", "drr", "es"]
+        able = [agent for agent in in_order if agent != "es" or network in (None, "none")]
+        return next((agent for agent in able if wanted <= fields[agent]), able[0])
+
+    @property
+    def teaches(self) -> bool:
+        """Whether every agent has a teacher, which `drr` can imitate."""
+        return bool(self.every_agent.get("teacher"))
 
     def defaults(self, agent: str) -> dict[str, Any]:
         """The recipe's values of an agent's options."""
@@ -65,8 +74,9 @@ class Recipe(Options):
         unsuited += _STARTS_FROM_A_RULE * starts_from_nothing
         defaults = {n: value for n, value in self.defaults(agent).items() if n not in unsuited}
         values = defaults | given
-        if values.get("teacher") == "none":
-            values["teacher"] = None
+        for each in (values, defaults):
+            if each.get("teacher") == "none":
+                each["teacher"] = None
         # A prior ranks candidates as one teacher does, and could outvote another.
         if values.get("teacher") != defaults.get("teacher") and "prior" not in given:
             values["prior"], values["teacher_prior"] = {}, given.get("teacher_prior", 0)

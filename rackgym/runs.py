@@ -61,7 +61,7 @@ def train(
         session.resume(folder, config, code)
     else:
         registration(own.env)
-        suited = recipe_for(own.env, "vary" in given).agent_for(given.get("network"))
+        suited = recipe_for(own.env, "vary" in given).agent_for(given, given.get("network"))
         given |= {"env": own.env, "agent": own.agent or suited}
         command = python_call("rackgym.train", **given | {"out": None})
         folder = session.train(plan(given, TrainOptions, command), own.out, code)

@@ -14,7 +14,6 @@ from rackgym.agents.learned.scorer_policy import LearnedPolicy
 from rackgym.agents.threads import spread
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
 
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.999
@@ -38,6 +37,7 @@ class EvolutionStrategies(Learner):
         self.training, self.options, self._start = training, options, start
         parts = start.trainable
         self._weights = np.concatenate([part.ravel() for part in parts.values()], dtype=float)
+        self._start_weights = self._weights
         shares = [1 if name in ("out", "linear") else options.hidden_sigma_share for name in parts]
         self._shares = np.repeat(shares, [part.size for part in parts.values()])
         self._moments = np.zeros((2, len(self._weights)))
@@ -115,9 +115,8 @@ class EvolutionStrategies(Learner):
         """Higher is better. An episode that leaves its metric undefined favours neither side."""
         ranking = self.ranking
         values = np.nan_to_num([result[ranking.name] for result in results])
-        if values.min() < 0:
-            raise UserError(f"log_offset needs a metric that is never negative, not {ranking.name}")
-        return np.asarray(ranking.sign * np.log(values + self.options.log_offset))
+        sizes = np.log1p(np.abs(values) / self.options.log_offset)
+        return np.asarray(ranking.sign * np.sign(values) * sizes)
 
     def _gains(self, fitness: Array) -> Array:
         """How much better each pair's perturbation did than its mirror image."""
@@ -148,7 +147,9 @@ class EvolutionStrategies(Learner):
         self._moments = momenta * self._moments + (1 - momenta) * [gradient, gradient**2]
         mean, square = self._moments / (1 - momenta**self._updates)
         rate = options.lr * (1 - self.steps / options.steps)
-        self._weights = self._weights + rate * self._shares * mean / (np.sqrt(square) + 1e-8)
+        # Adam moves a weight that matters to nothing here as far as any other, at random.
+        pull = rate * options.weight_decay * (self._start_weights - self._weights)
+        self._weights = self._weights + rate * self._shares * mean / (np.sqrt(square) + 1e-8) + pull
 
     def _unflatten(self, weights: Array) -> Scorer:
         arrays, first, members = {}, 0, weights.shape[:-1]

@@ -220,11 +220,13 @@ class ESOptions(AgentOptions):
     """Scales perturbations and steps of the hidden layers, against those of the output."""
     lr: float = Field(0.01, gt=0)
     """Adam's first learning rate; it falls linearly to 0."""
+    weight_decay: float = Field(0.0, ge=0, le=10)
+    """Each step also takes this, times the learning rate, of the way back to the start."""
     clip: float | None = Field(None, gt=0)
     """The most that one episode may add to the difference between a pair's returns."""
     log_offset: float | None = Field(None, gt=0)
     """Compare log(this + the ranking metric) in place of returns, so that episodes of very
-    different scale count alike. The metric must not be negative."""
+    different scale count alike."""
 
 
 AGENT_OPTIONS: dict[str, type[AgentOptions]] = {

@@ -25,7 +25,7 @@ class RunOptions(Options):
     env: str = "cluster-v0"
     """The env's id."""
     agent: str | None = None
-    """drr, ppo or es. Default: the one that suits the env."""
+    """drr, ppo or es. Default: the one that suits the env, and that has the options given."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the weights and the training episodes."""
     out: Path | None = None
@@ -125,7 +125,9 @@ def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dic
     varies = "vary" in stored or any(flag.partition("=")[0] == "--vary" for flag in flags)
     env_id = str((early["env"] or [stored.get("env", RunOptions().env)])[-1])
     env_type, recipe = options_type(env_id), recipe_for(env_id, varies)
-    suited = recipe.agent_for(early["network"] or stored.get("network"))
+    typed = (flag.partition("=")[0].replace("-", "_") for flag in flags)
+    names = {*stored, *(name.removeprefix("__").removeprefix("no_") for name in typed)}
+    suited = recipe.agent_for(names, (early["network"] or [stored.get("network")])[-1])
     agent = str((early["agent"] or [stored.get("agent", suited)])[-1])
     defaults = recipe.defaults(agent) | recipe.method | {"agent": agent}
     groups: dict[str, type[Options]] = {command: own, agent: AGENT_OPTIONS[agent], env_id: env_type}

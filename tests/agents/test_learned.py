@@ -17,6 +17,7 @@ from rackgym.agents.learned.policy_file import (
 from rackgym.agents.learned.rollout import lambda_errors
 from rackgym.agents.learned.scorer import FIXED, Chooser, Scorer, array_shapes
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
+from rackgym.agents.recipe import recipe_for
 from rackgym.envs.registry import REGISTRY
 from rackgym.evaluation.episodes import play
 from rackgym.training.config import plan_run
@@ -149,9 +150,30 @@ def test_rollout_draws_its_actions_as_often_as_the_network_says(env_id):
 def test_es_can_compare_logarithms_of_the_ranking_metric():
     learner = session("cluster-v0", "es", log_offset=60, pairs=1, teacher="none").learner
     waits = [{"mean_wait_s": wait_s, "return": 0} for wait_s in (940, 40, np.nan)]
-    assert learner._logarithms(waits) == pytest.approx(-np.log([1000, 100, 60]))
-    with pytest.raises(UserError, match="never negative"):
-        learner._logarithms([{"mean_wait_s": -1}])
+    assert learner._logarithms(waits) == pytest.approx(-np.log(np.array([1000, 100, 60]) / 60))
+    assert learner._logarithms([{"mean_wait_s": -60}]) == pytest.approx([np.log(2)])
+
+
+def test_es_weights_that_gain_nothing_decay_to_their_start():
+    learner = session("cluster-fill-v0", "es", pairs=1, lr=0.1, weight_decay=2).learner
+    start = learner.state()["weights"]
+    learner.restore(learner.state() | {"weights": start + 1}, 0)
+    learner._climb(np.ones((1, len(start))), np.zeros(1))
+    assert learner.state()["weights"] - start == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "given", "agent"),
+    [
+        ("cluster-v0", ["steps", "num_node"], "es"),
+        ("cluster-v0", ["gamma"], "drr"),
+        ("cluster-v0", ["gamma", "ent_coef"], "ppo"),
+        ("facility-v0", ["gamma"], "ppo"),
+        ("cluster-fill-v0", ["sigma"], "es"),
+    ],
+)
+def test_the_default_agent_is_one_that_has_the_given_options(env_id, given, agent):
+    assert recipe_for(env_id).agent_for(given) == agent
 
 
 def test_es_does_not_depend_on_its_threads():
