@@ -3,7 +3,7 @@ import { $, api, element, facts, latestOnly, legendItem, number, showError, tabl
 import { Settings } from "./settings.js";
 import { Zoom } from "./zoom.js";
 
-const MODELS = [["llm", "LLM"], ["encoder", "Encoder and LLM"], ["generator", "Encoder, LLM and generator"]]; // Each has one more part.
+const MODELS = [["llm", "LLM"], ["encoder", "Encoder and LLM"], ["generator", "Encoder, LLM, generator"]]; // Each has one more part.
 const HEADINGS = { own: "Yours", learned: "Learned", heuristic: "Heuristics", named: "Published schedules" };
 const COLUMNS = { durations: "Mean", variances: "Variance" };
 const TERMS = {
