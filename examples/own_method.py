@@ -31,21 +31,20 @@ class Transformer(nn.Module):
         return self.logit(tokens[:, 1:]).view_as(observation["action_mask"])
 
 
-def tidy_and_prompt(events):
-    """Each waiting job costs as much as a fragmented GPU."""
-    return -(events.wait_s + events.fragmented_gpu_s) / 3600
+def tidy(events):
+    """Fragmenting a GPU costs twice as much as turning one away."""
+    return -2 * events.fragmented_gpus_added - events.rejected_gpus
 
 
-def main(log=None, steps=80_000, episodes=20, num_jobs=1000):
-    method = {"network": Transformer, "reward": tidy_and_prompt, "steps": steps, "batch_size": 256}
-    env = {"num_jobs": num_jobs, "max_holds": 0}
-    small = {"num_node": 16, "validation_episodes": episodes, **env}
-    runs = [rackgym.train("cluster-v0", "ppo", seed=seed, **method, **small) for seed in range(3)]
+def main(log=None, episodes=50, **changes):
+    method = {"network": Transformer, "reward": tidy, "num_node": 16, "gamma": 0.5}
+    method |= {"steps": 50_000, "lr_actor": 0.01, "batch_size": 256, "rollout_steps": 32} | changes
+    runs = [rackgym.train("cluster-fill-v0", "ppo", seed=seed, **method) for seed in range(3)]
 
-    jobs = {"trace": log, "timing": "mix"} if log else {"mix_seed": 1}
-    larger = {"num_node": 24, "episodes": episodes, **env, **jobs}
     rows = [{"transformer": runs}, "best-fit", "fgd", "random"]
-    result = rackgym.evaluate("cluster-v0", rows, grid={"load": [0.6, 0.7, 0.8]}, **larger)
+    elsewhere = {"num_node": 32} | ({"trace": log} if log else {"mix_seed": 1})
+    loads = {"demand": [0.8, 1.0, 1.3]}  # The GPUs that jobs ask for, over the cluster's.
+    result = rackgym.evaluate("cluster-fill-v0", rows, episodes=episodes, grid=loads, **elsewhere)
     print(result, f"Tables and figures: {result.save()}", sep="\n")
 
 

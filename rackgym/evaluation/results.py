@@ -80,10 +80,15 @@ class Evaluation:
 
     setup: EnvSetup
     options: Mapping[str, Any]
+    """The env's, where they are not the defaults."""
     seed: int
+    """It picked the episodes."""
     workload: Sequence[str]
+    """Sentences about the episodes."""
     metrics: Sequence[Metric]
+    """Each one that an episode has. The first ranks."""
     rows: list[Row]
+    """Best first. Each has a `name`, and `values(metric)` of shape (runs, episodes)."""
     windows: Array | None = None
     """On a log: for each of its disjoint windows, the independent sample that it belongs to."""
     command: str = ""

@@ -54,6 +54,9 @@ def code(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for module in (report, grid_report):  # Drawing takes most of the time.
         monkeypatch.setattr(module, "figure_bytes", lambda figure, kind: b"")
+    for name in ("comparison_figures", "episode_figures"):
+        monkeypatch.setattr(report, name, lambda *arguments: {})
+    monkeypatch.setattr("rackgym.agents.learned.learner._SAMPLE_STEPS", 8)
     Path("mine.py").write_text(CODE)
     exec(CODE, names := {"__name__": "notebook"})
     Path("ran").unlink()
@@ -250,12 +253,16 @@ def test_train_takes_a_config_file_and_resumes():
         rackgym.train(resume=run, sigma=0.3)
 
 
-def test_the_example_is_short_and_writes_a_table_and_a_load_figure():
+def test_the_example_is_short_and_writes_a_table_and_a_load_figure(monkeypatch):
+    def on_few_nodes(*arguments, **options):
+        return compare.evaluate(*arguments, **options | {"num_node": 2})
+
+    monkeypatch.setitem(vars(rackgym), "evaluate", on_few_nodes)
     assert len(EXAMPLE.read_text().splitlines()) < 60
-    runpy.run_path(str(EXAMPLE))["main"](steps=1, episodes=2, num_jobs=20)
+    runpy.run_path(str(EXAMPLE))["main"](episodes=2, steps=1, num_envs=2, **TINY)
     (folder,) = Path("results").iterdir()
     assert "transformer: 3 runs" in (folder / "table.tex").read_text()
-    assert (folder / "figures" / "cluster-v0-mean_wait_s.pdf").exists()
+    assert (folder / "figures" / "cluster-fill-v0-allocation_pct.pdf").exists()
 
 
 def test_a_checkpoint_of_a_network_is_widened_for_a_new_feature():

@@ -46,7 +46,9 @@ class GridEvaluation:
 
     settings: Settings
     evaluations: Mapping[tuple[Any, ...], Evaluation]
+    """By each setting's values."""
     policies: Sequence[str]
+    """The rows' names."""
     _stand_ins: dict[tuple[int, int], Evaluation] = field(default_factory=dict)
     """By the `id`s of two evaluations: the first again, without the jobs that the second drops."""
     _known_jobs: dict[int, _Jobs] = field(default_factory=dict)
