@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rackgym.agents.contender import resolve_run
+from rackgym.agents.family import with_vary_as_typed
 from rackgym.agents.learned.options import OWN_PARTS
 from rackgym.agents.learned.policy_file import POLICY_FILE, load_policy
 from rackgym.agents.own_code import CODE_OF_RUNS, OwnCode, name_of
@@ -41,7 +42,7 @@ def train(
     asked = {"env": env and env.removeprefix("rackgym:"), "agent": agent, "out": out, **options}
     asked = {name: value for name, value in asked.items() if value is not None}
     in_file = asked.pop("config", None)
-    given = (read_config_file(Path(in_file)) if in_file else {}) | asked
+    given = with_vary_as_typed((read_config_file(Path(in_file)) if in_file else {}) | asked)
     if isinstance(given.get("network"), partial):
         raise UserError(
             "a run could not store a partial's arguments: give the network as a subclass, or as "

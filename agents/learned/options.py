@@ -1,11 +1,10 @@
 """The options of the learning agents. Each env's recipe overrides these defaults."""
 
-from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rackgym.agents.family import spelled_values
+from rackgym.agents.family import as_typed
 from rackgym.sim.core.lanes import LANES
 from rackgym.sim.core.options import Options, Pairs
 
@@ -60,10 +59,7 @@ class AgentOptions(Options):
     @field_validator("vary", mode="before")
     @classmethod
     def _as_typed(cls, value: Any) -> Any:
-        """Python and TOML may also give a table of values, or `True` for the default family."""
-        if isinstance(value, Mapping):
-            return [f"{name}={spelled_values(values)}" for name, values in value.items()]
-        return value.split() if isinstance(value, str) else [] if value is True else value
+        return as_typed(value)
 
     @model_validator(mode="after")
     def _raw_observations_have_a_reader(self) -> Self:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from rackgym.agents.family import with_vary_as_typed
 from rackgym.agents.learned.options import AGENT_OPTIONS, OWN_PARTS
 from rackgym.agents.recipe import recipe_for
 from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
@@ -116,7 +117,8 @@ def _read_config_files(flags: Sequence[str]) -> dict[str, Any]:
 
 def read_config_file(path: Path) -> dict[str, Any]:
     """The options in a file that `--config` names."""
-    return {key.replace("-", "_").lower(): value for key, value in read_toml(path).items()}
+    options = {key.replace("-", "_").lower(): value for key, value in read_toml(path).items()}
+    return with_vary_as_typed(options)
 
 
 def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dict[str, Any]:

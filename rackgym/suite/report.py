@@ -54,6 +54,8 @@ def _grid(result: SuiteResult, entry: str) -> Grid:
     rows = []
     for each in (each for each in result.outcomes if entry in each.rows):
         cells = _cells(each, each.comparison(entry))
+        if broken := each.broken_rules(entry):
+            cells[-1] = Cell(f"lost: {', '.join(broken)}", "worse")
         if result.has_seen(entry, each):
             cells[-1] = Cell("not counted: trained on it")
         searched = each.comparison(entry, searches=True)

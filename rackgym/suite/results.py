@@ -32,12 +32,15 @@ class Outcome(NamedTuple):
         """An entry's."""
         return self.evaluation.row(self.rows[entry])
 
+    def broken_rules(self, entry: str) -> list[str]:
+        """What would keep a baseline from counting. It loses an entry the scenario."""
+        rules = {"oracle", *(metric.flags for metric in self.evaluation.metrics)}
+        return [flag for flag in self.row(entry).flags if flag in rules]
+
     def baseline(self, *, searches: bool = False) -> Row | None:
-        """The best with no add-on, or with `+search` alone."""
-        rows = (row for row in self.evaluation.rows if row.kind == "baseline" and not row.flags)
-        suits = (
-            row for row in rows if bool(row.specs[0].search) == searches and not row.specs[0].add_on
-        )
+        """The best plain one, or that with `+search`. No entry is another's baseline."""
+        rivals = (row for row in self.evaluation.rows if row.name not in self.rows.values())
+        suits = (row for row in rivals if not row.flags and bool(row.specs[0].search) == searches)
         return next(suits, None)
 
     def comparison(self, entry: str, *, searches: bool = False) -> Comparison | None:
@@ -45,7 +48,8 @@ class Outcome(NamedTuple):
         row, baseline = self.row(entry), self.baseline(searches=searches)
         if baseline is None or (searches and not row.specs[0].search):
             return None
-        return self.evaluation.compare(row.name, baseline.name)
+        found = self.evaluation.compare(row.name, baseline.name)
+        return found._replace(verdict="worse") if self.broken_rules(entry) else found
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,8 @@ class SuiteResult:
             both_search = searches and bool(row.specs[0].search)
             if baseline := (both_search and each.baseline(searches=True)) or each.baseline():
                 values = row.values(ranking.name), baseline.values(ranking.name)[0]
-                pairs.append(Paired(*values, ranking))
+                runs_of = str(each.scenario) if self.from_scratch else each.scenario.env
+                pairs.append(Paired(*values, ranking, runs_of, not each.broken_rules(entry)))
         return score_pct(pairs) if pairs else Estimate(*[float("nan")] * 3)
 
     def save(self, folder: str | Path, command: str = "") -> Path:

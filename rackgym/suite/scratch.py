@@ -42,7 +42,7 @@ def trained_runs(scenario: Scenario, name: str, train: Trainer) -> list[PolicySp
     """One row, with a run for each seed."""
     policies = (train(scenario.env, dict(scenario.options), seed, STEPS) for seed in SEEDS)
     return [
-        replace(resolve(scenario.env, policy), name=f"{name}/{seed}", group=name, untrained=None)
+        replace(resolve(scenario.env, policy), name=f"{name}/{seed}", group=name)
         for seed, policy in zip(SEEDS, policies, strict=True)
     ]
 

@@ -2,7 +2,10 @@
 
 import platform
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -137,6 +140,7 @@ def plan_run(
     )
 
 
+@keeping_what_is_read()
 def _family(
     env_id: str, recipe: Recipe, options: AgentOptions, given: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
@@ -148,6 +152,9 @@ def _family(
             raise UserError(f"{name} is both given and varied")
         for name in axes.keys() & {*task.method_options, *task.add_on_options}:
             raise UserError(f"{name} is part of a policy and not of a workload, so it cannot vary")
+        for name, values in axes.items():
+            if len(values) > options.members:
+                raise UserError(f"{name} has {len(values):,} values, so --members must be as many")
         return draw_family(task.options_type, [axes], options.members, given)
     if not recipe.branches:
         raise UserError(f"{env_id} has no default family; say what to vary, as in name=1..8")
@@ -155,7 +162,21 @@ def _family(
         {name: values for name, values in each.items() if name not in given}
         for each in recipe.branches
     ]
-    return draw_family(task.options_type, branches, options.members, given, RECIPES)
+    trim = partial(_allowed_beside, env_id, given) if given else dict
+    return draw_family(task.options_type, branches, options.members, given, RECIPES, trim)
+
+
+def _allowed_beside(
+    env_id: str, given: Mapping[str, Any], member: dict[str, Any]
+) -> dict[str, Any]:
+    """As many of its options as go with the user's: a log, for one, rules out a made-up mix."""
+    for size in range(len(member), 0, -1):
+        for kept in map(dict, combinations(member.items(), size)):
+            with suppress(UserError):
+                EnvSetup.load(env_id, {**given, **kept}).task()
+                return kept
+    EnvSetup.load(env_id, given).task()  # A fault of their own is then met only once.
+    return {}
 
 
 def read_config(folder: Path) -> RunConfig:

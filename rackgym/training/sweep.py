@@ -3,13 +3,14 @@
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rackgym.agents.contender import resolve_run
+from rackgym.agents.family import with_short_paths
 from rackgym.agents.own_code import OwnCode
 from rackgym.envs.migrations import options_from_version_1
 from rackgym.envs.registry import task_type
@@ -26,6 +27,7 @@ from rackgym.workers import Workers
 
 FORMAT_VERSION = 2
 SWEEP_FILE = "sweep.json"
+_MEMBERS_EVALUATED = 4
 _ONE_RUN_AT_A_TIME = threading.Lock()  # Threads of one Dask worker would share torch's generator.
 
 
@@ -92,22 +94,29 @@ class Sweep(Options):
     ) -> Iterator[tuple[str, Evaluation]]:
         """A table for each env that the grid names, and that name: a row for each variant.
 
-        Variants that differ only in the agent's or a method's options share a table.
+        Variants that differ only in the agent's or a method's options share a table. A family has
+        one for each of its first few members.
         """
         task, runs = task_type(self.env), self.runs(folder)
         own = (*task.method_options, *task.add_on_options)
-        envs = [{n: v for n, v in c.env_options.items() if n not in own} for _, _, c in runs]
+        envs_of_runs = [_evaluated_envs(config, own) for _, _, config in runs]
+        envs = list({repr(each): each for found in envs_of_runs for each in found}.values())
         varied = sorted({n for a in envs for n in a if any(a[n] != b.get(n) for b in envs)})
         shared = {name: self.env_options[name] for name in own if name in self.env_options}
-        for options in {repr(each): each for each in envs}.values():
+        for options in envs:
             setup = EnvSetup.load(self.env, options | shared)
             lineup = fitting_baselines(setup)
-            for (name, path, config), env in zip(runs, envs, strict=True):
-                if env == options:
+            for (name, path, config), found in zip(runs, envs_of_runs, strict=True):
+                if options in found:
                     run = resolve_run(self.env, path, code)
                     lineup.append(replace(run, name=f"{name}/seed{config.seed}", group=name))
-            label = format_pairs({name: options.get(name) for name in varied})
+            label = format_pairs(with_short_paths({name: options.get(name) for name in varied}))
             yield label, compare_policies(setup, lineup, workers, self.episodes)
+
+
+def _evaluated_envs(config: RunConfig, without: Collection[str]) -> list[dict[str, Any]]:
+    shared = {name: value for name, value in config.env_options.items() if name not in without}
+    return [shared | member for member in config.family[:_MEMBERS_EVALUATED] or [{}]]
 
 
 def _envs_of(config: RunConfig) -> str:

@@ -158,7 +158,7 @@ class FamilyTrial:
         keys = [
             f"{number} {episode}"
             if trial.samples is None
-            else f"{sorted(trial.setup.files.values())} {trial.samples[episode]}"
+            else f"{getattr(trial.setup.options, 'trace', '')} {trial.samples[episode]}"
             for number, trial in enumerate(self.trials)
             for episode in range(trial.num_episodes)
         ]

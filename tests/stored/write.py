@@ -1,8 +1,9 @@
 """Write what a release leaves on a user's disk, for later releases to be tested on.
 
-    PYTHONPATH=CHECKOUT python tests/stored/write.py tests/stored/VERSION
+    PYTHONPATH=CHECKOUT python tests/stored/write.py tests/stored/VERSION [--few]
 
 CHECKOUT holds that release. Run it once: a stored folder is never written again.
+With --few, it writes only some runs and results of cluster-v0.
 """
 
 import hashlib
@@ -42,6 +43,10 @@ POLICIES = {
     "pipeline-v0": ("es", {}),
     "provision-v0": ("es", {"budget": "A100=64,H100=64", "objective": "time_cost"}),
 }
+BRIEF = "--validations 2 --validation-episodes 2"
+ES = f"{BRIEF} --agent es --pairs 2 --episodes-per-pair 1 --steps 2000"
+GRADIENT = f"{BRIEF} --steps 512 --num-envs 4 --rollout-steps 32"
+CLUSTER = f"--env cluster-v0 {SMALL['cluster-v0']}"
 WORKFLOW = """\
 playback_s = 60
 
@@ -133,18 +138,14 @@ def write_inputs():
 
 
 def write_runs():
-    brief = "--validations 2 --validation-episodes 2"
-    es = f"{brief} --agent es --pairs 2 --episodes-per-pair 1 --steps 2000"
     for env_id, flags in SMALL.items():
-        interrupted(f"train --env {env_id} {flags} {es} --out interrupted/{env_id}-es")
-    cluster = f"--env cluster-v0 {SMALL['cluster-v0']}"
-    gradient = f"{brief} --steps 512 --num-envs 4 --rollout-steps 32"
-    interrupted(f"train {cluster} {gradient} --agent drr --out interrupted/cluster-v0-drr")
-    log = f"--env cluster-v0 --trace jobs.csv --num-jobs 200 {es}"
+        interrupted(f"train --env {env_id} {flags} {ES} --out interrupted/{env_id}-es")
+    interrupted(f"train {CLUSTER} {GRADIENT} --agent drr --out interrupted/cluster-v0-drr")
+    log = f"--env cluster-v0 --trace jobs.csv --num-jobs 200 {ES}"
     interrupted(f"train {log} --out interrupted/bare-trace")
     interrupted(f"train {log} --load 0.9 --out interrupted/trace-with-load")
-    command(f"train {cluster} {gradient} --agent ppo --out finished")
-    command(f"sweep {cluster} {es} --seeds 2 --episodes 2 --grid sigma=0.1,0.2 --out sweep")
+    command(f"train {CLUSTER} {GRADIENT} --agent ppo --out finished")
+    command(f"sweep {CLUSTER} {ES} --seeds 2 --episodes 2 --grid sigma=0.1,0.2 --out sweep")
     for path in (*Path("sweep").glob("results*"), *Path("sweep").glob("2-*-seed1")):
         shutil.rmtree(path)
 
@@ -160,13 +161,32 @@ def write_results():
     command(f"simulate {provision} --out simulated/workflow")
 
 
-def write_policies(checkout):
+def write_policies(checkout, env_ids=POLICIES):
     Path("policies").mkdir()
-    for env_id, (agent, options) in POLICIES.items():
+    for env_id in env_ids:
+        agent, options = POLICIES[env_id]
         path = Path("policies", f"{env_id}.safetensors")
         shutil.copy(checkout / "agents" / "pretrained" / env_id / f"{agent}.safetensors", path)
         pinned = {"options": options, "decisions": decisions(env_id, path, options, 150)}
         path.with_suffix(".json").write_text(json.dumps(pinned) + "\n")
+
+
+def write_all(checkout):
+    shutil.copytree(checkout / "examples", "examples", ignore=shutil.ignore_patterns("__pycache__"))
+    write_runs()
+    write_results()
+    write_policies(checkout)
+
+
+def write_few(checkout):
+    interrupted(f"train {CLUSTER} {GRADIENT} --agent drr --out interrupted/cluster-v0-drr")
+    log = "--env cluster-v0 --trace jobs.csv --timing mix --num-jobs 200"
+    interrupted(f"train {log} --num-node 8 --load 0.9 {ES} --out interrupted/cluster-v0-es")
+    policies = "--policy reserve interrupted/cluster-v0-drr --episodes 3"
+    command(f"evaluate {CLUSTER} {policies} --out results/queue")
+    write_policies(checkout, ["cluster-v0"])
+    for unread in ("jobs.swf", "workflow.toml"):
+        Path(unread).unlink()
 
 
 def drop_what_is_never_read():
@@ -183,10 +203,7 @@ if __name__ == "__main__":
     checkout, folder = Path(rackgym.__file__).parents[1], Path(sys.argv[1]).resolve()
     folder.mkdir()
     os.chdir(folder)
-    shutil.copytree(checkout / "examples", "examples", ignore=shutil.ignore_patterns("__pycache__"))
     write_inputs()
-    write_runs()
-    write_results()
-    write_policies(checkout)
+    (write_few if "--few" in sys.argv else write_all)(checkout)
     drop_what_is_never_read()
     relocate(folder, folder, NEUTRAL)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_origin
@@ -49,7 +50,8 @@ def parse_axes(typed: Sequence[str], flag: str = "--grid") -> dict[str, list[str
         if not equals or name in axes:
             raise UserError(f"{flag} takes each option once, as name=value,value, not {axis!r}")
         parts = values.removesuffix(";").split(";") if ";" in values else values.split(",")
-        axes[name] = [each.strip() for each in parts]
+        # A shell expands only the first value's `~`, and `Path` would rewrite what is no path.
+        axes[name] = [os.path.expanduser(each.strip()) for each in parts]  # noqa: PTH111
     return axes
 
 
