@@ -28,7 +28,6 @@ from rackgym.agents.user import load_from_file, user_policy
 from rackgym.envs.registry import task_type
 from rackgym.envs.task import Task
 from rackgym.sim.core.errors import UserError, unknown
-from rackgym.sim.core.options import parse_pairs
 
 _PRETRAINED = Path(__file__).parent / "pretrained"
 
@@ -103,7 +102,7 @@ def _from_text(env_id: str, text: str) -> PolicySpec:
         base = _pretrained(env_id, rest, path, {}) if path else _from_text(env_id, rest)
         return _with_add_on(env_id, base, suffix)
     name, pairs = policy_name.split_settings(text)
-    settings = parse_pairs(pairs)
+    settings = policy_name.parse_settings(pairs)
     if baseline := baselines_of(env_id).get(name):
         return baseline_spec(text, baseline, settings)
     if path := pretrained_files(env_id).get(name):
@@ -137,7 +136,7 @@ def _with_add_on(env_id: str, spec: PolicySpec, suffix: str) -> PolicySpec:
         return replace(extended, add_on={**spec.add_on, **add_ons[suffix]})
     if spec.search:
         raise UserError(f"{spec.name} searches already; for more, give +search(budget=STEPS)")
-    search = Search.of(env_id, spec.name, parse_pairs(pairs))
+    search = Search.of(env_id, spec.name, policy_name.parse_settings(pairs))
     return replace(extended, build=search.around(spec.build), search=search)
 
 
@@ -176,12 +175,12 @@ def _from_policy_file(
         raise unknown("setting", setting, known)
     if isinstance(scorer, OwnScorer):
         if "network" in settings:
-            code = OwnCode(settings["network"])
+            code = OwnCode(network=[settings["network"]])
         code = code or CODE_OF_RUNS.get(file.resolve().parent) or OwnCode()
         scorer = replace(scorer, network_type=code.network_of(path, scorer.about.name))
     teacher, teach = None, None
     if metadata.teacher is not None:
-        if "teacher" not in settings and ".py:" in metadata.teacher:
+        if "teacher" not in settings and policy_name.names_code(metadata.teacher):
             raise UserError(
                 f"{path} needs its teacher's code, which a policy file may not run by itself; "
                 f"name it as '{path}(teacher={metadata.teacher})'"

@@ -7,9 +7,11 @@ import ast
 import re
 import warnings
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.options import parse_pairs
 
 _MAX_CHARACTERS, _MAX_PLUS_SIGNS = 4096, 64
 
@@ -40,6 +42,18 @@ def split_settings(text: str) -> tuple[str, str]:
     if opening < 0 or not text.endswith(")"):
         return text, ""
     return text[:opening], text[opening + 1 : -1]
+
+
+def parse_settings(pairs: str) -> dict[str, str]:
+    """`a=1,sizes=(8,8)` by name. A comma within brackets belongs to its value."""
+    depths = accumulate((each in "([{") - (each in ")]}") for each in pairs)
+    marked = ("\0" if c == "," and depth > 0 else c for c, depth in zip(pairs, depths, strict=True))
+    return {name: text.replace("\0", ",") for name, text in parse_pairs("".join(marked)).items()}
+
+
+def names_code(text: str | None) -> bool:
+    """Whether resolving it would run a file, be that for one of its settings."""
+    return ".py:" in (text or "")
 
 
 def split_file(name: str) -> tuple[str, str]:

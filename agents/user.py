@@ -3,6 +3,7 @@
 import copy
 import inspect
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -200,6 +201,15 @@ def explain_error(error: Exception) -> str:
     """What went wrong in a user's code, and where."""
     if isinstance(error, UserError):
         return str(error)
-    frame = inspect.getinnerframes(error.__traceback__)[-1] if error.__traceback__ else None
-    place = f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    frames = [each for each in frames if not _is_in_a_library(each[0])] or frames
+    place = (
+        f" ({Path(frames[-1][0].f_code.co_filename).name}, line {frames[-1][1]})" if frames else ""
+    )
     return f"{type(error).__name__}: {error}{'' if isinstance(error, SyntaxError) else place}"
+
+
+def _is_in_a_library(frame: types.FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_installed = "site-packages" in Path(frame.f_code.co_filename).parts
+    return is_installed or package in ("rackgym", *sys.stdlib_module_names)

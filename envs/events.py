@@ -190,6 +190,7 @@ class EventfulTask(Task):
         numbers, rows, earned = self.events_by_slot(), np.flatnonzero(is_new), []
         for row in rows.tolist():
             value: Any = reward(events := Events(numbers[row], lists, row))
+            value = value[()] if isinstance(value, np.ndarray) else value  # As from `np.where`.
             if not (isinstance(value, float | Real | np.bool_) and math.isfinite(value)):
                 raise UserError(f"reward returned {value!r:.60}, not a finite number, for {events}")
             earned.append(float(value))

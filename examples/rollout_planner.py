@@ -1,7 +1,7 @@
 """A planner: it tries each candidate in a few possible futures, and lets a heuristic play on.
 
 python evaluate.py --env pipeline-v0 --variances F=0.01,B=0.04,VF=0.04,VB=0.16 \\
-    --num-microbatches 8 --episodes 20 --policy greedy examples/rollout_planner.py:Rollout
+    --num-microbatches 8 --episodes 10 --policy greedy examples/rollout_planner.py:Rollout
 """
 
 import numpy as np

@@ -7,7 +7,7 @@ from typing import Any
 
 from rackgym.agents.contender import resolve_run
 from rackgym.agents.family import with_vary_as_typed
-from rackgym.agents.learned.options import OWN_PARTS
+from rackgym.agents.learned.options import CODE_OPTIONS, OWN_PARTS, TEACHERS
 from rackgym.agents.learned.policy_file import POLICY_FILE, load_policy
 from rackgym.agents.own_code import CODE_OF_RUNS, OwnCode, name_of
 from rackgym.agents.policy_spec import PolicySpec
@@ -48,13 +48,11 @@ def train(
             "a run could not store a partial's arguments: give the network as a subclass, or as "
             "'file.py:Class(name=value)'"
         )
-    code = OwnCode(*map(given.get, OWN_PARTS))
+    if hasattr(given.get("network"), "state_dict") and not isinstance(given["network"], type):
+        raise UserError("give the network's class, and not a module: each run builds its own")
+    code = OwnCode(**{role: [given.get(role)] for role in CODE_OPTIONS})
     given |= {part: name_of(given[part]) for part in OWN_PARTS if part in given}
-    given |= {
-        name: str(given[name])
-        for name in ("teacher", "imitate")
-        if isinstance(given.get(name), Path)
-    }
+    given |= {name: str(given[name]) for name in TEACHERS if isinstance(given.get(name), Path)}
     own = TrainOptions.parse(pick(given, TrainOptions))
     if folder := own.resume:
         config = read_config(folder)
@@ -92,4 +90,4 @@ def load_run(folder: str | os.PathLike[str], network: Any = None) -> PolicySpec:
     metadata = load_policy(path / POLICY_FILE if path.is_dir() else path)[1]
     if network is not None and not metadata.network:
         raise UserError(f"{path} has no network of its own")
-    return resolve_run(metadata.env, path, None if network is None else OwnCode(network))
+    return resolve_run(metadata.env, path, None if network is None else OwnCode(network=[network]))

@@ -9,7 +9,10 @@ from rackgym.sim.core.lanes import LANES
 from rackgym.sim.core.options import Options, Pairs
 
 OWN_PARTS = ("network", "reward")
-"""The options whose values name a user's code."""
+"""The options whose values are a user's code."""
+TEACHERS = ("teacher", "imitate")
+CODE_OPTIONS = (*OWN_PARTS, *TEACHERS)
+"""Those whose values may name it."""
 
 
 class AgentOptions(Options):

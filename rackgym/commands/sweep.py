@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import Field
 
-from rackgym.agents.learned.options import OWN_PARTS
+from rackgym.agents.learned.options import CODE_OPTIONS
 from rackgym.agents.own_code import OwnCode
+from rackgym.agents.policy_name import names_code
 from rackgym.commands.evaluate import WorkerOptions, conclude
 from rackgym.commands.flags import command_line, peek, pick, without_flag
 from rackgym.commands.train import (
@@ -60,10 +61,9 @@ def run(flags: Sequence[str]) -> None:
         typed = as_flags({name: given[name] for name in given if name not in ("out", "config")})
         sweep, out = _plan(given, options, command_line("sweep", typed)), options.out
         code = OwnCode(
-            *(each.agent_options[part] for each in sweep.first_runs for part in OWN_PARTS)
+            **{role: [each.flat.get(role) for each in sweep.first_runs] for role in CODE_OPTIONS}
         )
-    for each in sweep.first_runs:
-        code.of_run(each.agent_options)
+    code.check_runs([each.agent_options for each in sweep.first_runs])
     with Workers(options.workers, options.dask_address) as workers:
         folder = resumed or new_folder(out, Path("runs"), f"{sweep.env}-sweep")
         if not resumed:
@@ -89,7 +89,8 @@ def finish(sweep: Sweep, folder: Path, workers: Workers, code: OwnCode | None = 
 def _stored_options(sweep: Sweep) -> dict[str, Any]:
     grid = peek(shlex.split(sweep.command), "grid")["grid"]
     runs = next(iter(sweep.variants.values()))
-    parts = {p: name for run in sweep.first_runs for p in OWN_PARTS if (name := run.flat.get(p))}
+    named = ((role, run.flat.get(role)) for run in sweep.first_runs for role in CODE_OPTIONS)
+    parts = {role: name for role, name in named if names_code(name)}
     own = {"seeds": len(runs), "episodes": sweep.episodes, "grid": grid}
     return runs[0].flat | parts | own
 
@@ -108,7 +109,7 @@ def _plan(given: Mapping[str, Any], options: SweepOptions, command: str) -> Swee
         configs = [plan({**given, **point, "seed": s}, SweepOptions, command) for s in seeds]
         files = RunSetups.load(configs[0]).files
         variants[name] = [config.replace(files=files) for config in configs]
-        if ".py:" in (configs[0].agent_options["teacher"] or ""):
+        if names_code(configs[0].agent_options["teacher"]):
             raise UserError("a sweep's teacher must be a baseline or a learned policy")
     env_type = options_type(options.env)
     shared = {name: value for name, value in pick(given, env_type).items() if name not in axes}

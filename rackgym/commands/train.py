@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from rackgym.agents.family import with_vary_as_typed
-from rackgym.agents.learned.options import AGENT_OPTIONS, OWN_PARTS
+from rackgym.agents.learned.options import AGENT_OPTIONS, CODE_OPTIONS, OWN_PARTS
+from rackgym.agents.policy_name import names_code
 from rackgym.agents.recipe import recipe_for
 from rackgym.commands.flags import command_line, parse, peek, pick, without_flag
 from rackgym.envs.registry import options_type
@@ -63,13 +64,11 @@ def run(flags: Sequence[str]) -> None:
 
 
 def named_code(flags: Sequence[str]) -> "OwnCode":
-    """The networks and rewards that the flags, or any file that they name, name."""
+    """The code that the flags, or any file that they name, name."""
     from rackgym.agents.own_code import OwnCode
 
-    typed, in_files = peek(flags, *OWN_PARTS), _read_config_files(flags)
-    return OwnCode(
-        *(name for part in OWN_PARTS for name in typed[part] or [in_files.get(part, "none")])
-    )
+    typed, in_files = peek(flags, *CODE_OPTIONS), _read_config_files(flags)
+    return OwnCode(**{role: typed[role] or [in_files.get(role)] for role in CODE_OPTIONS})
 
 
 def folder_to_resume(flags: Sequence[str]) -> Path | None:
@@ -83,8 +82,9 @@ def resumed_with(
 ) -> dict[str, Any]:
     """The options of `model` beside `--resume`. A file may also repeat what is `stored`."""
     typed = without_flag(without_flag(flags, "resume"), "config")
-    for part in filter(stored.get, OWN_PARTS):  # Code is named again, since no folder may run any.
-        typed = without_flag(typed, part)
+    for role in CODE_OPTIONS:
+        if names_code(stored.get(role)) or (role in OWN_PARTS and stored.get(role)):
+            typed = without_flag(typed, role)  # Code is named again, since no folder may run any.
     for flag in typed:
         name = flag.partition("=")[0].removeprefix("--").replace("-", "_")
         if flag.startswith("--") and name not in model.model_fields:

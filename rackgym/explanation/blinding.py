@@ -56,6 +56,9 @@ def _build(spec: PolicySpec, hidden: Sequence[Input], task: Task) -> Policy:
         for each in hidden:
             scorer = _with_constant(scorer, each)
         return LearnedPolicy(task, scorer, policy.teacher)
+    if teacher := getattr(policy, "teacher", None):
+        advise = teacher.choose
+        teacher.choose = lambda slots, _: advise(slots, task.observe(slots))
     choose = policy.choose
 
     def choose_blindly(slots: Array, observation: Observation) -> Array:

@@ -99,7 +99,7 @@ def test_a_reward_for_holding_jobs_is_learned_validated_and_kept(agent, options)
 def test_the_update_meets_the_policy_that_explored(env_id, obs_mode):
     options = {"network": "mine.py:Rows", "obs_mode": obs_mode, "num_envs": 2, "rollout_steps": 3}
     config = plan_run(env_id, "ppo", 0, quick_options(env_id), options)
-    learner = session.Session(config, code=OwnCode("mine.py:Rows")).learner
+    learner = session.Session(config, code=OwnCode(network=["mine.py:Rows"])).learner
     learner.explorers[0].begin(0)
     rollout = learner.explorers[0].roll_out(learner.policy)
     learner.policy.set_training_mode(True)
@@ -268,7 +268,7 @@ def test_the_example_is_short_and_writes_a_table_and_a_load_figure(monkeypatch):
 def test_a_checkpoint_of_a_network_is_widened_for_a_new_feature():
     options = {"network": "mine.py:Rows", "steps": 1, "num_envs": 2, "rollout_steps": 2}
     config = plan_run(FILL, "ppo", 0, {"num_node": 3}, options)
-    run = session.Session(config, code=OwnCode("mine.py:Rows"))
+    run = session.Session(config, code=OwnCode(network=["mine.py:Rows"]))
     run.learner.learn(lambda values: None)
     state, then = run.learner.state(), run.metadata
     now = then.replace(candidate_features=["new", *then.candidate_features])
