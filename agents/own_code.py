@@ -34,7 +34,7 @@ class OwnCode:
         }
 
     def of_run(self, agent_options: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
-        """The network and the reward, as far as a run has its own. Its teachers must be named too."""
+        """The network and the reward, as far as a run has its own. Teachers must be named too."""
         for role in TEACHERS:
             if (
                 policy_name.names_code(name := agent_options.get(role))
@@ -52,7 +52,7 @@ class OwnCode:
         return found
 
     def check_runs(self, runs: Sequence[Mapping[str, Any]]) -> None:
-        """Stop unless each has its code. Of `a.py:Net` and `b.py:Net`, one cannot stand for both."""
+        """Stop unless each has its code. One class cannot stand for `a.py:Net` and `b.py:Net`."""
         for role in OWN_PARTS:
             stored = {_place(each[role]) for each in runs if each.get(role)}
             namesakes = Counter(map(_member, stored))
