@@ -44,19 +44,19 @@ class OFOSettings(Options):
     """The settings of `ofo`. The defaults are those of OpenG2G's IEEE 13 example."""
 
     step_size: float = Field(0.1, ge=0, le=1e15)
-    """The primal step, rho_x."""
+    """The step of each model's log2 batch size: rho_x in the paper."""
     throughput_weight: float = Field(1e-3, ge=0, le=1e15)
-    """w_T."""
+    """The weight of throughput: w_T."""
     switching_weight: float = Field(1.0, ge=0, le=1e15)
-    """w_S, on the previous step's change."""
+    """The weight of the previous step's change: w_S."""
     voltage_gain: float = Field(1e6, ge=0, le=1e15)
-    """k_v."""
+    """The weight of the voltage term: k_v."""
     voltage_step: float = Field(1.0, ge=0, le=1e15)
-    """The step of the voltage multipliers, rho_v."""
+    """The step of the voltage multipliers: rho_v."""
     latency_step: float = Field(1.0, ge=0, le=1e15)
-    """The step of the latency multipliers, rho_l."""
+    """The step of the latency multipliers: rho_l."""
     probe_kw: float = Field(100.0, ge=0.1, le=1e6)
-    """The extra load with which sensitivities are measured."""
+    """The extra load with which the voltages' sensitivity to power is measured."""
     refresh_s: float = Field(3600.0, gt=0)
     """Seconds between those measurements."""
 

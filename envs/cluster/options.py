@@ -15,7 +15,8 @@ class ClusterOptions(Options):
     """What both envs take."""
 
     trace: Path | None = None
-    """A file of jobs: Alibaba's, Philly, Helios, Acme or sacct. Default: a mix like Alibaba's."""
+    """A log of jobs: Alibaba's, Philly, Helios, Acme or sacct. Default: jobs that are drawn from a
+    mix like Alibaba's."""
     mix_seed: int | None = Field(None, ge=0, lt=2**63)
     """Without a trace: make up another job mix from this seed, with its own sizes and run times."""
     columns: Pairs[str] = {}
@@ -25,12 +26,13 @@ class ClusterOptions(Options):
     shards_per_gpu: int | None = Field(None, ge=1, le=1000)
     """How many of Slurm's gres/shard make a GPU, for a sacct log that has them."""
     nodes: Path | None = None
-    """A node list: openb's, or that of Alibaba's 2026 trace."""
+    """A node list, in the format of Alibaba's 2023 (openb) or 2026 trace."""
     num_node: int | None = Field(None, ge=1, le=MAX_NODES)
     """Nodes. Default: enough for the peak of a log at its recorded times, else 64 in cluster-v0
     and 32 in cluster-fill-v0. With `nodes`, a sample of that size."""
     device_rule: Literal["tightest", "fgd", "random"] = "tightest"
-    """Which of the chosen node's devices a sharing job takes."""
+    """Which GPU of the chosen node a job takes if it needs part of one: the fullest that fits, the
+    one that FGD would take, or any that fits."""
 
 
 class QueueOptions(ClusterOptions):
@@ -57,7 +59,7 @@ class QueueOptions(ClusterOptions):
     max_duration_s: float | None = Field(None, gt=0)
     """The cap on a job's run time in a mix. Default: a day."""
     when_full: Literal["queue", "reject"] = "queue"
-    """What happens to a job that fits nowhere."""
+    """Whether a job that fits nowhere waits or is lost."""
     max_holds: int = Field(64, ge=0, le=10_000)
     """How often a policy may hold one job."""
     estimates: Literal["none", "trace", "noisy"] = "none"
@@ -71,7 +73,7 @@ class QueueOptions(ClusterOptions):
     fragmentation_weight: float = Field(0.0, ge=0)
     """Reward lost for each fragmented GPU-hour."""
     use_rescheduling: bool = False
-    """Move running jobs at intervals, to lower fragmentation."""
+    """Run the rescheduler, which moves running jobs at intervals to lower fragmentation."""
     util_threshold: float = Field(0.5, ge=0, le=1)
     """Nodes with at least this share of their GPUs allocated receive moved jobs."""
     re_time: float = Field(3600.0, ge=1)
@@ -104,6 +106,7 @@ class FillOptions(ClusterOptions):
     demand: float = Field(1.3, gt=0, le=10)
     """GPUs that the jobs ask for, over the cluster's GPUs."""
     mix_variations: int = Field(1, ge=1, le=256)
-    """Draw each episode from one of this many reweightings of the job mix."""
+    """Draw each episode from one of this many variations of the job mix, in which the kinds of job
+    have other frequencies."""
     held_out: bool = False
     """Evaluate on the fifth of the trace that training never sees, instead of all of it."""

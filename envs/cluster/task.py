@@ -27,13 +27,13 @@ from rackgym.sim.core.metrics import (
 )
 
 _WAIT_METRICS = (
-    Metric("mean_wait_s", "Mean wait of a job, pauses included", "lower"),
+    Metric("mean_wait_s", "Mean wait of a job, the rescheduler's pauses included", "lower"),
     Metric("p99_wait_s", "99th percentile of the waits", "lower", pool=percentile_99),
     Metric("max_wait_s", "Longest wait of a job", "lower", pool=largest),
     Metric(
         "large_job_mean_wait_s", "Mean wait of jobs of 4 GPUs or more", "lower", pool=weighted_mean
     ),
-    Metric("mean_jct_s", "Mean of wait plus run time", "lower"),
+    Metric("mean_jct_s", "Mean job completion time: wait plus run time", "lower"),
 )
 _REJECTION_METRICS = (
     Metric("rejected_gpu_pct", "Rejected share of the GPUs asked for", "lower"),

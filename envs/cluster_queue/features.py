@@ -51,7 +51,7 @@ JOB_FEATURES = {
     "size class) / 16; 0 if none",
 }
 PLAN_FEATURES = {
-    "preempts": "1 if the plan has victims",
+    "preempts": "1 if the plan pre-empts jobs, which are its victims",
     "is_alternative": "1 for a job's second plan",
     "gpus_left": "log2(1 + free GPUs that it leaves on each of its nodes) / 4",
     "node_rank": "log2(1 + the highest rank in seconds of a job that stays on its nodes) / 16",
@@ -78,13 +78,13 @@ MERIT_FEATURES = {
 CONTEXT_FEATURES = {
     "free_gpus": "The share of GPUs that is free",
     "empty_nodes": "The share of nodes that is empty",
-    "queue_length": "Waiting jobs for each GPU",
-    "gpu_waiting": "The GPUs that they ask for, over the cluster's",
-    "running_jobs": "Running jobs for each GPU",
-    "blocked_key": "The lowest key of a job that does not fit; 2 if all do",
+    "queue_length": "log2(1 + waiting jobs for each GPU)",
+    "gpu_waiting": "log2(1 + the GPUs that waiting jobs ask for, over the cluster's)",
+    "running_jobs": "log2(1 + running jobs for each GPU)",
+    "blocked_key": "The lowest `log_key` of a job that does not fit; 2 if all do",
 }
 OPTIONAL_FEATURES = {
-    "priority": "log2(its wait's weight) / 4",
+    "priority": "log2(the weight that the job's priority gives its wait) / 4",
     "over_quota": "1 if it would take its group beyond its quota",
     "racks": "How many racks the plan spans, less one",
 }

@@ -38,7 +38,7 @@ METRICS = (
     Metric(
         "long_job_mean_wait_s", "Mean wait of jobs of a day or more", "lower", pool=weighted_mean
     ),
-    Metric("mean_bsld", "Mean of completion time over duration (a minute at least)", "lower"),
+    Metric("mean_bsld", "Mean bounded slowdown: max(1, (wait + run) / max(run, 60 s))", "lower"),
     Metric(
         "worst_user_wait_s",
         "Highest mean wait of a user with 10 jobs or more",

@@ -23,7 +23,7 @@ class SchedulingOptions(Options):
     shards_per_gpu: int | None = Field(None, ge=1, le=1000)
     """How many of Slurm's gres/shard make a GPU, for a sacct log that has them."""
     nodes: Path | None = None
-    """A node list: openb's, or that of Alibaba's 2026 trace."""
+    """A node list, in the format of Alibaba's 2023 (openb) or 2026 trace."""
     num_node: int | None = Field(None, ge=1, le=MAX_NODES)
     """Nodes. Default: enough for the peak of a log at its recorded times, else 8. With `nodes`, a
     sample of that size."""
@@ -42,13 +42,13 @@ class SchedulingOptions(Options):
     """Keep a log's recorded times, or scale each window's to `load`. Default: recorded, unless it
     has none or `load` is given."""
     load: float | None = Field(None, ge=0.001, le=100)
-    """Start each window empty, and scale its gaps so that the work within it is this share of the
-    GPUs. Default: 0.9 where times are scaled."""
+    """Start each window of a log empty, and scale the gaps between its arrivals so that its work
+    would keep this share of the GPUs busy. Default: 0.9 where times are scaled."""
     max_duration_s: float = Field(2 * DAY_S, ge=1, le=MAX_RUN_S)
     """The cap on a job's run time."""
     variety: bool = False
-    """For a policy that must travel: training episodes also come with 0.5 to 4 times the nodes,
-    0.75 to 1.5 times the load, or no users. Each applies to a third of them."""
+    """Vary the training episodes, so that a policy also works on other clusters: 0.5 to 4 times the
+    nodes, 0.75 to 1.5 times the load, or no users. Each applies to a third of them."""
     preemption: bool = True
     """Whether running jobs may be stopped."""
     restart_s: float = Field(600.0, ge=0, le=DAY_S)
@@ -62,7 +62,7 @@ class SchedulingOptions(Options):
     higher priority."""
     quotas: Pairs[Annotated[float, Field(ge=0)]] = {}
     """GPUs by group, as in a=16,b=32. A group may borrow more, but not by pre-empting a group that
-    is within its own. One that is not named has none."""
+    is within its quota. A group that is not named has a quota of 0."""
     cross_rack_slowdown: float = Field(1.0, ge=1, le=100)
     """How many times slower a job runs if its nodes lie in several racks."""
     nodes_per_rack: int = Field(8, ge=1, le=MAX_NODES)

@@ -24,7 +24,10 @@ from rackgym.sim.core.streams import Episode
 
 
 class SchedulingTask(CompiledTask):
-    """Candidates 2i and 2i + 1 are the plans of the i-th job on offer, and the last waits."""
+    """cluster-queue-v0: choose which GPU job runs next, where, and what to pre-empt.
+
+    Candidates 2i and 2i + 1 are the plans of the i-th job on offer, and the last waits.
+    """
 
     options: SchedulingOptions
     workload: QueueWorkload

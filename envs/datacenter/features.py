@@ -49,29 +49,32 @@ CANDIDATE_FEATURES = {
     "near_limit": "max(1 - 2 h, 0), where h is the smaller of `limit_margin` and `voltage_margin` "
     "before squashing, in % of the connection",
     "over_limit": "max(-h, 0), with the h of `near_limit`",
-    "loads_changed": "The share of the loads that it moves",
+    "loads_changed": "The share of the loads whose operating point it changes",
     "pauses": "The share of the loads that it pauses",
     "resumes": "The share of the loads that it takes out of a pause",
     "is_current": "1 for the plan in force",
-    "limit_risk": "ln(1 + 30 x the excess weight x s ln(1 + exp(-h / s))), in shares of the "
-    "connection. h is the predicted power below the next limit, with the power that no point "
-    "changes as a running mean that keeps 0.75 a tick. s is 0.6 x `power_noise` before squashing, "
-    "and at least 0.0001",
+    "limit_risk": "The expected cost of passing the next limit: ln(1 + 30 x the excess weight x s "
+    "ln(1 + exp(-h / s))), with h and s in shares of the connection. h is the predicted power "
+    "below that limit, where the power that no operating point changes is a running mean that "
+    "keeps 0.75 of itself each tick. s is 0.6 x `power_noise` before squashing, and at least "
+    "0.0001",
     "voltage_risk": "`limit_risk` for the last voltage budget, with `voltage_price` before "
     "squashing as the weight, and `volatility` before squashing added to the noise in quadrature",
-    "switching_cost": "30 x the switching weight x the loads that it moves",
+    "switching_cost": "30 x the switching weight x the loads whose operating point it changes",
 }
 CONTEXT_FEATURES = {
-    "binding": "The voltage budget, less the limit",
-    "trend": "The voltage budget's last change",
-    "volatility": "A running mean of that change's size",
-    "shortfall": "Predicted power at the best points, less the smaller budget",
-    "event_announced": "How far the limit is announced to fall from here",
+    "binding": "The voltage budget less the next limit, squashed at 5 % of the connection",
+    "trend": "The voltage budget's last change, squashed at 1 % of the connection",
+    "volatility": "A running mean of the size of the voltage budget's changes, squashed at 0.5 % "
+    "of the connection",
+    "shortfall": "Predicted power with every load at its best point, less the smaller of the "
+    "limit and the voltage budget; squashed at 10 % of the connection",
+    "event_announced": "How far the limit is announced to fall, squashed at 10 % of the connection",
     "event_left": "Time until the announced cut is lifted; squashed at 2 h",
     "queue": "The pools' mean queue pressure: waiting GPUs over size, squashed at 0.05",
     "allocation": "The share of the pools' GPUs that jobs hold",
-    "clock_sin": "The time of day, as a sine",
-    "clock_cos": "And as a cosine",
+    "clock_sin": "Sine of the time of day",
+    "clock_cos": "Cosine of the time of day",
     "power_noise": "The mean size of the power's change, over about the last 60 ticks in which no "
     "point changed; squashed at 0.5 % of the connection",
     "voltage_price": "The violation weight, times the connection, times the fall in pu for each kW "

@@ -16,10 +16,10 @@ class DatacenterOptions(Options):
     """The options of datacenter-v0."""
 
     scenario: Literal["peak-day"] | Path = "peak-day"
-    """That one, or a TOML file."""
+    """The built-in scenario, or a TOML file."""
     feeder: Literal["ieee13", "ieee13-standard", "none"] | Path = "ieee13"
-    """One of these, or an OpenDSS file; such a file is a script, so load only ones that you trust.
-    With none, voltage sets no limit."""
+    """A built-in feeder, or an OpenDSS file; such a file is a script, so load only ones that you
+    trust. With none, voltage sets no limit. IEEE 13 carries only about 4 MW."""
     datacenter_bus: Name | None = None
     """Where the site is connected. Default: the scenario's."""
     site_scale: float = Field(1.0, gt=0, le=1000)
@@ -31,11 +31,11 @@ class DatacenterOptions(Options):
     tick_s: int = Field(60, ge=1, le=3600)
     """Seconds in a tick. A decision follows each."""
     curtailment: bool = True
-    """Draw the scenario's curtailments."""
+    """Draw the scenario's curtailments, in which the utility cuts the site's limit."""
     sags: bool = True
-    """Draw the scenario's surges of a neighbour."""
+    """Draw the scenario's surges of a neighbour's load, which sag the voltage."""
     parking: bool = True
-    """Let policies park inference servers."""
+    """Let policies park inference servers, which then draw idle power."""
     cooling: bool = True
     """Count the cooling plant's power."""
     trace: Path | None = None
@@ -57,17 +57,18 @@ class DatacenterOptions(Options):
     carbon: float | Path | None = _FIRST_THAT_FITS
     """t/MWh, or a table with time and t_per_mwh. Default: a daily cycle."""
     time_zone: ZoneInfo | None = None
-    """The site's, such as Europe/Oslo, for tables whose times name a zone. Default: their own."""
+    """The site's time zone, such as Europe/Oslo, for tables whose times name a zone. Default: their
+    own."""
     token_weight: float = Field(1.0, ge=0)
-    """Reward lost for a minute in which as many GPUs' tokens are lost as the site has GPUs."""
+    """Reward lost for a minute in which the tokens of as many GPUs as the site has are lost."""
     delay_weight: float = Field(1.0, ge=0)
-    """The same for GPUs whose jobs are delayed."""
+    """Reward lost for a minute in which the jobs on as many GPUs as the site has are delayed."""
     violation_weight: float = Field(1000.0, ge=0)
     """Reward lost for each pu·minute outside the band, summed over the nodes."""
     excess_weight: float = Field(100.0, ge=0)
     """Reward lost for a minute over the limit by as much as the connection."""
     switching_weight: float = Field(0.002, ge=0)
-    """Reward lost each time that a load changes its point."""
+    """Reward lost each time that a load changes its operating point."""
 
     @model_validator(mode="after")
     def _refuse_what_would_be_ignored(self) -> Self:

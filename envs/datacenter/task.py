@@ -43,7 +43,7 @@ class DatacenterTask(CompiledTask):
         Metric("service_pct", "Wanted GPU time that was neither lost nor delayed", "higher"),
         Metric("breach_time_pct", "Time over the limit, or under the voltage band", "lower"),
         Metric("tokens_pct", "Wanted tokens served in time, weighted by their GPUs", "higher"),
-        Metric("worst_model_pct", "The same for the model that lost most", "higher"),
+        Metric("worst_model_pct", "Tokens served in time by the model that lost most", "higher"),
         Metric("mean_delay_s", "What waits and caps add to a job, weighted by its GPUs", "lower"),
         Metric("excess_kwh", "Energy drawn over the limit", "lower"),
         Metric("violation_pu_s", "Voltage outside the band, summed over nodes and time", "lower"),
@@ -52,9 +52,9 @@ class DatacenterTask(CompiledTask):
         Metric("backlog_gpus", "GPUs that waiting jobs ask for at the end", "lower"),
         UNRUNNABLE_JOBS,
         Metric("energy_mwh", "IT and cooling energy"),
-        Metric("pue", "That, over the IT energy"),
-        Metric("cost_usd", "The price of that energy"),
-        Metric("co2_t", "Its emissions"),
+        Metric("pue", "IT and cooling energy over IT energy"),
+        Metric("cost_usd", "Cost of the IT and cooling energy"),
+        Metric("co2_t", "Emissions of the IT and cooling energy"),
     )
 
     def set_up(self, num_slots: int) -> None:

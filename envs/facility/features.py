@@ -38,14 +38,16 @@ CANDIDATE_FEATURES = {
     "power": "Its power, as a share of what jobs may draw together",
     "saving": "Its peak power over the machine's, times the hours of its time limit before the "
     "price changes, times the price's fall then over 0.094 $/kWh",
-    "harm": "ln(1 + the hours by which it could delay blocked jobs, by the time limits), summed "
-    "over the 8 oldest and 8 newest",
+    "harm": "ln(1 + the hours by which it could delay blocked jobs, going by the time limits). A "
+    "job is blocked if it cannot start now, and the hours are summed over the 8 oldest and 8 "
+    "newest of those",
     "harm_to_short": "`harm`, with each delay over the root of that job's time limit in hours",
     "harm_to_shorter": "`harm`, to only those jobs whose time limit is below its own",
     "harm_to_old": "`harm`, with each delay times that job's `age`",
     "log_size": "log10 of the larger of `nodes` and `power`",
-    "crowding": "ln(1 + the hours of its time limit, each times the share that it takes of the "
-    "nodes or of the power under a cap, whichever is larger, that the time limits leave free then)",
+    "crowding": "ln(1 + the sum, over the hours of its time limit, of the share that it takes of "
+    "what the time limits leave free then). The share is of the nodes or of the power under a "
+    "cap, whichever is larger",
     "shuts_out": "The share of the last 16 jobs submitted that fit now, and would not beside it",
     "premium": "The cost weight, times its peak power over the machine's, times up to 8 hours of "
     "its time limit, times the price's excess over its mean, over 0.094 $/kWh; squashed at 100",
@@ -54,12 +56,12 @@ CONTEXT_FEATURES = {
     "free_nodes": "Share of the nodes that are free",
     "free_power": "Share of what jobs may draw that is free",
     "free_in_1h": "Share of the nodes that the time limits free within an hour",
-    "free_in_4h": "The same within four hours",
-    "queued": "log(1 + queued jobs)",
-    "blocked": "log(1 + queued jobs that cannot start)",
-    "queued_work": "log(1 + machine-hours in the queue, by the time limits)",
+    "free_in_4h": "Share of the nodes that the time limits free within four hours",
+    "queued": "ln(1 + queued jobs)",
+    "blocked": "ln(1 + queued jobs that cannot start)",
+    "queued_work": "ln(1 + machine-hours in the queue, by the time limits)",
     "oldest_age": "The oldest job's wait over the age limit, at most 2",
-    "blocked_short": "log(1 + the sum over blocked jobs of 1 / time limit in hours)",
+    "blocked_short": "ln(1 + the sum over blocked jobs of 1 / time limit in hours)",
     "price": "Price over 0.094 $/kWh",
     "price_holds": "Days until the price changes, at most 1",
     "carbon": "Carbon intensity over 0.3866 t/MWh",
@@ -68,7 +70,8 @@ CONTEXT_FEATURES = {
     "clock_cos": "Cosine of the time of day",
     "progress": "Share of the episode's jobs that have arrived",
     "power_room": "What jobs may draw together, as a share of what they could without a cap",
-    "arrival_rate": "ln(1 + the last 16 jobs submitted, over 1 plus the hours since their first)",
+    "arrival_rate": "ln(1 + n / (1 + h)), for the last n jobs submitted, 16 at most, and the h "
+    "hours since the first of them",
 }
 _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
 

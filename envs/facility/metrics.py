@@ -16,7 +16,7 @@ from rackgym.sim.facility.timeline import bounded_slowdowns, waits_s
 
 METRICS = (
     RETURN,
-    Metric("mean_bsld", "Mean bounded slowdown", "lower"),
+    Metric("mean_bsld", "Mean bounded slowdown: max(1, (wait + run) / max(run, 10 s))", "lower"),
     Metric("mean_wait_s", "Mean wait of a job", "lower"),
     Metric("max_wait_s", "Longest wait of a job", "lower", pool=largest),
     Metric("energy_mwh", "IT energy, conversion losses included", "lower"),

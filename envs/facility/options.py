@@ -38,11 +38,11 @@ class FacilityOptions(Options):
     """The options of facility-v0."""
 
     system: Literal["frontier", "marconi100", "lassen"] | Path | None = _FIRST_THAT_FITS
-    """One of these, or a TOML file. Default: frontier, or marconi100 for a PM100 log."""
+    """A built-in machine, or a TOML file. Default: frontier, or marconi100 for a PM100 log."""
     num_nodes: int | None = Field(None, ge=1, le=MAX_NODES)
     """Resize the system. Default: its own size, that in an SWF header, or a log's peak."""
     workload: Literal["default", "random", "benchmark", "peak", "idle"] = "default"
-    """Generated jobs, without a trace."""
+    """Which jobs are generated, if there is no trace."""
     trace: Path | None = None
     """A log: SWF, sacct -P output, a PM100 or Frontier job table or folder, or a snapshot."""
     profile: Path | None = None
@@ -52,10 +52,11 @@ class FacilityOptions(Options):
     metered_power: bool = False
     """Take node power from the log's meters instead of the model."""
     num_jobs: int | None = Field(None, ge=1, le=MAX_JOBS)
-    """Jobs that an episode counts. Default: 1000 generated ones, a twentieth of a log's
-    evaluation range, or all from a chosen beginning or in a duration."""
+    """Jobs that an episode counts. Default: 1,000 generated ones, or a twentieth of a log's
+    evaluation range. With first_job, start, fast_forward or duration, a log plays all that
+    follow."""
     first_job: int | None = Field(None, ge=0)
-    """Play the log from this job (counting from 0), on an empty machine."""
+    """Play the log from this job (counting from 0), on an empty machine. 0 plays all of it."""
     job_id: str | None = Field(None, coerce_numbers_to_str=True)
     """Play only this job of the log."""
     start: Annotated[datetime, BeforeValidator(_iso_8601)] | None = None
@@ -69,27 +70,32 @@ class FacilityOptions(Options):
     poisson_arrivals: bool = False
     """Give the log's jobs new, Poisson arrival times."""
     load: float | None = Field(None, ge=0.001, le=100)
-    """Share of the nodes that jobs ask for, in the default workload or with Poisson arrivals."""
+    """Share of the nodes that jobs ask for, in the default workload or with Poisson arrivals.
+    Default: 0.686, or the log's own."""
     power_cap_mw: float | None = Field(None, gt=0, le=1e6)
-    """The most IT power that running jobs may draw together."""
+    """The most IT power that running jobs may draw together. A job that alone breaks it is left
+    out, and counts in unrunnable_jobs."""
     job_cap_mw: float | None = Field(None, gt=0, le=1e6)
     """Leave out the jobs that this power cap could never run, without capping the others."""
     price: float | Path | None = _FIRST_THAT_FITS
-    """$/kWh, or a table with time and usd_per_kwh. Default: a day and night tariff."""
+    """$/kWh, or a table with time and usd_per_kwh. Default: 0.141 from 09:00 to 21:00, and
+    otherwise 0.047."""
     carbon: float | Path | None = _FIRST_THAT_FITS
-    """t/MWh, or a table with time and t_per_mwh. Default: a daily cycle."""
+    """t/MWh, or a table with time and t_per_mwh. Default: 0.3866 ± 25 %, highest at 19:00."""
     weather: float | Path | None = _FIRST_THAT_FITS
-    """Wet-bulb °C, or a table with time and wet_bulb_c. Default: a seasonal cycle."""
+    """Wet-bulb °C, or a table with time and wet_bulb_c. Default: 12, ± 10 by season and ± 2 by
+    hour."""
     time_zone: str | None = None
-    """The site's, such as Europe/Oslo, for a log that names none. Default: a zoned series' own."""
+    """The site's time zone, such as Europe/Oslo, for a log that names none or only an offset.
+    Default: the zone that a series names."""
     fmu: Path | None = None
     """An FMI 2.0 co-simulation model that takes the place of the built-in cooling plant."""
     fmu_map: Path | None = None
     """A TOML file that names the FMU's variables. Default: ExaDigiT's names."""
     age_limit: Annotated[Duration, Field(ge=1, le=365 * DAY_S)] = DAY_S
-    """The oldest job gets a reservation once it has waited this long."""
+    """The oldest job gets a reservation once it has waited this long, in seconds or as 12h."""
     reserve_overdue: bool = True
-    """Enforce that reservation. Textbook baselines run without it unless this is given."""
+    """Enforce the age limit. The textbook baselines run without it unless this is given."""
     queue_window: int = Field(32, ge=1, le=4096)
     """How many of the jobs that can start are candidates, oldest first."""
     slowdown_weight: float = Field(1.0, ge=0)
@@ -128,17 +134,18 @@ class OutputOptions(Outputs):
     """What `rackgym simulate` shows and writes for facility-v0."""
 
     series_step: Annotated[Duration, Field(ge=1)] | None = None
-    """Time between rows of the series. Default: the sample period, or more for long episodes."""
+    """Time between rows of the series. Default: the sample period, widened to keep within 20,000
+    rows."""
     uncertainty: bool = False
     """Draw one-sigma bands around power and loss."""
     live: bool = False
     """Play the episode back as a terminal dashboard of jobs, power and cooling."""
     live_seconds: float = Field(20.0, gt=0, le=86_400)
-    """How long that takes."""
+    """How long the playback takes."""
     save_snapshot: bool = False
     """Also write the parsed jobs as snapshot.parquet, which `--trace` reads."""
     anonymize: bool = False
-    """Replace job names, users and accounts by keyed hashes in every output."""
+    """Replace job names, users and accounts by their HMAC-SHA-256 in every output."""
     key_file: Path | None = None
     """A text file with the key for `anonymize`, which it switches on. Default: a random key."""
 

@@ -35,10 +35,11 @@ CANDIDATE_FEATURES = {
     "token_share": "The model's tokens at this size, over those at 512",
     "token_gain": "The change in tokens, over the initial fleet's at 512; squashed at 0.1",
     "efficiency": "log10 of the tokens/s that one more watt buys at this size",
-    "fitted_latency": "The fit's latency at this size, over the deadline; at most 3",
+    "fitted_latency": "The latency at this size by the model's fitted curve, over the deadline; "
+    "at most 3",
     "observed_latency": "The model's last latency, over the deadline; at most 3",
-    "expected_latency": "The model's last latency over the deadline, times the fit's at this size "
-    "over that at the present one; at most 3",
+    "expected_latency": "The model's last latency over the deadline, times the fitted latency at "
+    "this size over that at the present one; at most 3",
     "voltage_change": "The predicted change in the lowest voltage, squashed at 0.003 pu. "
     "Predictions add the fitted change in power times the voltages' sensitivity",
     "low_margin": "The predicted lowest voltage (see `voltage_change`) above the band's bottom, "
@@ -51,25 +52,29 @@ CANDIDATE_FEATURES = {
     "joint_low_margin": "`low_margin` with every model at this size",
     "late_share": "The model's seconds over its deadline at this size so far, over 20 plus all its "
     "seconds at this size",
-    "service_gain": "The change x in a second's reward for tokens and deadlines, by `late_share`; "
-    "compressed as sign(x) ((1 + abs(x) / 0.002)^0.25 - 1)",
-    "own_gain": "`service_gain`, less the reward for the predicted change in violation before it "
-    "is compressed. Voltages are shifted as the lowest one's mean over the last 20 s, and spread "
-    "evenly over 2 of its standard deviations and 0.0001 pu to either side",
-    "shared_gain": "`own_gain` with the mean of the last 5 s, if all servers changed their power "
-    "as the model's do, and it paid its servers' share of the violation",
+    "service_gain": "The change x in a second's reward for tokens and deadlines, with "
+    "`late_share` as the chance of missing the deadline; compressed as sign(x) ((1 + abs(x) / "
+    "0.002)^0.25 - 1)",
+    "own_gain": "`service_gain`, with the cost of the predicted change in violation taken from x "
+    "before it is compressed. For that, all voltages are shifted so that the lowest is at its "
+    "mean of the last 20 s. They are taken to vary evenly, by 2 of its standard deviations plus "
+    "0.0001 pu to either side",
+    "shared_gain": "Like `own_gain`, as if all servers changed their power as this model's do, "
+    "and the model paid its servers' share of the violation. It uses the mean of the last 5 s",
     "trade_gain": "`service_gain`, with the change in fitted power priced before it is compressed. "
     "A watt more costs the least that any model would lose for each watt by halving its batch, and "
     "a watt less earns the most that any would gain by doubling it; both at least 0",
 }
 CONTEXT_FEATURES = {
-    "present_low_margin": "The lowest voltage, above the band's bottom",
-    "present_high_margin": "The highest voltage, below the band's top",
-    "mean_low_margin": "The low margin over the last 20 s, had the batch sizes been as now",
-    "trend": "That margin in the last 5 s, less its mean",
-    "volatility": "Its standard deviation",
-    "smallest_low_margin": "The predicted low margin with every model at 8",
-    "largest_low_margin": "The predicted low margin with every model at 512",
+    "present_low_margin": "The lowest voltage above the band's bottom, squashed at 0.01 pu",
+    "present_high_margin": "The highest voltage below the band's top, squashed at 0.01 pu",
+    "mean_low_margin": "The lowest voltage above the band's bottom, averaged over the last 20 s "
+    "as if the batch sizes had been as now; squashed at 0.01 pu",
+    "trend": "The margin of `mean_low_margin` in the last 5 s, less that in the last 20 s; "
+    "squashed at 0.003 pu",
+    "volatility": "The standard deviation of the margin of `mean_low_margin`, squashed at 0.003 pu",
+    "smallest_low_margin": "`low_margin` with every model at batch 8",
+    "largest_low_margin": "`low_margin` with every model at batch 512",
     "fleet_token_share": "Tokens now, over those of the present replicas at 512",
     "fleet_size": "The present replicas' tokens at 512, over the initial ones'",
 }

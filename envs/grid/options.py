@@ -13,19 +13,22 @@ class GridOptions(Options):
     """The options of grid-v0."""
 
     scenario: Literal["random-hour", "fixed-hour"] | Path = "random-hour"
-    """One of these, or a TOML file."""
+    """A built-in scenario, or a TOML file."""
     feeder: Literal["ieee13", "ieee13-standard"] | Path = "ieee13"
-    """One of these, or an OpenDSS file. Such a file is a script: load only ones that you trust."""
+    """IEEE 13 with OpenG2G's lighter loads, the same with its published loads and capacitors, or an
+    OpenDSS file. Such a file is a script: load only ones that you trust."""
     datacenter_bus: Name | None = None
-    """Where the datacenter is connected. Default: the scenario's."""
+    """The three-phase bus at which the datacenter is connected. Default: the scenario's."""
     taps: Annotated[dict[Name, Tap], BeforeValidator(parse_pairs)] = {}
-    """Initial taps, as transformer=steps,... Default: the scenario's, else the feeder's."""
+    """Initial taps in steps of 0.625 %, by transformer, as in reg1a=12,reg1b=8. Default: the
+    scenario's, else the feeder's."""
     source_pu: SourcePu | None = None
     """The source's voltage. Default: the scenario's, else the feeder's."""
     load_scale: float = Field(1.0, gt=0, le=1000)
     """Multiplies the scenario's replicas, base load, training GPUs, PV and extra loads."""
     duration_s: int | None = Field(None, ge=1, le=MAX_DURATION_S)
-    """End the episode after this many seconds. Default: the scenario's duration."""
+    """End the episode after this many seconds, which moves no event. Default: the scenario's
+    duration."""
     control_period_s: int = Field(1, ge=1, le=MAX_DURATION_S)
     """Seconds between decisions. The simulation always ticks each second."""
     token_weight: float = Field(1.0, ge=0)

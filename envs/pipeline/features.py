@@ -18,47 +18,47 @@ from rackgym.sim.pipeline.state import (
 )
 
 CANDIDATE_FEATURES = {
-    "is_wait": "Start nothing until another op ends",
-    "is_admission": "The first op of a new microbatch",
-    "is_lightest": "It admits the lightest microbatch that is left",
-    "is_heaviest": "It admits the heaviest microbatch that is left",
-    "is_forward": "An LLM forward",
-    "is_backward": "An LLM backward",
-    "is_encoder_backward": "An encoder backward",
-    "is_generator": "A generator op",
+    "is_wait": "1 if it starts nothing until another op ends",
+    "is_admission": "1 if it admits a new microbatch, by starting its first op",
+    "is_lightest": "1 if it admits the lightest microbatch that is left",
+    "is_heaviest": "1 if it admits the heaviest microbatch that is left",
+    "is_forward": "1 for an LLM forward",
+    "is_backward": "1 for an LLM backward",
+    "is_encoder_backward": "1 for an encoder backward",
+    "is_generator": "1 for a generator op",
     "duration": "The op's expected time, in units of one rank's F plus B",
-    "memory_change": "What it allocates, or minus what it frees",
-    "overrun": "How long it keeps the rank's next other LLM op waiting, which is taken to be at "
-    "most 2 away; in the units of `duration`",
+    "memory_change": "The memory that it allocates, or minus what it frees",
+    "overrun": "How long it would keep the rank's next other LLM op waiting, in the units of "
+    "`duration`. That op is taken to be ready within 2 such units",
     "receiver_backlog": "Running and ready work on the rank that takes its result, in the units "
     "of `duration`",
     "overload": "For an admission, `rank_overload` with the new microbatch's work, in the units "
     "of `duration`; else 0",
     "age": "Microbatches admitted after this one, per rank",
-    "crowds_llm": "1 if `spare_memory` is negative after this encoder forward; -1 if before this "
-    "encoder backward",
+    "crowds_llm": "1 for an encoder forward that would leave `spare_memory` negative; -1 for an "
+    "encoder backward while it is negative",
 }
 CONTEXT_FEATURES = {
-    "position": "The rank, from 0 to 1",
-    "is_first": "It is the first rank",
-    "is_last": "It is the last rank",
-    "memory_free": "What the rank has left under the cap, up to 8",
+    "position": "The deciding rank's place in the pipeline, from 0 to 1",
+    "is_first": "1 for the first rank",
+    "is_last": "1 for the last rank",
+    "memory_free": "The memory that the rank has left under the cap, up to 8",
     "live": "Its LLM forwards that await their backward, per stage",
     "forwards_done": "Its LLM forwards so far, per stage, up to 2",
     "backwards_left": "Its LLM backwards to come, per stage, up to 4",
     "to_admit": "Microbatches not yet admitted, per rank, up to 4",
     "awaiting_llm": "Admitted microbatches before their first LLM op, per rank",
     "next_forward_in": "Time until the rank's next LLM forward can be ready, up to 2",
-    "next_backward_in": "The same for its next backward",
-    "can_forward": "An LLM forward is legal now",
+    "next_backward_in": "Time until the rank's next LLM backward can be ready, up to 2",
+    "can_forward": "1 if an LLM forward is legal now",
     "ready_work": "Its ready work that other ops wait for",
     "ready_encoder_work": "Its ready encoder backwards",
     "rank_overload": "How much later than the average rank its committed work ends",
     "upstream_backlog": "Running and ready work on the rank before",
-    "downstream_backlog": "The same on the rank after",
+    "downstream_backlog": "Running and ready work on the rank after",
     "lightest_work": "Encoder and generator time of the lightest microbatch left",
-    "heaviest_work": "The same for the heaviest",
-    "spare_memory": "The cap, less its encoder memory and what a full pipeline needs on it",
+    "heaviest_work": "Encoder and generator time of the heaviest microbatch left",
+    "spare_memory": "The cap, less the rank's encoder memory and what a full pipeline needs on it",
 }
 _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
 _HORIZON = 2.0

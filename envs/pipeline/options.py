@@ -25,11 +25,12 @@ class PipelineOptions(Shape):
     include_encoder: bool = True
     """The model has an encoder before its LLM."""
     include_generator: bool = False
-    """The model also has a generator after its LLM."""
+    """The model also has a generator after its LLM. That needs the encoder."""
     durations: Pairs[_Time] = DEFAULT_DURATIONS
-    """Mean times at weight 1, as kind=time,... F and B are for one rank's share of the LLM."""
+    """Mean times of the ops at weight 1, in any one unit, as in F=1,VF=2. F and B are for one
+    rank's share of the LLM."""
     variances: Pairs[_Time] = {}
-    """Variances of normal noise on those times, as kind=variance,... No policy sees it ahead."""
+    """Variances of normal noise on the ops' times, as in VF=0.01. No policy sees it ahead."""
     min_duration: _Time = 0.0
     """A time at weight 1 that falls below this is raised to it."""
     latency: _Time = 0.0
@@ -37,19 +38,22 @@ class PipelineOptions(Shape):
     weight_grad_share: float = Field(0.5, ge=0, le=1)
     """The share of B that is the weight gradient, for schedules that split it."""
     llm_spread: float | None = Field(None, ge=0, le=2)
-    """Sigma of the log-normal weight on a microbatch's LLM time and memory. Default: 0."""
+    """Sigma of the log-normal weight on a microbatch's LLM time and memory. Weights have mean 1,
+    and are rounded to tenths and kept from 0.1 to 4. Default: 0."""
     encoder_spread: float | None = Field(None, ge=0, le=2)
-    """The same for its encoder. Default: 0.6."""
+    """Like llm_spread, for the encoder. Default: 0.6."""
     generator_spread: float | None = Field(None, ge=0, le=2)
-    """The same for its generator. Default: 0.6."""
+    """Like llm_spread, for the generator. Default: 0.6."""
     weights: Path | None = None
     """A table to draw microbatches from: llm_weight, encoder_weight or generator_weight."""
     encoder_memory: float = Field(0.5, ge=0, le=1000)
-    """What an encoder forward of weight 1 holds until its backward."""
+    """The memory that an encoder forward of weight 1 holds until its backward, in microbatches
+    through one rank's LLM layers."""
     generator_memory: float = Field(0.5, ge=0, le=1000)
-    """The same for the generator."""
+    """Like encoder_memory, for the generator."""
     memory_cap: float | None = Field(None, gt=0, le=1e12)
-    """The most that a rank may hold. Default: the usual schedule's peak in each episode."""
+    """The most memory that a rank may hold. Default: in each episode, the peak of the usual
+    schedule for the model, such as 1F1B or BigMac."""
     reorder: bool = True
     """Policies and baselines may change the order of the microbatches."""
     schedule_file: Path | None = None

@@ -19,8 +19,9 @@ from rackgym.sim.provision.state import Plan, State, plan_at
 CANDIDATE_FEATURES = {
     "gain": "ln(score before / score after): the move's reward",
     "soft_gain": "`gain`, squashed at 0.02",
-    "merit": "2 g / (abs(g) + the best move's g, or 0.001 if more). g is `gain` with cost counted "
-    "by the GPU: if positive, per GPU taken, else per GPU freed",
+    "merit": "The move's gain per GPU beside the best move's: 2 g / (abs(g) + max(the best g, "
+    "0.001)). g is `gain` with cost counted by the GPU; it is divided by the GPUs taken if "
+    "positive, and otherwise by the GPUs freed",
     "net_merit": "As `merit`, with the move's whole gain in place of its g, less what the GPUs "
     "that it takes would gain in the best added replica of their type",
     "time_merit": "As `merit`, with the relative fall in total time in place of the gain",
@@ -32,7 +33,8 @@ CANDIDATE_FEATURES = {
     "gpu_change": "Change in the number of GPUs, squashed at 4",
     "pool_free": "Share of its GPU type that is free afterwards",
     "server_slack": "Share of a server of that type that is then paid for and unused",
-    "advantage": "The change in the sum over the stage's GPUs of a, squashed at 0.1. a is ln(the "
+    "advantage": "Whether the move gives the stage a type that suits it better than it suits the "
+    "others: the change in the sum of a over the stage's GPUs, squashed at 0.1. a is ln(the "
     "workflow's least GPU time on that type over the stage's), less its mean over the types",
     "width": "1 - 1 / GPUs per replica",
     "efficiency": "Work per GPU at this width, over the stage's best width on this type",
@@ -40,26 +42,26 @@ CANDIDATE_FEATURES = {
     "thrift": "Work per dollar, over the stage's best type and width",
     "stage_time": "The stage's share of the total time",
     "stage_first": "The stage's share of the first chunk's time",
-    "is_new_group": "The stage has no such replica yet",
-    "is_remove": "It removes a replica",
-    "is_regroup": "It replaces all of the stage's groups",
-    "is_recut": "It recuts the stage as one wide replica and narrow ones",
-    "is_stop": "It ends the episode",
-    "is_revisit": "The episode has been at the resulting allocation before",
-    "beats_best": "The result scores below every allocation so far",
-    "loses_best": "It stops although an earlier allocation was better",
+    "is_new_group": "1 if the stage has no such replica yet",
+    "is_remove": "1 if it removes a replica",
+    "is_regroup": "1 if it replaces all of the stage's groups",
+    "is_recut": "1 if it recuts the stage as one wide replica and narrow ones",
+    "is_stop": "1 if it ends the episode",
+    "is_revisit": "1 if the episode has been at the resulting allocation before",
+    "beats_best": "1 if the result scores below every allocation so far",
+    "loses_best": "1 if it stops although an earlier allocation was better",
 }
 CONTEXT_FEATURES = {
-    "has_time": "The score has the total time as a factor",
-    "has_ttff": "It has TTFF",
-    "has_cost": "It has the cost",
-    "has_energy": "It has the energy",
+    "has_time": "1 if the total time is a factor of the score",
+    "has_ttff": "1 if the time to first frame (TTFF) is a factor of the score",
+    "has_cost": "1 if the cost is a factor of the score",
+    "has_energy": "1 if the energy is a factor of the score",
     "ttff_balance": "Above 0 if total time sets TTFF, below 0 if the first chunk does",
     "free": "Share of the budget that is free",
-    "is_mixed": "The budget has several GPU types",
+    "is_mixed": "1 if the budget has several GPU types",
     "progress": "Moves so far, over the limit",
     "gap_to_best": "Log score above the best so far, squashed at 0.05",
-    "moves_since_best": "Moves since that best, squashed at 8",
+    "moves_since_best": "Moves since the best allocation so far, squashed at 8",
     "best_gain": "The best gain per GPU, squashed at 0.02",
 }
 _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)

@@ -20,17 +20,22 @@ class ProvisionOptions(Options):
     """The options of provision-v0."""
 
     workflow: WorkflowName | Path | None = Field(None, union_mode="left_to_right")
-    """One of these, or a TOML file of your own. Default: drawn for each episode."""
+    """An embedded workflow, or a TOML file of your own. Default: drawn for each episode."""
     budget: Budget = {}
-    """GPUs by type, as A100=32,H100=32. Default: drawn for each episode."""
+    """GPUs by type, as in A100=32,H100=32. The order of the types sets the first allocation.
+    Default: 16 to 128 GPUs of one or two types, drawn for each episode."""
     objective: Objective | None = None
-    """What to minimise. Default: one of the first eight, drawn for each episode."""
+    """What to minimise: one of four figures, or the product of two. ttff_then_time (scored as
+    ttff), fifo and random (scored as ttff_cost) are rules by which greedy and hexgen pick moves.
+    Default: one of the other eight, drawn for each episode."""
     profiles: Path | None = None
     """A folder of latency and power tables, which replace the profiles of the same names."""
     pricing: Pricing = "spot"
-    """The prices of the embedded GPU types."""
+    """The prices of A100, H100, H200 and GB200, in dollars for a GPU-hour. spot: 1.07, 4.03, 4.22
+    and 10.76. reserved: 3.40, 5.39, 5.64 and 14.42."""
     max_moves: int | None = Field(None, ge=1, le=100_000)
-    """The move limit. Default: enough to reach any allocation."""
+    """The move limit. Default: the GPUs of the budget and of the first allocation, plus 4 for each
+    stage, which is enough to reach any allocation."""
 
 
 class OutputOptions(Outputs):

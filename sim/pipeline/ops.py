@@ -37,7 +37,7 @@ class Shape(Options):
     """The sizes that a schedule's order depends on."""
 
     pp_size: int = Field(4, ge=1, le=MAX_RANKS)
-    """Ranks."""
+    """Ranks in the pipeline, one on each device."""
     vpp_size: int = Field(2, ge=1, le=MAX_CHUNKS)
     """Chunks of the LLM on each rank, for the schedules that interleave."""
     num_microbatches: int = Field(8, ge=1, le=MAX_MICROBATCHES)

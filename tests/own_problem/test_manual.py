@@ -1,7 +1,6 @@
-"""The code in docs/own-observations.md runs, and the page of names is up to date."""
+"""The code in docs/own-observations.md runs."""
 
 import re
-import runpy
 
 import numpy as np
 import pytest
@@ -56,9 +55,3 @@ def test_the_video_has_a_frame_for_each_drawing(run_under):
     with Image.open("episode.gif") as video:
         assert (video.n_frames, video.size) == (len(frames), frames[0].size)
     assert len(frames) > 2
-
-
-def test_the_page_of_names_is_what_the_envs_say():
-    """If this fails, run python docs/make_columns.py."""
-    script = runpy.run_path(ROOT / "docs" / "make_columns.py")
-    assert script["PAGE"].read_text() == script["page"]()

@@ -34,9 +34,13 @@ class ReserveSettings(Options):
     """What a candidate loses for each unit of the feature of that name."""
 
     spoils: float = Field(4.0, ge=0)
+    """The penalty for putting a small job on a nearly empty node."""
     spoils_for_waiting: float = Field(8.0, ge=0)
+    """A further penalty for spoiling such a node, which grows with the large jobs that wait."""
     is_hold: float = Field(2.4, ge=0)
+    """The penalty for holding a job."""
     hold_backlog: float = Field(8.0, ge=0)
+    """A further penalty for holding, which grows with the queue."""
 
 
 BEST_FIT, *FAMILY = (

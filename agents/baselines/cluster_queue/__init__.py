@@ -23,20 +23,22 @@ def _indexed(key: int, *, moves: bool = False) -> Callable[[Any, Any], index.Ind
 BASELINES = (
     Baseline(
         "gittins",
-        "By each user's Gittins index; pre-empts for 12 times the victims' value",
+        "The job that is likely to end soonest for its GPUs, by its user's Gittins index",
         _indexed(index.GITTINS),
         index.margin(12),
     ),
     Baseline(
         "gittins-move",
-        "The same, but credits victims that can move and GPUs that others can use",
+        "Like gittins, but readier to pre-empt jobs that can restart elsewhere at once",
         _indexed(index.GITTINS, moves=True),
         index.margin(24),
     ),
-    Baseline("merit", "The candidate with the highest merit, where learners start", Merit),
+    Baseline(
+        "merit", "Like gittins-move, as a rule on the feature merit; learners start from it", Merit
+    ),
     Baseline(
         "las",
-        "Least attained service; pre-empts for 4 times the victims' value",
+        "Least attained service: the job that has had the fewest GPU-seconds",
         _indexed(index.ATTAINED),
         index.margin(4),
     ),
@@ -49,7 +51,7 @@ BASELINES = (
     ),
     Baseline(
         "tiresias-tuned",
-        "The same, with thresholds fitted to Venus and Philly",
+        "Tiresias, with thresholds fitted to the Venus and Philly logs",
         admit.tiresias,
         admit.thresholds(16_384, 262_144),
         unfit=_needs_preemption,

@@ -27,8 +27,12 @@ _LEVELS = 3
 
 
 def thresholds(first: float, second: float) -> type[Options]:
-    """Settings with the GPU-seconds at which a job moves to the second queue, and to the third."""
-    fields: Any = {"first": (float, Field(first, gt=0)), "second": (float, Field(second, gt=0))}
+    """The settings of Tiresias, with these defaults."""
+    meaning = "The GPU-seconds of progress at which a job leaves the {} queue."
+    fields: Any = {
+        name: (float, Field(default, gt=0, description=meaning.format(name)))
+        for name, default in (("first", first), ("second", second))
+    }
     settings: type[Options] = create_model("Thresholds", __base__=Options, **fields)
     return settings
 

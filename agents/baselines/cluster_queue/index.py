@@ -27,8 +27,10 @@ _ATTAINED_OFFSET_S, _REMAINING_OFFSET_S = 256, 600
 
 
 def margin(default: float) -> type[Options]:
-    """Settings with one: how many times its victims' value a job must be worth."""
-    return create_model("Margin", __base__=Options, margin=(float, Field(default, ge=1)))
+    """Settings that hold only `margin`."""
+    meaning = "A job pre-empts others only if it is worth over this many times their value."
+    field = Field(default, ge=1, description=meaning)
+    return create_model("Margin", __base__=Options, margin=(float, field))
 
 
 class Indexed(Policy):

@@ -20,7 +20,7 @@ _HEDGED = {
 BASELINES = (
     Baseline(
         "hedged",
-        "The merit plan with the least loss and expected cost of breaches",
+        "The candidate plan with the least loss plus expected cost of breaches",
         lambda task, _: LinearRule(task, _HEDGED),
     ),
     Baseline(
@@ -37,7 +37,7 @@ BASELINES = (
     ),
     Baseline(
         "separate",
-        "OFO's batch sizes follow the voltage, and one cap the limit",
+        "Two controllers: batch sizes follow the voltage, and one power cap the limit",
         rules.separate,
         rules.SeparateSettings,
     ),
@@ -55,7 +55,7 @@ BASELINES = (
     ),
     Baseline(
         "bound",
-        "No policy: exact budgets, split points, and jobs that never wait",
+        "No policy, but a bound: it knows each budget, switches for free and queues no job",
         lambda task, _: Bound(task),
         is_oracle=True,
     ),

@@ -23,7 +23,8 @@ class DeratedSettings(Options):
     """The settings of `derated`."""
 
     shed_pct: float = Field(0.0, ge=0, le=100)
-    """Of what the loads add to the idle site, at full demand and the pools' mean load."""
+    """The share that it sheds of the power that the loads add to the idle site, at full demand and
+    the pools' mean load."""
 
 
 def derated(task: DatacenterTask, settings: DeratedSettings) -> Rule:

@@ -36,11 +36,11 @@ class MarginSettings(Options):
     """The settings of `priority`. Margins are in % of the connection."""
 
     limit_margin: float = Field(0.23, ge=0, le=100)
-    """Kept below the limit."""
+    """Power that is kept below the limit, in % of the connection."""
     voltage_margin: float = Field(1.5, ge=0, le=100)
-    """Kept below the voltage budget."""
+    """Power that is kept below the voltage budget, in % of the connection."""
     trend_gain: float = Field(0.21, ge=0, le=100)
-    """Times the voltage budget's last fall, which is kept below it too."""
+    """This many times the voltage budget's last fall is kept below it too."""
 
 
 class MeritSettings(MarginSettings):
@@ -50,22 +50,24 @@ class MeritSettings(MarginSettings):
     voltage_margin: float = Field(2.1, ge=0, le=100)
     trend_gain: float = Field(0.43, ge=0, le=100)
     job_price: float = Field(1.2, ge=0, le=1e6)
-    """What a slowed GPU costs, beside one whose tokens are lost, on top of the reward's weights."""
+    """What a delayed GPU costs, relative to one whose tokens are lost. It multiplies the reward's
+    weights."""
     queue_price: float = Field(2.0, ge=0, le=1e6)
-    """Added to that for a pool with a long queue."""
+    """Added to job_price for a pool with a long queue."""
     hysteresis: float = Field(0.48, ge=0, le=100)
-    """A plan that fits stays, unless another saves this % of the GPUs for each load it moves."""
+    """A plan that fits stays, unless another saves this % of the GPUs for each load that it
+    changes."""
 
 
 class SeparateSettings(Options):
     """The settings of `separate`."""
 
     limit_margin: float = Field(0.13, ge=0, le=100)
-    """Kept below the limit, in % of the connection."""
+    """Power that is kept below the limit, in % of the connection."""
     setpoint_pu: float = Field(1.4e-4, ge=0, le=1)
     """OFO steers the lowest voltage to this far above the band's bottom."""
     voltage_step: float = Field(2.3e6, ge=0, le=1e9)
-    """How far its price of a kW, in GPUs, moves in a tick for each pu from there."""
+    """How far OFO's price of a kW, in GPUs, moves in a tick for each pu from the setpoint."""
     step_size: float = Field(0.31, ge=0, le=1e9)
     """The step of each model's log2 batch size."""
 

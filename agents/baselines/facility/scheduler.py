@@ -28,7 +28,8 @@ class Holds(Options):
     """Reasons to leave a job in the queue although it could start."""
 
     defer: float | None = Field(None, ge=0)
-    """While the price is above its mean, hold jobs that could use over this many peak-hours."""
+    """While the price is above its mean, hold jobs that could use more energy than this many hours
+    of the machine's peak power. Default: hold none."""
     headroom: float = Field(0.0, ge=0, le=1)
     """Hold jobs of over 4 h that would leave less than this share of a busy machine free."""
 
@@ -37,12 +38,15 @@ class Settings(Holds):
     """What `sjf(backfill=easy)` and the like may set."""
 
     backfill: Backfill = "none"
+    """Which jobs may pass a first job that does not fit. With easy, those that do not delay it;
+    with sjbf, the same, shortest time limit first; with greedy, all that fit."""
 
 
 class AnyRule(Settings):
     """One member of the family."""
 
     order: Order = "fcfs"
+    """The baseline whose order of the queue it takes."""
 
 
 class Scheduler(Policy):

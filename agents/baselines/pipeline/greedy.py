@@ -58,14 +58,18 @@ class GreedySettings(Options):
     """Whatever is left out is tuned."""
 
     ranking: str | None = None
-    """Such as VF>B>F>VB, where VF is an urgent admission."""
+    """The order in which it prefers ops, such as VF>B>F>VB. VF is an urgent admission of a new
+    microbatch. Default: tuned."""
     window: int | None = Field(None, ge=1, le=1_000_000)
+    """An admission is urgent while fewer admitted microbatches than this await their first F.
+    Default: tuned."""
     urgent: Literal["next", "lightest", "heaviest"] | None = None
-    """Which microbatch an urgent admission takes."""
+    """Which microbatch an urgent admission takes. Default: tuned."""
     filling: Literal["next", "lightest", "heaviest", "none"] | None = None
-    """Which one fills idle time."""
+    """Which microbatch it admits to fill idle time. Default: tuned."""
     leave_room: bool | None = None
-    """Admit nothing whose encoder activations would keep the rank from filling the pipeline."""
+    """Admit nothing whose encoder memory would keep the rank from filling the pipeline. Default:
+    tuned."""
 
     @field_validator("ranking")
     @classmethod

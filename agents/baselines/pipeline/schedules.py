@@ -28,7 +28,7 @@ class LimitSettings(ScheduleSettings):
     """What the BigMac schedules may set."""
 
     ve_forward_limit: int | None = Field(None, ge=1, le=MAX_MICROBATCHES)
-    """Default: the env's, which also sets the cap."""
+    """How many encoder activations it keeps on a rank. Default: the env's option."""
 
 
 class StaticSchedule(Policy):

@@ -55,7 +55,9 @@ class GreedySettings(HexGenSettings):
     """What `greedy(...)` may set."""
 
     allow_removal: bool = False
+    """Also try moves that remove replicas."""
     allow_merging: bool = False
+    """Also try moves that merge a stage's GPUs of one type into wider replicas."""
 
 
 class AnnealSettings(Options):
@@ -243,10 +245,10 @@ def _move_limit(problem: Problem) -> int:
 
 BASELINES = (
     Baseline("marginal", "The most gain per GPU, while there is any", Marginal, MarginalSettings),
-    Baseline("greedy", "The best outcome, until the GPUs run out", Greedy, GreedySettings),
+    Baseline("greedy", "The best next move, until the GPUs run out", Greedy, GreedySettings),
     Baseline("hexgen", "One stage after another, by priority", HexGen, HexGenSettings),
     Baseline("naive", "A fixed split by the models' weights", Naive),
-    Baseline("anneal", "Simulated annealing: the reference", Annealer, AnnealSettings),
+    Baseline("anneal", "Simulated annealing: slow but thorough", Annealer, AnnealSettings),
 )
 SEARCH = AllocationSearch
 BENCHMARKS = (
