@@ -14,6 +14,7 @@ from rackgym.agents.learned.policy_file import save_policy
 from rackgym.training.config import plan_run
 from rackgym.training.session import Session
 
+ENV = "cluster-queue-v0"
 TRAINING_LOGS = (
     *("venus_vcWoR.csv", "venus_vcvGl.csv", "venus_vcHvQ.csv", "venus_vc8Gr.csv"),
     *("philly_6214e9.csv", "philly_11cb48.csv"),
@@ -23,22 +24,32 @@ STAGES = (
     # Longer windows, of which the congested ones count for more.
     {"steps": 70_000_000, "log_offset": 3000, "train_with": {"num_jobs": 1000, "variety": True}}
     | {"lr": 0.015, "clip": 0.15},
+    # The same, in turns with the default family of generated jobs.
+    {"steps": 50_000_000, "log_offset": 3000, "train_with": {"num_jobs": 1000}, "vary": []}
+    | {"lr": 0.01, "clip": 0.15, "pairs": 48},
 )
 COMMAND = "python benchmarks/cluster_queue_train.py LOGS general.safetensors"
 
 
+def planned(seed, stage, logs):
+    if "vary" not in stage:
+        return plan_run(ENV, "es", seed, logs, stage, COMMAND)
+    config = plan_run(ENV, "es", seed, {}, stage, COMMAND)
+    on_logs = logs | {"trace": list(map(str, logs["trace"])), "variety": True}
+    return config.replace(family=[each for made in config.family for each in (on_logs, made)])
+
+
 def train(folder, out):
     scorer, steps = None, 0
-    options = {"trace": [folder / name for name in TRAINING_LOGS], "load": 0.9}
+    logs = {"trace": [folder / name for name in TRAINING_LOGS], "load": 0.9}
     for seed, stage in enumerate(STAGES):
-        config = plan_run("cluster-queue-v0", "es", seed, options, stage, COMMAND)
-        session = Session(config.replace(seen_splits=["train"]))
+        session = Session(planned(seed, stage, logs).replace(seen_splits=["train"]))
         start = scorer or session.start
         learner = EvolutionStrategies(session.learner.training, session.options, start)
         learner.learn(lambda values: None)
         scorer, steps = learner.scorer(), steps + learner.steps
-    named = options | {"trace": TRAINING_LOGS}
-    metadata = session.metadata.replace(steps=steps, seed=0, files={}, env_options=named)
+    family = list({repr(each): each for each in session.metadata.family}.values())
+    metadata = session.metadata.replace(steps=steps, seed=0, family=family)
     save_policy(out, scorer, metadata, session.trained_jobs)
 
 

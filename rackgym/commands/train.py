@@ -68,7 +68,7 @@ def named_code(flags: Sequence[str]) -> "OwnCode":
     from rackgym.agents.own_code import OwnCode
 
     typed, in_files = peek(flags, *CODE_OPTIONS), _read_config_files(flags)
-    return OwnCode(**{role: typed[role] or [in_files.get(role)] for role in CODE_OPTIONS})
+    return OwnCode(**{role: typed[role] or [in_files.get(role, "none")] for role in CODE_OPTIONS})
 
 
 def folder_to_resume(flags: Sequence[str]) -> Path | None:
@@ -129,7 +129,7 @@ def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dic
     env_type, recipe = options_type(env_id), recipe_for(env_id, varies)
     typed = (flag.partition("=")[0].replace("-", "_") for flag in flags)
     names = {*stored, *(name.removeprefix("__").removeprefix("no_") for name in typed)}
-    suited = recipe.agent_for(names, (early["network"] or [stored.get("network")])[-1])
+    suited = recipe.agent_for(names, (early["network"] or [stored.get("network", "none")])[-1])
     agent = str((early["agent"] or [stored.get("agent", suited)])[-1])
     defaults = recipe.defaults(agent) | recipe.method | {"agent": agent}
     groups: dict[str, type[Options]] = {command: own, agent: AGENT_OPTIONS[agent], env_id: env_type}
