@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rackgym.agents.learned.options import AGENT_OPTIONS, AgentOptions, DRROptions
+from rackgym.agents.learned.options import AGENT_OPTIONS, AgentOptions, DRROptions, GradientOptions
 from rackgym.sim.core.errors import UserError, unknown
 from rackgym.sim.core.options import Options
 from rackgym.sim.io.inputs import read_toml
 
 RECIPES = Path(__file__).parent / "recipes"
+_FEWEST_UPDATES, _SHORTEST_ROLLOUT, _MOST_NETWORK_ROLLOUT = 8, 32, 2**15
 _STARTS_FROM_A_RULE = ("prior", "teacher_prior", "teacher_bonus", "critic_warm_up")
 _SUITS_ONLY = {
     "network": ("train_with", "output_scale", "lr_actor"),
@@ -82,9 +83,20 @@ class Recipe(Options):
             values["prior"], values["teacher_prior"] = {}, given.get("teacher_prior", 0)
             values["teacher_bonus"] = given.get("teacher_bonus", AgentOptions().teacher_bonus)
         options = AGENT_OPTIONS[agent].parse(values, agent)
+        if isinstance(options, GradientOptions) and "rollout_steps" not in given:
+            options = _with_affordable_rollouts(options, keeps_batch_size="batch_size" in given)
         if starts_from_nothing and isinstance(options, DRROptions) and options.use_imitation:
             options = options.replace(imitate=options.imitate or options.teacher)
         return options.replace(teacher=None) if starts_from_nothing else options
+
+
+def _with_affordable_rollouts(options: GradientOptions, keeps_batch_size: bool) -> GradientOptions:
+    """A short run still needs several updates, and a user's network keeps every masked row too."""
+    most_steps = options.steps // _FEWEST_UPDATES
+    most_steps = min(most_steps, _MOST_NETWORK_ROLLOUT) if options.network else most_steps
+    length = min(options.rollout_steps, max(most_steps // options.num_envs, _SHORTEST_ROLLOUT))
+    share = 1 if keeps_batch_size else length / options.rollout_steps
+    return options.replace(rollout_steps=length, batch_size=max(2, int(options.batch_size * share)))
 
 
 def _refuse_what_would_be_ignored(agent: str, own: Sequence[str], given: Mapping[str, Any]) -> None:

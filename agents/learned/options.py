@@ -94,7 +94,7 @@ class GradientOptions(AgentOptions):
     num_envs: int = Field(64, ge=1, le=65_536)
     """Episodes that run side by side."""
     rollout_steps: int = Field(128, ge=2)
-    """Steps of each episode between updates."""
+    """Steps of each episode between updates. A short run shortens the recipe's."""
     batch_size: int = Field(1024, ge=2)
     """Steps in a minibatch."""
     k_epochs: int = Field(2, ge=1)

@@ -279,3 +279,18 @@ def test_drr_learns_from_labels_and_then_runs_without_their_source(teacher, tmp_
     policy = rackgym.make_policy(path, env)
     assert policy(env.reset(seed=0)[0]).tolist() == [6] * 5
     assert ("is_teacher_choice" in trained.metadata.candidate_features) == (teacher != "none")
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, (2048, 16_384)),
+        ({"steps": 8 * 64 * 256}, (256, 2048)),
+        ({"steps": 1000, "batch_size": 100}, (32, 100)),
+        ({"steps": 1000, "rollout_steps": 500}, (500, 16_384)),
+        ({"network": "mine.py:Net"}, (512, 4096)),
+    ],
+)
+def test_a_recipe_s_rollouts_shrink_for_a_short_run_or_a_user_s_network(given, expected):
+    options = recipe_for("cluster-v0").agent_options("drr", given)
+    assert (options.rollout_steps, options.batch_size) == expected

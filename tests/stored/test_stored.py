@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote, and the scripts that it taught, work as they did."""
+"""What earlier releases wrote, and the scripts that they taught, work as they did."""
 
 import json
 import re
@@ -22,9 +22,14 @@ LOG = "--trace jobs.csv --num-jobs 200"
 
 
 @pytest.fixture
-def command(rackgym_command, tmp_path):
+def release():
+    return STORED.name
+
+
+@pytest.fixture
+def command(rackgym_command, tmp_path, release):
     """Runs a command that must succeed in a copy of the stored folder, and returns its notices."""
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(STORED.with_name(release), tmp_path, dirs_exist_ok=True)
     relocate(tmp_path, NEUTRAL, tmp_path)
 
     def run(line, *more):
@@ -75,6 +80,7 @@ def test_interrupted_es_run_is_evaluated_and_resumed(command, env_id):
     resumed(command, run)
 
 
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_interrupted_drr_run_goes_on_with_its_optimiser(command):
     run = Path("interrupted/cluster-v0-drr")
     before = load_file(run / "checkpoint.safetensors")
@@ -96,6 +102,15 @@ def test_run_on_a_log_keeps_its_workload(command, run, flags, timing):
     notices = resumed(command, f"interrupted/{run}")
     assert "64 nodes with 512 GPUs" in notices
     assert re.search(timing, notices)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_a_run_on_a_mix_resumes_and_a_result_opens(command, tmp_path):
+    assert "8 nodes" in resumed(command, "interrupted/cluster-v0-es")
+    with serving(tmp_path) as client:
+        entries = client.get("/api/results").json()["results"]
+        replies = [client.get(f"/api/results/{each['id']}").status_code for each in entries]
+    assert replies == [200] * 3
 
 
 def test_finished_run_is_evaluated_and_resuming_keeps_its_policy(command):

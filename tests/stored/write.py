@@ -161,10 +161,9 @@ def write_results():
     command(f"simulate {provision} --out simulated/workflow")
 
 
-def write_policies(checkout, env_ids=POLICIES):
+def write_policies(checkout):
     Path("policies").mkdir()
-    for env_id in env_ids:
-        agent, options = POLICIES[env_id]
+    for env_id, (agent, options) in POLICIES.items():
         path = Path("policies", f"{env_id}.safetensors")
         shutil.copy(checkout / "agents" / "pretrained" / env_id / f"{agent}.safetensors", path)
         pinned = {"options": options, "decisions": decisions(env_id, path, options, 150)}
@@ -178,13 +177,12 @@ def write_all(checkout):
     write_policies(checkout)
 
 
-def write_few(checkout):
+def write_few():
     interrupted(f"train {CLUSTER} {GRADIENT} --agent drr --out interrupted/cluster-v0-drr")
     log = "--env cluster-v0 --trace jobs.csv --timing mix --num-jobs 200"
     interrupted(f"train {log} --num-node 8 --load 0.9 {ES} --out interrupted/cluster-v0-es")
     policies = "--policy reserve interrupted/cluster-v0-drr --episodes 3"
     command(f"evaluate {CLUSTER} {policies} --out results/queue")
-    write_policies(checkout, ["cluster-v0"])
     for unread in ("jobs.swf", "workflow.toml"):
         Path(unread).unlink()
 
@@ -204,6 +202,9 @@ if __name__ == "__main__":
     folder.mkdir()
     os.chdir(folder)
     write_inputs()
-    (write_few if "--few" in sys.argv else write_all)(checkout)
+    if "--few" in sys.argv:
+        write_few()
+    else:
+        write_all(checkout)
     drop_what_is_never_read()
     relocate(folder, folder, NEUTRAL)
