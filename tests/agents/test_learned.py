@@ -17,6 +17,7 @@ from rackgym.agents.learned.policy_file import (
 from rackgym.agents.learned.rollout import lambda_errors
 from rackgym.agents.learned.scorer import FIXED, Chooser, Scorer, array_shapes
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
+from rackgym.agents.own_code import OwnCode
 from rackgym.agents.recipe import recipe_for
 from rackgym.envs.registry import REGISTRY
 from rackgym.evaluation.episodes import play
@@ -28,7 +29,8 @@ TINY = {"steps": 512, "num_envs": 4, "rollout_steps": 32, "validation_episodes":
 
 
 def session(env_id, agent, **agent_options):
-    return Session(plan_run(env_id, agent, 0, quick_options(env_id), agent_options))
+    code = OwnCode(imitate=[agent_options.get("imitate")])
+    return Session(plan_run(env_id, agent, 0, quick_options(env_id), agent_options), code=code)
 
 
 @pytest.mark.parametrize("choices", [(9,), (3, 9)])

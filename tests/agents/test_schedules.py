@@ -47,7 +47,7 @@ def updates_of(rackgym_command, monkeypatch):
         return outcome
 
     def train(model, real=MaskablePPO.train):
-        policy, rollout = model.policy, model.rollout_buffer
+        policy, (rollout,) = model.policy, model.rollout_buffer.parts
         seen = next(rollout.get(STEPS)).observations
         with torch.no_grad():
             bonus = policy.evaluate_actions(seen, None)[2].sum()

@@ -8,6 +8,7 @@ import pytest
 import rackgym
 from rackgym.agents import threads
 from rackgym.agents.contender import pretrained_files
+from rackgym.agents.own_code import OwnCode
 from rackgym.agents.threads import threads_for, using_threads
 from rackgym.envs.cluster.task import QueueTask
 from rackgym.envs.registry import REGISTRY
@@ -61,7 +62,7 @@ def test_a_user_s_teacher_or_task_gets_no_threads(pools, tmp_path):
     (tmp_path / "mine.py").write_text("def pick(seen):\n    return seen['action_mask'].argmax()\n")
     options = {"teacher": f"{tmp_path}/mine.py:pick", "threads": 2, "steps": 1, "pairs": 2}
     config = plan_run("cluster-fill-v0", "es", 0, {"num_node": 2}, options | {"train_with": {}})
-    Session(config).learner.learn(lambda values: None)
+    Session(config, code=OwnCode(teacher=[options["teacher"]])).learner.learn(lambda values: None)
     assert not pools
 
     class Mine(QueueTask):

@@ -13,6 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import rackgym
+from rackgym.agents.learned.policy_file import load_arrays
 from tests.stored.write import NEUTRAL, POLICIES, SMALL, decisions, relocate
 from tests.support import quick_options, shared_file
 from tests.web.rig import serving
@@ -57,7 +58,7 @@ def evaluated(command, env_id, flags, *policies):
 def resumed(command, run):
     """Finish an interrupted run, check that it went on from its checkpoint, and give notices."""
     total = read(run, "config.json")["agent_options"]["steps"]
-    stopped_at = read(run, "validation.json")["validations"][-1]["steps"]
+    stopped_at = load_arrays(Path(run, "checkpoint.safetensors"))[1]["steps"]
     notices = command(f"train --resume {run}")
     assert f"Resuming at step {stopped_at:,}" in notices
     assert 0 < stopped_at < total <= read(run, "validation.json")["validations"][-1]["steps"]

@@ -109,11 +109,11 @@ def interrupted(line):
     class KilledError(BaseException):
         pass
 
-    def save_and_stop(session, folder, save=Session._save_checkpoint):
+    def save_and_stop(session, folder, save=Session.save_checkpoint):
         save(session, folder)
         raise KilledError
 
-    with mock.patch.object(Session, "_save_checkpoint", save_and_stop), suppress(KilledError):
+    with mock.patch.object(Session, "save_checkpoint", save_and_stop), suppress(KilledError):
         command(line)
 
 
