@@ -1,10 +1,7 @@
 """`general` and `+search` on several pipelines: `python benchmarks/pipeline_workloads.py`."""
 
-from dataclasses import replace
-
-import rackgym
-from rackgym.agents.contender import resolve
-from rackgym.evaluation.tables import interval
+from studies.playing import play_each
+from studies.tables import by_workload, gain_column, timed_on
 
 EPISODES = 30
 WORKLOADS = (
@@ -19,15 +16,20 @@ WORKLOADS = (
     {"include_encoder": False, "llm_spread": 0.3},
     {"include_encoder": False},
 )
-PLAIN, OTHERS = ("best-named", "greedy"), ("general", "general+search", "greedy+search")
+POLICIES = ("best-named", "greedy", "general", "general+search", "greedy+search")
 
-lineup = [replace(resolve("pipeline-v0", name), untrained=None) for name in PLAIN + OTHERS]
-for options in WORKLOADS:
-    result = rackgym.evaluate("pipeline-v0", lineup, episodes=EPISODES, **options)
-    best = min(PLAIN, key=lambda name: result.estimate(name).mean)
-    pairs = ("general", best), ("general+search", best), ("general+search", "greedy+search")
-    ratios = (f"{a} / {b} {interval(result.compare(a, b).ratio)}" for a, b in pairs)
-    time = f"{result.row('general+search').decision_ms:.0f} ms"
-    print(
-        options, f"{best} {interval(result.estimate(best))}", *ratios, time, sep=" | ", flush=True
+
+def table() -> str:
+    """As on docs/results.md."""
+    columns = (
+        gain_column("general"),
+        gain_column("general+search"),
+        gain_column("general+search", over="greedy+search"),
+        ("Its CPU time, ms", lambda result: f"{result.row('general+search').decision_ms:.0f}"),
     )
+    results = play_each("pipeline-v0", POLICIES, EPISODES, WORKLOADS)
+    return f"{timed_on()}\n{by_workload(results, columns)}"
+
+
+if __name__ == "__main__":
+    print(table())

@@ -1,0 +1,1 @@
+"""The comparisons on docs/results.md, which benchmarks/results.py runs."""
