@@ -129,7 +129,7 @@ def _with_add_on(env_id: str, spec: PolicySpec, suffix: str) -> PolicySpec:
     add_ons = task_type(env_id).add_ons
     name, pairs = policy_name.split_settings(suffix)
     if name != "search" and suffix not in add_ons:
-        raise unknown(f"{env_id} add-on", suffix, [*add_ons, "search"])
+        raise unknown(f"{env_id} policy suffix", suffix, [*add_ons, "search"])
     untrained = spec.untrained and _with_add_on(env_id, spec.untrained, suffix)
     extended = replace(spec, name=f"{spec.name}+{suffix}", untrained=untrained)
     if name != "search":

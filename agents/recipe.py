@@ -66,18 +66,19 @@ class Recipe(Options):
         return self.every_agent | usable | own
 
     def agent_options(self, agent: str, given: Mapping[str, Any]) -> AgentOptions:
-        """The user's values over the recipe's."""
-        given = {n: None if n in _SUITS_ONLY and v == "none" else v for n, v in given.items()}
+        """The user's values over the recipe's. `none` unsets an optional one."""
+        recipe, fields = self.defaults(agent), AGENT_OPTIONS[agent].model_fields
+        optional = {name for name, field in fields.items() if field.default is None}
+        given = {n: None if n in optional and v == "none" else v for n, v in given.items()}
         own = [role for role in _SUITS_ONLY if given.get(role)]
         _refuse_what_would_be_ignored(agent, own, given)
         unsuited = [name for role in own for name in _SUITS_ONLY[role]]
         starts_from_nothing = "network" in own and "teacher" not in given
         unsuited += _STARTS_FROM_A_RULE * starts_from_nothing
-        defaults = {n: value for n, value in self.defaults(agent).items() if n not in unsuited}
+        defaults = {n: value for n, value in recipe.items() if n not in unsuited}
+        if defaults.get("teacher") == "none":
+            defaults["teacher"] = None
         values = defaults | given
-        for each in (values, defaults):
-            if each.get("teacher") == "none":
-                each["teacher"] = None
         # A prior ranks candidates as one teacher does, and could outvote another.
         if values.get("teacher") != defaults.get("teacher") and "prior" not in given:
             values["prior"], values["teacher_prior"] = {}, given.get("teacher_prior", 0)

@@ -13,7 +13,7 @@ COMMANDS = {
     "train": "Train a policy and write a run folder",
     "evaluate": "Compare policies on the same episodes and write a report",
     "plan": "Find the fewest nodes, lowest cap or cheapest GPUs that meet your targets",
-    "explain": "Find what a policy relies on, and a short linear rule that does as much",
+    "explain": "Find what a policy relies on, and a short linear rule that keeps most of its gain",
     "simulate": "Run one episode and write its tables and pictures",
     "sweep": "Train a grid of seeds and options, and compare across seeds",
     "list": "List the envs and their policies",

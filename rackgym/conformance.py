@@ -94,7 +94,7 @@ def _remembered_start_equals_a_fresh_one(make: Make) -> None:
     assert_equal(task.results(0), task.results(1))
 
 
-def _baselines_get_equal_metrics_by_both_routes(make: Make) -> None:
+def _baselines_get_equal_metrics_by_choose_and_by_play(make: Make) -> None:
     for baseline in baselines_of(make().batch.setup.env_id).values():
         task, results = make(**baseline.method).task.new_batch(2), []
         if baseline.unfit(task):
@@ -193,7 +193,7 @@ CHECKS = (
     _seed_alone_decides_the_episode,
     _last_info_has_every_metric_and_rewards_add_up,
     _remembered_start_equals_a_fresh_one,
-    _baselines_get_equal_metrics_by_both_routes,
+    _baselines_get_equal_metrics_by_choose_and_by_play,
     _copy_plays_on_identically,
     _copied_slot_plays_on_identically,
     _fork_looks_the_same_and_differs_in_what_is_hidden,

@@ -36,9 +36,9 @@ class AgentOptions(Options):
     members: int = Field(16, ge=1, le=1024)
     """The most workloads in that family."""
     validation_members: int = Field(16, ge=1)
-    """How many of them validation plays. They share its episodes."""
+    """How many of those workloads validation plays. Its episodes are divided among them."""
     reward: str | None = None
-    """Your own, as file.py:function of a step's events. Validation then goes by its sum too."""
+    """Your own reward, as file.py:function of a step's events. Validation then uses it too."""
     network: str | None = None
     """For ppo and drr: your own torch module in place of the scorer, as file.py:Class. It starts
     from nothing, unless you give a teacher or a prior."""
@@ -148,7 +148,7 @@ class DRROptions(GradientOptions):
     use_imitation: bool = True
     """Add a cross-entropy loss towards the choices of the policy to imitate."""
     imitate: str | None = None
-    """That policy. It is no input, so the trained one runs without it. Default: the teacher."""
+    """The policy to imitate. The trained one runs without it. Default: the teacher."""
     imitation_loss_weight: float = Field(0.01, ge=0)
     """Weight of that loss."""
     fgd_scaling: float = Field(0.2, gt=0)
@@ -164,7 +164,7 @@ class DRROptions(GradientOptions):
     use_advantage_adjustment: float = Field(0.1, ge=0, le=1)
     """Share of the advantage that comes from a comparison with siblings; 0 turns it off."""
     siblings: int = Field(4, ge=2)
-    """Rollouts that start from one state and meet the same arrivals, as each other's baseline."""
+    """Rollouts that start from one state and meet the same arrivals, and are compared."""
     gain: Pairs[float] = {}
     """Adjust by each choice's immediate gain instead: a sum of features, as name=weight,..."""
 
@@ -220,7 +220,7 @@ class ESOptions(AgentOptions):
     lr: float = Field(0.01, gt=0)
     """Adam's first learning rate; it falls linearly to 0."""
     weight_decay: float = Field(0.0, ge=0, le=10)
-    """Each step also takes this, times the learning rate, of the way back to the start."""
+    """Pulls the weights back to their start, by this times the learning rate in each update."""
     clip: float | None = Field(None, gt=0)
     """The most that one episode may add to the difference between a pair's returns."""
     log_offset: float | None = Field(None, gt=0)

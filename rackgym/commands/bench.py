@@ -16,7 +16,7 @@ from rackgym.workers import Workers
 
 
 class BenchOptions(Options):
-    """Measure speed against the yardstick: CartPole-v1 in a SyncVectorEnv of 256."""
+    """Measure each env's speed beside a yardstick: CartPole-v1 in a SyncVectorEnv of 256."""
 
     env: list[str] = []
     """Env ids. Default: all."""

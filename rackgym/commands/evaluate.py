@@ -43,7 +43,7 @@ class EvaluateOptions(WorkerOptions):
     suite: bool = False
     """Score the policies on the frozen benchmark suite. Default: general, on every env."""
     train: str | None = None
-    """With --suite, learn each scenario from scratch: ppo, drr, es or file.py:function."""
+    """With --suite, train on each scenario from scratch, by ppo, drr, es or file.py:function."""
     episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
     """Episodes for each policy. Default: the env's own number, or all the windows of a log."""
     seed: int = Field(0, ge=0)

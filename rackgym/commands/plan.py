@@ -18,7 +18,7 @@ from rackgym.workers import Workers
 
 
 class PlanOptions(WorkerOptions):
-    """For each policy, find the least demanding value of an option that meets all targets.
+    """For each policy, find the fewest nodes, lowest cap or the like that meets all targets.
     `--env ID --help` also lists that env's options."""
 
     env: str = "cluster-v0"
@@ -30,7 +30,7 @@ class PlanOptions(WorkerOptions):
     target: list[str] = Field([], max_length=20)
     """Limits on metrics, in quotes, as in: 'mean_wait_s<=600' 'allocation_pct>=70'"""
     values: list[str] = Field([], max_length=10_000)
-    """Try these values, and skip none. They let you find any option: list them best first."""
+    """Try only these values, and skip none. They work for any option: list the best first."""
     episodes: int | None = Field(None, ge=1, le=MAX_EPISODES)
     """Episodes for each value. Default: the env's own number, or one of a log or a budget."""
     seed: int = Field(0, ge=0)

@@ -27,13 +27,13 @@ class RunOptions(Options):
     env: str = "cluster-v0"
     """The env's id."""
     agent: str | None = None
-    """drr, ppo or es. Default: the one that suits the env, and that has the options given."""
+    """drr, ppo or es. Default: the env's own, unless only another has the options you give."""
     seed: int = Field(0, ge=0, lt=2**31)
     """Seeds the weights and the training episodes."""
     out: Path | None = None
     """A new folder. Default: a dated one under runs/."""
     resume: Path | None = None
-    """A folder to go on with. It holds all other options."""
+    """A folder to go on with. It holds all other options, but name your own code again."""
     config: Path | None = None
     """A TOML file with any of these options as keys. Flags override it."""
 

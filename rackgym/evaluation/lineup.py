@@ -138,7 +138,7 @@ def _refuse_unlike_runs(label: str, runs: Sequence[PolicySpec]) -> None:
 
 
 def _how_trained(run: PolicySpec) -> dict[str, Any]:
-    recipe = {"kind": run.kind, "method": dict(run.method), "add-ons": dict(run.add_on)}
+    recipe = {"kind": run.kind, "policy options": dict(run.method), "suffixes": dict(run.add_on)}
     if run.metadata is None:
         return recipe
     recipe |= run.metadata.model_dump(include=_ALIKE_IN_A_ROW) | {"sizes": run.metadata.shapes}

@@ -196,8 +196,8 @@ class Evaluation:
     def against_rival(self, row: Row, metric: str | None = None) -> Comparison | None:
         """Against the best baseline; None for that baseline itself.
 
-        A learned or user's policy meets a baseline with the same add-ons where there is one, so
-        that an add-on's gain is not credited to it.
+        A learned or user's policy meets a baseline with the same suffixes, such as `+search`,
+        where there is one, so that their gain is not credited to it.
         """
         baselines = self._baselines
         same = [each for each in baselines if each.add_ons == row.add_ons]

@@ -61,7 +61,7 @@ class OtherMethod:
         ({"mine": [nth_legal(1)] * 2}, "different seeds"),
         ({"mine": ["fgd", "best-fit"]}, "is a baseline"),
         ({"mine": [nth_legal(1), "ppo"]}, "differ in kind"),
-        ({"mine": [nth_legal(1), OtherMethod]}, "differ in method"),
+        ({"mine": [nth_legal(1), OtherMethod]}, "differ in policy options"),
         ({3: "fgd"}, "must be text"),
     ],
 )

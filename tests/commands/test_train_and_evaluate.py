@@ -122,7 +122,7 @@ def test_an_add_on_is_compared_with_the_same_add_on(rackgym_command, tmp_path):
         (["evaluate", *FILL, "--policy", "bestfit"], "did you mean 'best-fit'"),
         (["evaluate", *FILL, "--policy", "runs/absent"], "no run folder"),
         (["evaluate", *FILL, "--policy", "fgd(speed=2)"], "unknown option 'speed'"),
-        (["evaluate", *FILL, "--policy", "fgd+reschedule"], "add-on 'reschedule'"),
+        (["evaluate", *FILL, "--policy", "fgd+reschedule"], "suffix 'reschedule'"),
         (["evaluate", *FILL, "--out", ROOT / "sim"], "is not empty"),
         (["evaluate", *FILL, "--out", ROOT / "LICENSE" / "out"], "cannot create"),
         (["simulate", "--episode"], "expected one argument"),
