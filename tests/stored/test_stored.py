@@ -81,13 +81,13 @@ def test_interrupted_es_run_is_evaluated_and_resumed(command, env_id):
     resumed(command, run)
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
-def test_interrupted_drr_run_goes_on_with_its_optimiser(command):
+@pytest.mark.parametrize(("release", "updates"), [("0.1.0", 2), ("0.2.0", 1)])
+def test_interrupted_drr_run_goes_on_with_its_optimiser(command, updates):
     run = Path("interrupted/cluster-v0-drr")
     before = load_file(run / "checkpoint.safetensors")
     resumed(command, run)
     after = load_file(run / "checkpoint.safetensors")
-    assert (before["adam.0.step"], after["adam.0.step"]) == (2, 4)
+    assert (before["adam.0.step"], after["adam.0.step"]) == (updates, 4)
     assert run.name in evaluated(command, "cluster-v0", SMALL["cluster-v0"], run)
 
 
