@@ -6,7 +6,7 @@ from rackgym.agents.learned.scorer import Scorer
 from rackgym.evaluation.sentences import describe_difference
 from rackgym.evaluation.statistics import Comparison, compare
 from rackgym.sim.core.arrays import Array
-from rackgym.training.trial import FamilyTrial, Trial
+from rackgym.training.trial import GAIN, FamilyTrial, Trial
 
 
 class Validator:
@@ -50,7 +50,10 @@ class Validator:
         """What was kept, and whether it is behind the best baseline."""
         assert self._start is not None
         if self.kept_steps:
-            found = describe_difference(self._compare(self._kept, self._start), self.ranking)
+            comparison = self._compare(self._kept, self._start)
+            if self.ranking.name == GAIN.name:  # A percentage of a percentage would mislead.
+                comparison = comparison._replace(change=None)
+            found = describe_difference(comparison, self.ranking)
             lines = [f"Kept the policy of step {self.kept_steps:,}: against its start, {found}."]
         else:
             unproven = (
