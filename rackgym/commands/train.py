@@ -133,6 +133,10 @@ def read_flags(command: str, flags: Sequence[str], own: type[RunOptions]) -> dic
     agent = str((early["agent"] or [stored.get("agent", suited)])[-1])
     defaults = recipe.defaults(agent) | recipe.method | {"agent": agent}
     groups: dict[str, type[Options]] = {command: own, agent: AGENT_OPTIONS[agent], env_id: env_type}
+    if not early["agent"] and {"-h", "--help"} & {*flags}:  # Another's flag would pick that agent.
+        for other in ("ppo", "drr", "es"):
+            groups.setdefault(other, AGENT_OPTIONS[other])
+            defaults = recipe.defaults(other) | defaults
     return stored | parse(command, flags, groups, defaults) | {"env": env_id, "agent": agent}
 
 

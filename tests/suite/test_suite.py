@@ -150,3 +150,17 @@ def test_no_entry_may_skip_a_scenario_of_an_env_that_it_plays(monkeypatch):
     monkeypatch.setattr(play, "scenarios_of", lambda envs: listed)
     with pytest.raises(UserError, match="BigMac cannot play pipeline-v0/0"):
         rackgym.evaluate_suite(["BigMac"])
+
+
+def test_an_entry_that_breaks_a_rule_loses_and_gains_nothing(monkeypatch):
+    listed = [Scenario("cluster-queue-v0", "a", {"num_jobs": 200, "num_node": 2}, 8)]
+    monkeypatch.setattr(play, "scenarios_of", lambda envs=(): listed)
+    result = rackgym.evaluate_suite(["oracle"])
+    assert result.outcomes[0].comparison("oracle").difference.mean < 0
+    assert (result.tally("oracle"), result.score("oracle").mean) == ((0, 0, 1), 0)
+    assert "lost: oracle" in str(result)
+
+
+def test_an_entry_may_not_change_the_simulator():
+    with pytest.raises(UserError, match="frozen, so it takes no use_rescheduling"):
+        rackgym.evaluate_suite(["best-fit+reschedule"], envs="cluster-v0")
