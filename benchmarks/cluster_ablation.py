@@ -26,7 +26,8 @@ if __name__ == "__main__":
     logging.basicConfig(format="%(message)s", level=logging.INFO)
     env_id = sys.argv[1] if sys.argv[1:] else "cluster-fill-v0"
     command = f"python benchmarks/cluster_ablation.py {env_id}"
-    short = {"steps": recipe_for(env_id).defaults("drr")["steps"] // 4, "validations": 2}
+    short = {"steps": recipe_for(env_id).defaults("drr")["steps"] // 4, "keep": "last"}
+    short |= {"validations": 1, "validation_episodes": 2}  # Validation would hide what a part did.
     variants = {
         name: [plan_run(env_id, "drr", seed, {}, short | options, command) for seed in range(3)]
         for name, options in VARIANTS.items()

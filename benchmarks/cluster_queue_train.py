@@ -1,4 +1,4 @@
-"""Train cluster-queue-v0's shipped policy, `general`, on the training ranges of six public logs.
+"""Train cluster-queue-v0's shipped policy, `general`, on six public logs and on generated jobs.
 
     python benchmarks/cluster_queue_train.py LOGS general.safetensors
 
@@ -20,13 +20,10 @@ TRAINING_LOGS = (
     *("philly_6214e9.csv", "philly_11cb48.csv"),
 )
 STAGES = (
-    {"steps": 100_000_000, "log_offset": 200, "train_with": {"num_jobs": 400, "variety": True}},
-    # Longer windows, of which the congested ones count for more.
-    {"steps": 70_000_000, "log_offset": 3000, "train_with": {"num_jobs": 1000, "variety": True}}
-    | {"lr": 0.015, "clip": 0.15},
-    # The same, in turns with the default family of generated jobs.
-    {"steps": 50_000_000, "log_offset": 3000, "train_with": {"num_jobs": 1000}, "vary": []}
-    | {"lr": 0.01, "clip": 0.15, "pairs": 48},
+    {"steps": 40_000_000, "log_offset": 200, "train_with": {"num_jobs": 400, "variety": True}},
+    # Longer windows, in turns with the default family of generated jobs.
+    {"steps": 85_000_000, "log_offset": 3000, "train_with": {"num_jobs": 1000}, "vary": []}
+    | {"lr": 0.016, "clip": 0.15, "pairs": 48},
 )
 COMMAND = "python benchmarks/cluster_queue_train.py LOGS general.safetensors"
 

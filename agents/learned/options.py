@@ -53,7 +53,9 @@ class AgentOptions(Options):
     output_scale: float = Field(1.0, gt=0)
     """Multiplies the learned part of a logit."""
     validations: int = Field(10, ge=1)
-    """How often the policy is validated. The best one is kept."""
+    """How often the policy is validated."""
+    keep: Literal["best", "last"] = "best"
+    """The best weights that validation shows to beat the start, or the last ones in any case."""
     validation_episodes: int = Field(32, ge=1, le=10_000)
     """Episodes in each validation."""
     threads: int | None = Field(None, ge=1, le=256)

@@ -139,7 +139,7 @@ class Session:
             if config.family
             else Trial(members[0], self.teacher, config.seed, count, threads)
         )
-        self.validator = Validator(trial)
+        self.validator = Validator(trial, keeps_last=options.keep == "last")
         spec = TrainingSpec(training, self.teacher, config.seed, labeller, threads)
         self.metadata = self._new_metadata(settings)
         if stored:  # Its columns are those that the env had when it began.

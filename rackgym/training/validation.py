@@ -12,8 +12,9 @@ from rackgym.training.trial import GAIN, FamilyTrial, Trial
 class Validator:
     """Judges each candidate on the same validation episodes. The first is the start."""
 
-    def __init__(self, trial: Trial | FamilyTrial) -> None:
+    def __init__(self, trial: Trial | FamilyTrial, keeps_last: bool = False) -> None:
         self.trial, self.ranking, self.kept_steps = trial, trial.metrics[0], 0
+        self._keeps_last = keeps_last
         self._start: Array | None = None
         self._kept = np.zeros((1, 0))
 
@@ -30,14 +31,17 @@ class Validator:
         values = self._ranked(results)
         if self._start is None:
             self._start = self._kept = values
-        elif self._compare(values, self._start).verdict == "better" and self._leads(
-            values, self._kept
+        elif self._keeps_last or (
+            self._compare(values, self._start).verdict == "better"
+            and self._leads(values, self._kept)
         ):
             self._kept, self.kept_steps = values, steps
         return results
 
     def obstacle(self) -> str | None:
         """Why validation can give no interval, so that nothing but the start can be kept."""
+        if self._keeps_last:
+            return None
         if shortage := self.trial.shortage_of_windows():
             cause, cure = shortage
         elif not self._compare(*np.ones((2, 1, self.trial.num_episodes))).has_interval:

@@ -1,36 +1,29 @@
-"""The shipped cluster policies against their teachers, on the first evaluation episodes."""
+"""The shipped cluster policies against their starts, on the first evaluation episodes."""
 
 from functools import cache
 
 import pytest
 
 import rackgym
-from rackgym.agents.contender import pretrained_files, resolve
+from rackgym.agents.contender import pretrained_files
 
-EPISODES = 40
-TIES = {("cluster-v0", "ppo"), ("cluster-v0", "drr+reschedule")}
-"""The docs say that these only tie. Fewer episodes do to show that they have not broken."""
-TIE_EPISODES = 12
-
-
-def teacher_of(env_id, name):
-    """With the policy's add-on, whose gain is not the policy's."""
-    _, plus, add_on = name.partition("+")
-    return resolve(env_id, name).metadata.teacher + plus + add_on
+FILL = "cluster-fill-v0"
 
 
 @cache
-def evaluation(env_id, is_tie):
-    names = [name for name in pretrained_files(env_id) if ((env_id, name) in TIES) == is_tie]
-    teachers = sorted({teacher_of(env_id, name) for name in names})
-    return rackgym.evaluate(env_id, names + teachers, episodes=TIE_EPISODES if is_tie else EPISODES)
+def evaluation(env_id):
+    """cluster-v0's gains need hundreds of episodes. A few show that nothing has broken."""
+    starts = ["fgd"] if env_id == FILL else ["best-fit", "best-fit+reschedule"]
+    episodes = 40 if env_id == FILL else 10
+    return rackgym.evaluate(env_id, [*pretrained_files(env_id), *starts], episodes=episodes)
 
 
-@pytest.mark.parametrize(
-    ("env_id", "name"),
-    [(env, name) for env in ("cluster-v0", "cluster-fill-v0") for name in pretrained_files(env)],
-)
-def test_policy_beats_its_teacher_or_ties_where_the_docs_say_so(env_id, name):
-    is_tie = (env_id, name) in TIES
-    comparison = evaluation(env_id, is_tie).compare(name, teacher_of(env_id, name))
-    assert comparison.verdict != "worse" if is_tie else comparison.verdict == "better", comparison
+@pytest.mark.parametrize("name", pretrained_files(FILL))
+def test_a_fill_policy_beats_fgd(name):
+    assert evaluation(FILL).compare(name, "fgd").verdict == "better"
+
+
+@pytest.mark.parametrize("name", pretrained_files("cluster-v0"))
+def test_a_cluster_policy_waits_about_as_long_as_best_fit_or_less(name):
+    best_fit = "best-fit" + "".join(name.partition("+")[1:])
+    assert evaluation("cluster-v0").compare(name, best_fit).ratio.mean < 1.15

@@ -12,8 +12,11 @@ from tests.logs.rig import QUICK_ES, sparse_log
 FILL = "cluster-fill-v0"
 
 
-def test_a_checkpoint_needs_the_interval_over_the_start_and_the_mean_over_the_kept(monkeypatch):
-    validator = Validator(Trial(EnvSetup.load(FILL, {}), None, 0, 4, threads=2))
+@pytest.mark.parametrize(("last", "expected"), [(False, [0, 0, 2, 2, 4]), (True, [0, 1, 2, 3, 4])])
+def test_a_checkpoint_needs_the_interval_over_the_start_and_the_mean_over_the_kept(
+    monkeypatch, last, expected
+):
+    validator = Validator(Trial(EnvSetup.load(FILL, {}), None, 0, 4, threads=2), keeps_last=last)
     monkeypatch.setattr(
         validator.trial, "play", lambda gains: [{"allocation_pct": 80 + g} for g in gains]
     )
@@ -22,7 +25,7 @@ def test_a_checkpoint_needs_the_interval_over_the_start_and_the_mean_over_the_ke
     for steps, each in enumerate(gains):
         validator.validate(np.array(each), steps)
         kept.append(validator.kept_steps)
-    assert kept == [0, 0, 2, 2, 4]
+    assert kept == expected
 
 
 @pytest.mark.parametrize(("teacher", "is_behind"), [("dot-prod", True), ("fgd", False)])
