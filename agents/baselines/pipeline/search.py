@@ -23,7 +23,7 @@ _LEVELS, _TRIAL_LEVELS = 48, 4
 """Temperatures that the search passes through, and how many more it spends on each start."""
 _HOTTEST, _COLDEST = 0.05, 0.003
 """In units of one rank's F plus B."""
-_MOST_FUTURES, _FINAL_FUTURES = 64, 32
+_MOST_FUTURES, _FINAL_FUTURES = 32, 16
 _MOVES_PER_FUTURE = 100
 
 
