@@ -22,8 +22,8 @@ def parse() -> argparse.Namespace:
     parser.add_argument("data", type=Path, help="the public logs and feeders lie under this folder")
     parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")
     for name in saved.SECTIONS:
-        about = f"read the section {name} from this saved folder, which holds summary.json"
-        parser.add_argument(f"--{name}", type=Path, metavar="FOLDER", help=about)
+        saved_as = "the run folders' pattern" if name == "seeds" else "a folder with summary.json"
+        parser.add_argument(f"--{name}", type=Path, help=f"{saved_as}, for that section to reuse")
     given = parser.parse_intermixed_args()
     for name in set(given.sections) - SECTIONS.keys():
         parser.error(f"there is no section {name}; choose from {', '.join(SECTIONS)}")

@@ -8,7 +8,7 @@ from rackgym.evaluation.results import Evaluation
 
 from . import queue_windows, saved
 from .playing import REPOSITORY, find, play, play_each
-from .tables import by_policy, by_workload, gain_column, headline, timed_on
+from .tables import by_policy, by_workload, gain_column, gain_of, headline, timed_on
 
 _EXAMPLES = REPOSITORY / "examples"
 _OPENB = "openb_pod_list_default.csv"
@@ -21,14 +21,16 @@ _FILL_TRACES = (
 
 def cluster(data: Path) -> dict[str, str]:
     env, baselines = "cluster-v0", ("reserve", "best-fit", "fgd")
-    logs = [{"trace": find(data, name), "timing": "mix"} for name in (_OPENB, "philly_6214e9.csv")]
+    names = (_OPENB, "philly_6214e9.csv", "philly_ee9e8c.csv")
+    logs = [{"trace": find(data, name), "timing": "mix"} for name in names]
     moving = ("best-fit+reschedule", "drr+reschedule")
-    default = play(env, (*baselines, "es", "drr", "ppo", "general", *moving), 256)
+    default = play(
+        env, (*baselines, "es", "drr", "ppo", "general", *moving), saved.CLUSTER_EPISODES
+    )
     others = play_each(env, (*baselines, "general", "es"), 100, logs)
-    metrics = ("large_job_mean_wait_s", "p99_wait_s", "max_wait_s", "fragmented_pct")
     return {
         "headline": headline(default, "es", also_over=moving[0]),
-        "default": by_policy(default, metrics),
+        "default": by_policy(default, saved.CLUSTER_METRICS),
         "others": by_workload(others, [gain_column("general"), gain_column("es")]),
     }
 
@@ -38,11 +40,15 @@ def cluster_fill(data: Path) -> dict[str, str]:
     policies = ("fgd", "rp", "best-fit", *learned, f"rule={_FILL_RULE}")
     nodes, trace = find(data, "openb_node_list_gpu_node.csv"), find(data, _OPENB)
     traces = {name: find(data, f"openb_pod_list_{name}.csv") for name in _FILL_TRACES}
-    results = {"`default`": play(env, policies, 20, trace=trace, nodes=nodes)}
+    alibaba = play(env, policies, 20, trace=trace, nodes=nodes)
+    results = {"`default`": alibaba}
     for name, other in traces.items():
         results[f"`{name}`"] = play(env, policies, 6, trace=other, nodes=nodes)
+    rule, learned_gain = (alibaba.compare(n, "fgd").difference.mean for n in ("rule", "general"))
     return {
-        "headline": headline(results["`default`"], "general", "Alibaba's cluster"),
+        "headline": headline(alibaba, "general", "Alibaba's cluster"),
+        "rule": f"On the default trace, `rule` has **{100 * rule / learned_gain:.0f} %** "
+        "of `general`'s gain over `fgd`.",
         "default": by_policy(play(env, (), 100), ["fragmented_pct"]),
         "others": by_workload(results, [gain_column(name) for name in (*learned, "rule")]),
     }
@@ -166,9 +172,12 @@ def datacenter(data: Path) -> dict[str, str]:
     others = play_each(env, ("hedged", "merit", "general"), 40, workloads)
     metrics = ("service_pct", "breach_time_pct", "worst_model_pct", "mean_delay_s")
     columns = (gain_column("general", "hedged"), gain_column("general", "merit"))
+    hosting, more_pct = saved.hosting_capacity()
     return {
         "headline": headline(default, "general"),
-        "hosting": saved.hosting_capacity(),
+        "summary": f"The rule `merit` hosts **{more_pct:.0f} % more GPUs** than no control.\n"
+        f"Learning's gain in return over the best rule is **{gain_of(default, 'general')}**.",
+        "hosting": hosting,
         "default": by_policy(default, metrics, ("priority", "random", "none", "bound")),
         "others": by_workload({"Default": default} | others, columns),
     }

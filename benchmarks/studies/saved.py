@@ -16,11 +16,15 @@ from rackgym.evaluation.tables import interval
 from rackgym.sim.core.metrics import Metric
 from rackgym.suite.scenarios import scenarios_of
 
-from .playing import REPOSITORY
-from .tables import gain, label, markdown
+from .playing import REPOSITORY, play
+from .tables import by_policy, gain, label, markdown
+
+CLUSTER_EPISODES = 256
+CLUSTER_METRICS = ("large_job_mean_wait_s", "p99_wait_s", "max_wait_s", "fragmented_pct")
 
 _SUITE = "python evaluate.py --suite"
 _SCRATCH = "python evaluate.py --suite --train ppo"
+_TRAIN = "python train.py --env cluster-v0"
 _ABLATION = "python benchmarks/cluster_ablation.py cluster-v0"
 _HOSTING = (
     "python -m rackgym plan --env datacenter-v0 --policy none priority merit --find site_scale "
@@ -40,15 +44,14 @@ def _output(command: str, file: str, folder: Path | None = None) -> Any:
         return _output(command, file, Path(empty))
 
 
-def hosting_capacity() -> str:
-    """The most GPUs with which each policy meets both targets."""
+def hosting_capacity() -> tuple[str, float]:
+    """The most GPUs with which each policy meets both targets, and `merit`'s gain in percent."""
     policies = _output(_HOSTING, "plan.json")["policies"]
     gpus = {name: each["beside"]["gpus"] for name, each in policies.items()}
-    rows = (
-        [f"`{name}`", f"{count:,.0f}", f"{100 * (count / gpus['none'] - 1):+.1f} %"]
-        for name, count in gpus.items()
-    )
-    return markdown(f"`{_HOSTING}`", ["Policy", "GPUs hosted", "Over `none`"], rows)
+    more_pct = {name: 100 * (count / gpus["none"] - 1) for name, count in gpus.items()}
+    rows = ([f"`{name}`", f"{gpus[name]:,.0f}", f"{more_pct[name]:+.1f} %"] for name in gpus)
+    table = markdown(f"`{_HOSTING}`", ["Policy", "GPUs hosted", "Over `none`"], rows)
+    return table, more_pct["merit"]
 
 
 def suite(folder: Path | None) -> dict[str, str]:
@@ -105,6 +108,19 @@ def _ranking(evaluation: Any) -> Metric:
     return Metric(name, "", evaluation["metrics"][name]["better"])
 
 
+def seeds(pattern: Path | None) -> dict[str, str]:
+    """Runs of cluster-v0's default command that differ in their seed, as one row."""
+    if not pattern:
+        with tempfile.TemporaryDirectory() as runs:
+            for seed in range(3):
+                _run(f"{_TRAIN} --seed {seed} --out {shlex.quote(runs)}/{seed}")
+            return seeds(Path(runs) / "*")
+    result = play("cluster-v0", ("reserve", f"es={pattern}"), CLUSTER_EPISODES)
+    used = sorted(str(run.metadata.seed) for run in result.row("es").specs)
+    result.command = f"{_TRAIN} --seed {'|'.join(used)}"
+    return {"es": by_policy(result, CLUSTER_METRICS)}
+
+
 def ablation(folder: Path | None) -> dict[str, str]:
     """DRR without each of its parts, against the best baseline and against the whole."""
     if not folder:
@@ -131,4 +147,4 @@ def ablation(folder: Path | None) -> dict[str, str]:
     return {"drr": markdown(caption.format(_ABLATION, *values["drr"].shape), headings, rows)}
 
 
-SECTIONS = {"suite": suite, "scratch": scratch, "ablation": ablation}
+SECTIONS = {"suite": suite, "scratch": scratch, "seeds": seeds, "ablation": ablation}
