@@ -36,7 +36,7 @@ def cluster(data: Path) -> dict[str, str]:
 
 
 def cluster_fill(data: Path) -> dict[str, str]:
-    env, learned = "cluster-fill-v0", ("general", "es", "drr", "ppo")
+    env, learned = "cluster-fill-v0", ("general", "es", "drr")
     policies = ("fgd", "rp", "best-fit", *learned, f"rule={_FILL_RULE}")
     nodes, trace = find(data, "openb_node_list_gpu_node.csv"), find(data, _OPENB)
     traces = {name: find(data, f"openb_pod_list_{name}.csv") for name in _FILL_TRACES}
