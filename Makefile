@@ -17,9 +17,10 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# Write docs/api.md from the docstrings.
+# Write docs/api.md and docs/reference from the code.
 api: .venv/installed
 	$(BIN)/python docs/make_api.py
+	$(BIN)/python docs/make_reference.py
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
