@@ -29,7 +29,7 @@ from tests.web.rig import serving
 pytestmark = pytest.mark.filterwarnings("ignore:.*is set to None")  # Minari's optional fields.
 
 SERVER = "localhost:8080"
-SHORT_EPISODES = {"num_jobs": 20, "duration_s": 60, "tick_s": 1800}
+SHORT_EPISODES = {"num_jobs": 20, "max_holds": 1, "duration_s": 60, "tick_s": 1800}
 BRIEF_TRAINING = {"steps": 16, "validations": 1, "validation_episodes": 2}
 SMALL_UPDATES = {"pairs": 1, "num_envs": 2, "rollout_steps": 8}
 ENV_ID = re.compile("|".join(REGISTRY))
