@@ -17,7 +17,7 @@ from rackgym.sim.core.rollout import CHOOSE_ONLY, TO_THE_END
 
 
 class Policy:
-    """A decision maker bound to a task. It has two routes, and needs at least one.
+    """A decision maker bound to a task. It needs at least one of two methods.
 
     `choose` picks among the env's candidates, which makes it a Gymnasium policy and a teacher.
     `play` runs whole episodes; a baseline overrides it with a kernel that builds no observations.
@@ -63,7 +63,7 @@ class Policy:
 
 
 class CompiledPolicy(Policy, ABC):
-    """Both routes by one kernel, which calls `roll_out` of sim/core/rollout.py."""
+    """`choose` and `play` by one kernel, which calls `roll_out` of sim/core/rollout.py."""
 
     @abstractmethod
     def kernel(self) -> partial[None]:
@@ -100,7 +100,7 @@ class Baseline:
     settings_type: type[Options] = Options
     """What `name(setting=value)` may set."""
     method: Mapping[str, Any] = field(default_factory=dict)
-    """The values of the env's method options that it was published with."""
+    """The env options that belong to a policy, such as `device_rule`, as it was published with."""
     unfit: Callable[[Any], str | None] = lambda task: None
     """Why it cannot run on a task, if it cannot. Default tables then leave it out."""
     tune: Callable[[Any], Options] | None = None
@@ -108,7 +108,7 @@ class Baseline:
     env_id: str | None = None
     """The one env of its domain that it is for, if not all."""
     is_oracle: bool = False
-    """It reads what no operator could know, so tables mark it and it is nobody's rival."""
+    """It reads what no operator could know, so tables mark it and compare no row with it."""
 
 
 @dataclass(frozen=True)

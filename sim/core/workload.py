@@ -16,7 +16,7 @@ class Workload(ABC, Generic[Draw]):
     """All that an env's options and files say about its episodes, read once.
 
     It never changes and it pickles, so any number of tasks, threads and workers can share one.
-    It does not depend on the options of a method or an add-on.
+    It does not depend on options that may differ between policies, such as `device_rule`.
 
     >>> class Requests(rackgym.Workload):
     ...     def draw(self, episode):
