@@ -51,6 +51,8 @@ def evaluate_suite(
     scenarios = scenarios_of([envs] if isinstance(envs, str) else list(dict.fromkeys(envs)))
     if train is not None and policies is not None:
         raise UserError("the suite takes either policies or a way to train them, not both")
+    if train is not None:
+        scenarios = [scratch.shortened(each) for each in scenarios]
     workloads = [(each, EnvSetup.load(each.env, each.options)) for each in scenarios]
     if train is None:
         entries = {name: _admit(name, each, workloads) for name, each in _named(policies).items()}

@@ -18,6 +18,7 @@ from rackgym.sim.core.errors import unknown
 from rackgym.suite.scenarios import Scenario
 
 STEPS, SEEDS = 2**18, (0, 1, 2)
+_EPISODE_SHARE, _FEWEST_EPISODES = 5, 8
 Trainer: TypeAlias = Callable[[str, dict[str, Any], int, int], Any]
 """Takes the env's id, its options, a seed and the steps that it may use, and returns a policy."""
 
@@ -36,6 +37,11 @@ def trainer_for(method: str | Trainer) -> tuple[str, Trainer]:
     if not file:
         raise unknown("agent", method, [*AGENT_OPTIONS, "file.py:function"])
     return member, load_from_file(Path(file), member)
+
+
+def shortened(scenario: Scenario) -> Scenario:
+    """Each seed plays the episodes, and a poor policy's can be many times as long."""
+    return scenario._replace(episodes=max(scenario.episodes // _EPISODE_SHARE, _FEWEST_EPISODES))
 
 
 def trained_runs(scenario: Scenario, name: str, train: Trainer) -> list[PolicySpec]:

@@ -158,10 +158,10 @@ def _family(
         return draw_family(task.options_type, [axes], options.members, given)
     if not recipe.branches:
         raise UserError(f"{env_id} has no default family; say what to vary, as in name=1..8")
-    branches = [
-        {name: values for name, values in each.items() if name not in given}
-        for each in recipe.branches
-    ]
+    suited = recipe.branches
+    if given.get("trace") and not given.get("load"):  # Or most clusters would stand idle, or jam.
+        suited = [each for each in suited if "load" in each] or suited
+    branches = [{n: values for n, values in each.items() if n not in given} for each in suited]
     trim = partial(_allowed_beside, env_id, given) if given else dict
     return draw_family(task.options_type, branches, options.members, given, RECIPES, trim)
 

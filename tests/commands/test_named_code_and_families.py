@@ -71,6 +71,7 @@ def test_the_default_family_drops_what_a_users_log_rules_out():
     setups = RunSetups.load(plan_run("cluster-v0", "es", 0, {"trace": "jobs.csv"}, asked)).real
     assert {(s.options.trace.name, s.options.mix_seed) for s in setups} == {("jobs.csv", None)}
     assert len({setup.options.num_node for setup in setups}) > 1
+    assert all(setup.options.load for setup in setups)
 
 
 @pytest.mark.parametrize("vary", [False, True])

@@ -117,6 +117,7 @@ def test_from_scratch_each_seed_is_trained_on_the_scenario(small_suite):
     result = rackgym.evaluate_suite(train=first_fit, envs=[FILL])
     assert calls == [(n, seed, 262_144) for n in (40, 60) for seed in range(3)]
     assert result.tally("first_fit") == (0, 0, 2)
+    assert result.outcomes[0].row("first_fit").values("return").shape == (3, 8)
 
 
 @pytest.mark.parametrize("agent", ["es", "drr"])
