@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+_IN_README = ("score", "headline")
+
 
 def _block(page: str, name: str) -> re.Match[str]:
     found = re.search(rf"<!-- {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)
@@ -24,10 +26,12 @@ def with_section(page: str, section: str, tables: Mapping[str, str]) -> str:
             (place,) = (at for at, line in enumerate(lines) if f"]({section}.md)" in line)
             page = _with_block(page, name, "\n".join([*lines[:place], text, *lines[place + 1 :]]))
         else:
-            page = _with_block(page, f"{section}/{name}", text)
+            page = _with_block(page, name if name in _IN_README else f"{section}/{name}", text)
     return page
 
 
 def with_headline(readme: str, page: str) -> str:
-    """The README, with the page's headline."""
-    return _with_block(readme, "headline", _block(page, "headline")[1].replace("](", "](docs/"))
+    """The README, with the page's score and headline table."""
+    for name in _IN_README:
+        readme = _with_block(readme, name, _block(page, name)[1].replace("](", "](docs/"))
+    return readme

@@ -68,17 +68,20 @@ def suite(folder: Path | None) -> dict[str, str]:
             )
         rows.append(cells)
     headings = ["Scenario", "Metric", "Best baseline", "Gain", "With `+search`", "Gain"]
-    version = summary["suite"]["version"]
+    who = (
+        f"On a fixed [suite](suite.md) of {len(rows)} scenarios that they never trained on, "
+        "the shipped policies"
+    )
     return {
-        "headline": f"On [the suite](suite.md), version {version}, `general` {_standing(entry)}",
-        "general": markdown(f"`{_SUITE}`", headings, rows),
+        "score": _standing(entry, who),
+        "general": markdown(f"`{_SUITE}`, version {summary['suite']['version']}", headings, rows),
     }
 
 
 def scratch(folder: Path | None) -> dict[str, str]:
     """The score of `ppo`, when it learns each scenario from nothing."""
     entry = _entry(_output(_SCRATCH, "summary.json", folder), "ppo", "scratch")
-    return {"ppo": f"`{_SCRATCH}`\n\n`ppo` {_standing(entry)}"}
+    return {"ppo": f"`{_SCRATCH}`\n\n{_standing(entry, 'On the same scenarios, `ppo`')}"}
 
 
 def _entry(summary: Any, name: str, track: str) -> Any:
@@ -88,14 +91,16 @@ def _entry(summary: Any, name: str, track: str) -> Any:
     return stored["entries"][name]
 
 
-def _standing(entry: Any) -> str:
+def _standing(entry: Any, who: str) -> str:
     played, total = len(entry["scenarios"]), len(scenarios_of())
-    some = f"{played} of the " * (played < total)
+    if played != total:
+        raise UserError(f"that result covers {played} of the suite's {total} scenarios")
     return (
-        "scores **{mean:+.2f} %** (95 % interval {low:+.2f} to {high:+.2f}). "
-        "Against the best baseline of each of {scenarios} scenarios, "
-        "it has **{won} won, {undecided} undecided and {lost} lost**."
-    ).format_map(entry | entry["score_pct"] | {"scenarios": f"{some}{total}"})
+        "{who} **beat the best heuristic in {won}, lost in {lost} "
+        "and left {undecided} undecided**.\n"
+        "The score, a typical scenario's gain, is **{mean:+.2f} %** "
+        "(95 % interval {low:+.2f} to {high:+.2f})."
+    ).format(who=who, **entry, **entry["score_pct"])
 
 
 def _comparison(stored: Any) -> Comparison:
