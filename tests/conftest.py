@@ -49,11 +49,15 @@ def rackgym_command(tmp_path, monkeypatch, capsys):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep each domain's tests on one worker, so that its kernels compile once."""
+    """Keep each domain's tests on one worker, so that its kernels compile once.
+
+    The rest go by file. Small groups run last, so they find the kernels, and even out the workers.
+    """
     domains = [path.parent.name for path in (ROOT / "envs").glob("*/task.py")]
     domains.sort(key=len, reverse=True)  # The name of one may hold another's.
     for item in items:
         name = item.nodeid.replace("-", "_")
         named = [domain for domain in domains if domain in name]
-        group = min(named, key=name.index, default="cluster")
+        rest = "web" if item.path.parent.name == "web" else item.path.stem  # One browser for all.
+        group = min(named, key=name.index, default=rest)
         item.add_marker(pytest.mark.xdist_group(group))

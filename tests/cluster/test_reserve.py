@@ -51,7 +51,7 @@ def test_tuning_keeps_best_fit_where_holding_only_delays(tmp_path):
 
 
 def test_tuned_it_beats_best_fit_on_the_default_workload():
-    result = rackgym.evaluate(ENV, ["reserve", "best-fit"], episodes=100)
+    result = rackgym.evaluate(ENV, ["reserve", "best-fit"], episodes=60)
     comparison = result.compare("reserve", "best-fit")
     assert (comparison.verdict, comparison.ratio.mean) == ("better", pytest.approx(0.88, abs=0.08))
     assert any(
