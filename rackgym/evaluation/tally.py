@@ -1,8 +1,7 @@
 """How far an evaluation has come, also inside a batch of episodes that takes minutes."""
 
 import struct
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from multiprocessing.shared_memory import SharedMemory
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.terminal import progress
+from rackgym.timers import repeating
 from rackgym.workers import Workers
 
 _INTERVAL_S = 0.5
@@ -38,7 +38,7 @@ class Tally:
             counts = int(finished[slots].sum()), int(steps[slots].sum())
             _COUNTS.pack_into(self._bytes, batch * _COUNTS.size, *counts)
 
-        with _repeating(count):
+        with repeating(count, _INTERVAL_S):
             yield
         count()
 
@@ -62,7 +62,7 @@ def shown_tally(
             stack.callback(memory.unlink)
         tally, done = Tally(memory), set[int]()
         show = stack.enter_context(progress(label, sum(size for _, size in batches)))
-        stack.enter_context(_repeating(lambda: show(*_standing(batches, tally, done))))
+        stack.enter_context(repeating(lambda: show(*_standing(batches, tally, done)), _INTERVAL_S))
         yield tally, done
 
 
@@ -74,20 +74,3 @@ def _standing(batches: Sequence[tuple[str, int]], tally: Tally, done: set[int]) 
     steps, total = sum(tally[at][1] for at in own), sum(batches[at][1] for at in own)
     words = f"{playing}: {sum(ended[at] for at in own):,} of {total:,} episodes"
     return sum(ended), (words + f", {steps:,} steps" * bool(steps)) * bool(own)
-
-
-@contextmanager
-def _repeating(action: Callable[[], None]) -> Iterator[None]:
-    stop = threading.Event()
-
-    def repeat() -> None:
-        while not stop.wait(_INTERVAL_S):
-            action()
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()

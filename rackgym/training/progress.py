@@ -1,7 +1,6 @@
 """`progress.json`, from which a reader tells work that goes on from work that was killed."""
 
 import shlex
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -12,6 +11,7 @@ from pydantic import AwareDatetime, BaseModel
 from rackgym.records import date_in_names, now, read_record
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.io.stored import write_json
+from rackgym.timers import repeating
 
 FORMAT_VERSION = 1
 PROGRESS_FILE, CHECKPOINT_FILE = "progress.json", "checkpoint.safetensors"
@@ -55,23 +55,15 @@ def heartbeat(folder: Path, done: Callable[[], int]) -> Iterator[None]:
         created = Progress.read(folder).created
     except UserError:
         created = date_in_names(folder) or now()
-    ended = threading.Event()
 
-    def write() -> None:
-        progress = Progress(created=created, updated=now(), has_ended=ended.is_set(), done=done())
+    def write(has_ended: bool = False) -> None:
+        progress = Progress(created=created, updated=now(), has_ended=has_ended, done=done())
         with suppress(UserError):  # A full disk is reported by the files that matter.
             write_json(folder / PROGRESS_FILE, progress)
 
-    def beat() -> None:
-        while not ended.wait(BEAT_S):
-            write()
-
     write()
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(write, BEAT_S):
+            yield
     finally:
-        ended.set()
-        thread.join()
-        write()
+        write(has_ended=True)
