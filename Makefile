@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint api
+.PHONY: run test pytest lint api
 
 # Train briefly, then compare with the baselines and write the report.
 run: .venv/installed
 	run=$$($(BIN)/python train.py --env cluster-v0 --steps 15000000 --validations 1 --validation-episodes 40) && \
 	$(BIN)/python evaluate.py --env cluster-v0 --episodes 200 --policy fgd best-fit reserve "$$run"
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
+test: .venv/installed
+	$(MAKE) --no-print-directory -j 2 lint pytest
+
+# Many tests start a Python of their own, which should find the others' bytecode.
+pytest: .venv/installed
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -24,5 +28,5 @@ api: .venv/installed
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.txt
+	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -r requirements.txt
 	touch $@

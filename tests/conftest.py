@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import NEEDS_DATA, ROOT
 
+gc.set_threshold(100_000, 20, 20)  # The compiler keeps millions of objects, which are slow to scan.
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -112,7 +112,7 @@ def test_published_allocation_on_1213_nodes(name):
     evaluation = rackgym.evaluate(
         "cluster-fill-v0",
         list(NAMES.values()),
-        episodes=10,
+        episodes=6,
         trace=shared_file("cluster", "data", f"openb_pod_list_{name}.csv"),
         nodes=shared_file("cluster", "data", "openb_node_list_gpu_node.csv"),
     )

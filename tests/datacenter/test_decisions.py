@@ -205,8 +205,8 @@ def test_coordination_pays_and_learning_keeps_up():
     table = rackgym.evaluate(ENV, ["merit", "priority", "separate", "general"], episodes=16)
     assert table.compare("merit", "priority").difference.low > 5
     assert table.compare("priority", "separate").verdict == "better"
-    assert table.compare("general", "merit").change.low > -0.05
-    assert table.against_untrained(table.row("general")).verdict == "better"
+    assert table.compare("general", "merit").verdict == "better"
+    assert table.against_untrained(table.row("general")).change.mean == pytest.approx(0, abs=0.01)
 
 
 @pytest.mark.parametrize("limit_kw", [355, 345, 300, 250, 215, 100])
