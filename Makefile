@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test pytest lint api
+.PHONY: run test test-all pytest lint api
 
 # Train briefly, then compare with the baselines and write the report.
 run: .venv/installed
@@ -9,11 +9,13 @@ run: .venv/installed
 	$(BIN)/python evaluate.py --env cluster-v0 --episodes 200 --policy fgd best-fit reserve "$$run"
 
 test: .venv/installed
-	$(MAKE) --no-print-directory -j 2 lint pytest
+	$(MAKE) --no-print-directory -j 2 lint pytest SELECT='-m "not slow"'
+
+test-all: lint pytest
 
 # Many tests start a Python of their own, which should find the others' bytecode.
 pytest: .venv/installed
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadgroup
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadgroup $(SELECT)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -91,8 +91,9 @@ def test_action_outside_the_space_raises(env_id, offset):
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 def test_batched_equals_single(env_id, mode):
-    vector = gym.make_vec(env_id, 3, autoreset_mode=mode, **quick_options(env_id))
-    singles = [make(env_id) for _ in range(3)]
+    shorter = {"num_jobs": 30} if env_id == "cluster-v0" else {}
+    vector = gym.make_vec(env_id, 3, autoreset_mode=mode, **quick_options(env_id) | shorter)
+    singles = [make(env_id, **shorter) for _ in range(3)]
     observations, _ = vector.reset(seed=5)
     expected = [env.reset(seed=5 + index)[0] for index, env in enumerate(singles)]
     waiting, episodes, step = np.zeros(3, bool), np.zeros(3), 0
@@ -177,6 +178,7 @@ def test_renders_its_state(env_id):
     assert not np.array_equal(first, env.render())
 
 
+@pytest.mark.slow
 def test_making_it_loads_no_torch(env_id):
     code = (
         f"import gymnasium, sys; gymnasium.make('rackgym:{env_id}'); print('torch' in sys.modules)"

@@ -20,4 +20,4 @@ jobs:
       - uses: actions/checkout@v4
       - name: Install the browser that the tests of the web pages drive
         run: apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium
-      - run: make test
+      - run: make test-all

@@ -24,6 +24,7 @@ def test_a_fill_policy_beats_fgd(name):
 
 
 @pytest.mark.parametrize("name", pretrained_files("cluster-v0"))
+@pytest.mark.slow
 def test_a_cluster_policy_waits_about_as_long_as_best_fit_or_less(name):
     best_fit = "best-fit" + "".join(name.partition("+")[1:])
     assert evaluation("cluster-v0").compare(name, best_fit).ratio.mean < 1.15

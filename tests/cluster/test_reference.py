@@ -108,11 +108,12 @@ def test_typical_jobs(name):
 
 
 @pytest.mark.parametrize("name", TRACES)
+@pytest.mark.slow
 def test_published_allocation_on_1213_nodes(name):
     evaluation = rackgym.evaluate(
         "cluster-fill-v0",
         list(NAMES.values()),
-        episodes=6,
+        episodes=10,
         trace=shared_file("cluster", "data", f"openb_pod_list_{name}.csv"),
         nodes=shared_file("cluster", "data", "openb_node_list_gpu_node.csv"),
     )

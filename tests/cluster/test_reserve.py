@@ -50,6 +50,7 @@ def test_tuning_keeps_best_fit_where_holding_only_delays(tmp_path):
     assert "reserve" not in baselines_of("cluster-fill-v0")
 
 
+@pytest.mark.slow
 def test_tuned_it_beats_best_fit_on_the_default_workload():
     result = rackgym.evaluate(ENV, ["reserve", "best-fit"], episodes=60)
     comparison = result.compare("reserve", "best-fit")

@@ -111,6 +111,7 @@ def test_stock_sb3_agents_train(monkeypatch, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "steps"), [("maskable_ppo.py", 25_000), ("single_file_ppo.py", 8000)]
 )
+@pytest.mark.slow
 def test_own_trainers_run_and_are_evaluated(name, steps, monkeypatch, tmp_path, capsys):
     run_example(name, steps, monkeypatch, tmp_path)
     output = capsys.readouterr().out

@@ -48,6 +48,7 @@ def test_episodes_are_identical_however_they_are_spread(rackgym_command, tmp_pat
         assert theirs.read_bytes() == ours.read_bytes()
 
 
+@pytest.mark.slow
 def test_sweep_resumes_without_redoing_finished_runs(rackgym_command, tmp_path, dask_address):
     (tmp_path / "jobs.csv").write_text(TRACE)
     training = ["--agent", "es", "--steps", "3000", "--pairs", "2", "--validations", "1"]
@@ -68,7 +69,9 @@ def test_sweep_resumes_without_redoing_finished_runs(rackgym_command, tmp_path, 
     assert [rows[name]["runs"] for name in ("sigma=0.1", "sigma=0.2", "fgd")] == [2, 2, 1]
 
 
-@pytest.mark.parametrize("fatal", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize(
+    "fatal", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
 def test_interrupted_training_loads_and_resumes(rackgym_command, tmp_path, fatal):
     flags = ["--steps", "20000", "--num-envs", "16", "--validations", "9", "--out", "run"]
     checkpoint = tmp_path / "run" / "checkpoint.safetensors"
@@ -91,6 +94,7 @@ def test_interrupted_training_loads_and_resumes(rackgym_command, tmp_path, fatal
     assert len(header["validations"]) == 10
 
 
+@pytest.mark.slow
 def test_a_new_env_needs_no_edit_to_rackgym(tmp_path):
     def run(*arguments):
         command = [sys.executable, ROOT / "examples" / "new_env.py", *arguments]

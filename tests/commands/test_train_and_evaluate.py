@@ -61,6 +61,7 @@ def test_the_two_scripts_end_to_end(tmp_path):
     assert (tmp_path / "result" / "figures" / "cluster-fill-v0-learning-curves.pdf").exists()
 
 
+@pytest.mark.slow
 def test_groups_labels_and_the_reproducing_command(rackgym_command, tmp_path):
     for seed in range(2):
         assert (

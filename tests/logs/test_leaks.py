@@ -155,6 +155,7 @@ def test_unlike_runs_are_not_pooled(train, flags, cause):
         rackgym.evaluate(FILL, ["mine=runs/*"])
 
 
+@pytest.mark.slow
 def test_a_sweep_plays_each_row_on_the_cluster_that_it_names_and_reruns(rackgym_command):
     Path("study.toml").write_text('out = "study"\nseeds = 2\n')
     flags = ["--env", FILL, *QUICK, "--grid", "num_node=4,8", "--episodes", 2]

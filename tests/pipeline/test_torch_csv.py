@@ -30,6 +30,7 @@ def read(tmp_path, text):
     return read_schedule(tmp_path / "mine.csv")
 
 
+@pytest.mark.slow
 def test_exported_schedules_give_the_single_process_gradients_on_two_processes(tmp_path):
     names = ("GPipe", "Schedule1F1B", "VPP1F1BSchedule", "ZB-H1", "ZB-V", "DistTrainEncoder1F1B")
     texts = [torch_csv(named(name)) for name in names]
