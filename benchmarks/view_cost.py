@@ -78,10 +78,10 @@ def in_mid_episode(env_id, options):
         count = task.steps[1] // 2
 
 
-def cpu_s_to_play_on(task, source, **settings):
+def cpu_s_to_play_on(task, env_id, source, **settings):
     task.copy_slot(1, 0)
     task.view(0)  # What a view prepares once in an episode is no part of a decision.
-    policy, started_s = user_policy(task, "reader", source, settings), running_cpu_s()
+    policy, started_s = user_policy(task, env_id, "reader", source, settings), running_cpu_s()
     with contextlib.suppress(Enough):
         policy.play(task.all_slots[:1])
     return running_cpu_s() - started_s
@@ -91,11 +91,13 @@ def row(env_id, options):
     task, answers, cpu_s = in_mid_episode(env_id, options), [], Counter()
     members = inspect.getmembers(task.view(1), lambda value: not callable(value))
     fields = {name: value for name, value in members if not name.startswith("_")}
-    cpu_s_to_play_on(task, Recorder, policy=example_policy(env_id), answers=answers)
+    cpu_s_to_play_on(task, env_id, Recorder, policy=example_policy(env_id), answers=answers)
     rounds = []
 
     def read_each_field():
-        rounds.append({f: cpu_s_to_play_on(task, Reader, field=f, answers=answers) for f in fields})
+        rounds.append(
+            {f: cpu_s_to_play_on(task, env_id, Reader, field=f, answers=answers) for f in fields}
+        )
         return 1, sum(rounds[-1].values())
 
     yardstick_per_s = against_yardstick(read_each_field, SECONDS).yardstick_per_s
