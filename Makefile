@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 # Train briefly, then compare with the baselines and write the report.
 run: .venv/installed
-	run=$$($(BIN)/python train.py --env cluster-v0 --steps 15000000 --validations 1 --validation-episodes 40) && \
+	run=$$($(BIN)/python train.py --env cluster-v0 --steps 15000000 --keep last --validations 1 --validation-episodes 10) && \
 	$(BIN)/python evaluate.py --env cluster-v0 --episodes 200 --policy fgd best-fit reserve "$$run"
 
 test: .venv/installed
