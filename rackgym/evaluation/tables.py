@@ -3,7 +3,7 @@
 import io
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -175,17 +175,21 @@ def show_grids(shown: Sequence[Grid], notes: Sequence[str], console: Console) ->
 
 def as_text(evaluation: Evaluation) -> str:
     """The tables as plain text."""
-    console = plain_console()
-    with console.capture() as text:
+
+    def show_all(console: Console) -> None:
         show(evaluation, console)
         console.print()
         show_sentences(evaluation, console)
+
+    return plain_text(show_all)
+
+
+def plain_text(show_on: Callable[[Console], None]) -> str:
+    """What it prints, without colours."""
+    console = Console(file=io.StringIO(), width=200, markup=False, highlight=False, emoji=False)
+    with console.capture() as text:
+        show_on(console)
     return text.get()
-
-
-def plain_console() -> Console:
-    """One whose output has no colours, to be captured."""
-    return Console(file=io.StringIO(), width=200, markup=False, highlight=False, emoji=False)
 
 
 def interval(estimate: Estimate, metric: Metric | None = None, sign: str = "") -> str:

@@ -90,10 +90,7 @@ def show(result: SuiteResult, console: Console) -> None:
 
 def as_text(result: SuiteResult) -> str:
     """What `show` prints."""
-    console = tables.plain_console()
-    with console.capture() as text:
-        show(result, console)
-    return text.get()
+    return tables.plain_text(lambda console: show(result, console))
 
 
 def write_suite(folder: Path, result: SuiteResult, command: str) -> None:

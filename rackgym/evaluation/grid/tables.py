@@ -92,10 +92,7 @@ def show(result: GridEvaluation, console: Console) -> None:
 
 def as_text(result: GridEvaluation) -> str:
     """The tables as plain text."""
-    console = tables.plain_console()
-    with console.capture() as text:
-        show(result, console)
-    return text.get()
+    return tables.plain_text(lambda console: show(result, console))
 
 
 def _mean(evaluation: Evaluation, policy: str, metric: Metric) -> Cell:
