@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 if TYPE_CHECKING:
     from rackgym.envs.task import Task
@@ -31,10 +31,12 @@ def threads_for(task: "Task") -> int:
     """How many may each play a task like this one."""
     from numba import config  # It counts the cores that this process may use.
 
+    from rackgym.sim.core.simulator import bytes_in
+
     if not getattr(task, "is_thread_safe", False):
         return 1
     # Every simulator has its own tables, which for a large feeder are large.
-    room = _MOST_SHARED_BYTES // (1 + _bytes_in(getattr(task.simulator, "shared", ())))
+    room = _MOST_SHARED_BYTES // (1 + bytes_in(getattr(task.simulator, "shared", ())))
     return max(min(_wanted.get() or int(config.NUMBA_NUM_THREADS), room), 1)
 
 
@@ -54,9 +56,3 @@ class PerThread(threading.local, Generic[Result]):
 
     def __init__(self, make: Callable[[], Result]) -> None:
         self.own = make()
-
-
-def _bytes_in(arrays: Any) -> int:
-    return (
-        sum(map(_bytes_in, arrays)) if isinstance(arrays, tuple) else getattr(arrays, "nbytes", 0)
-    )

@@ -1,8 +1,9 @@
 """Evolution strategies: try mirrored perturbations of the scorer, and move towards the better."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +21,21 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.999
 _PAIRS_PER_MEMBER, _MEMBER_MOMENTUM = 4, 0.9
 _MEASURED_PAIRS = 16
 """Of episodes, for the curves. All the metrics of a short episode cost as much as playing it."""
+_BATCHES_PER_THREAD = 8
+"""So that no thread waits long for the last, and one runs a kernel while another needs Python."""
+
+
+class _Batch(NamedTuple):
+    """Pairs that are played side by side."""
+
+    place: int  # of their member, among the update's
+    pairs: Array
 
 
 class _Played(NamedTuple):
-    """The episodes of some pairs, in the order (pair, sign, episode)."""
+    """A batch's episodes, in the order (pair, sign, episode)."""
 
+    first_pair: int
     fitness: Array
     steps: int
     results: list[dict[str, float]]  # of those that were measured
@@ -43,26 +54,26 @@ class EvolutionStrategies(Learner):
         self._moments = np.zeros((2, len(self._weights)))
         self._updates = 0
         self._num_played = min(len(training.setups), math.ceil(options.pairs / _PAIRS_PER_MEMBER))
-        shares_of_pairs = np.array_split(np.arange(options.pairs), self._num_played)
-        parts_each = math.ceil(training.threads / self._num_played)
-        self._groups = [
-            (place, pairs)
-            for place, share in enumerate(shares_of_pairs)
+        self._pairs_of = np.array_split(np.arange(options.pairs), self._num_played)
+        first = self._policy(training.setups[0].task(), start)
+        batches_each = _BATCHES_PER_THREAD if first.plays_in_one_kernel else 1
+        parts_each = math.ceil(batches_each * training.threads / self._num_played)
+        self._batches = [
+            _Batch(place, pairs)
+            for place, share in enumerate(self._pairs_of)
             for pairs in np.array_split(share, min(parts_each, len(share)))
         ]
         self._member_squares = np.zeros((2, len(training.setups)))
         """Each member's fading sum of mean squared gains, and of its weights."""
         self._tasks: dict[tuple[int, int], Task] = {}
-        self.ranking = training.setups[0].task().metrics[0]
+        self.ranking = first.task.metrics[0]
 
     def learn(self, report: Report) -> None:
         while self.steps < self.options.steps:
             generator = np.random.default_rng((self.training.seed, self._updates))
             noise = generator.standard_normal((self.options.pairs, len(self._weights)))
             members = self.training.members_in(self._updates, self._num_played)
-            threads = min(self.training.threads, len(self._groups))
-            play = partial(self._play, noise, members)
-            played = list(spread(play, range(len(self._groups)), threads))
+            played = self._play_update(noise, members)
             gains = self._gains(np.concatenate([each.fitness for each in played]))
             self._climb(noise, self._levelled(gains, members))
             self.steps += max(1, sum(each.steps for each in played))
@@ -82,34 +93,61 @@ class EvolutionStrategies(Learner):
         if len(self.training.setups) > 1:
             self._member_squares = state["member_squares"].copy()
 
-    def _task(self, member: int, group: int) -> Task:
-        task = self._tasks.get((member, group))
+    def _play_update(self, noise: Array, members: Sequence[int]) -> list[_Played]:
+        """In the order of the pairs, whichever thread took them."""
+        offsets = self.options.sigma * self._shares * noise
+        mirrored = self._weights + np.stack([offsets, -offsets], axis=1)
+        work = partial(self._work, mirrored, members, iter(self._batches))
+        threads = min(self.training.threads, len(self._batches))
+        played = chain.from_iterable(spread(work, range(threads), threads))
+        return sorted(played, key=lambda each: each.first_pair)
+
+    def _work(
+        self, mirrored: Array, members: Sequence[int], left: Iterator[_Batch], thread: int
+    ) -> list[_Played]:
+        """Take batches until none is `left`."""
+        played, place = [], None
+        for batch in left:
+            if batch.place != place:
+                place = batch.place
+                weights = mirrored[self._pairs_of[place]].reshape(-1, len(self._weights))
+                policy = self._policy(self._task(members[place], thread), self._unflatten(weights))
+            played.append(self._play(policy, batch))
+        return played
+
+    def _policy(self, task: Task, scorer: Scorer) -> LearnedPolicy:
+        teacher = self.training.teacher
+        return LearnedPolicy(task, scorer, teacher(task) if teacher else None)
+
+    def _task(self, member: int, thread: int) -> Task:
+        task = self._tasks.get((member, thread))
         if task is None:
-            num_slots = 2 * len(self._groups[group][1]) * self.options.episodes_per_pair
-            task = self.training.setups[member].task(num_slots)
+            most_pairs = max(len(batch.pairs) for batch in self._batches)
+            task = self.training.setups[member].task(
+                2 * most_pairs * self.options.episodes_per_pair
+            )
             task.simulator.remembers_starts = True
         if self._num_played == len(self.training.setups):  # A large family would fill the memory.
-            self._tasks[member, group] = task
+            self._tasks[member, thread] = task
+        task.simulator.forget_starts()
         return task
 
-    def _play(self, noise: Array, members: Sequence[int], group: int) -> _Played:
-        place, pairs = self._groups[group]
-        task = self._task(members[place], group)
-        options, per_pair = self.options, self.options.episodes_per_pair
-        offsets = options.sigma * self._shares * noise[pairs]
-        mirrored = np.stack([offsets, -offsets], axis=1).reshape(2 * len(pairs), -1)
-        task.simulator.forget_starts()
-        for slot, (row, _, repeat) in enumerate(np.ndindex(len(pairs), 2, per_pair)):
-            draw = self._updates * options.pairs + (0 if options.share_episodes else pairs[row])
-            task.reset(slot, Episode("train", self.training.seed, int(draw * per_pair + repeat)))
-        teacher = self.training.teacher(task) if self.training.teacher else None
-        policy = LearnedPolicy(task, self._unflatten(self._weights + mirrored), teacher)
-        policy.play(task.all_slots)
+    def _play(self, policy: LearnedPolicy, batch: _Batch) -> _Played:
+        task, options, pairs = policy.task, self.options, batch.pairs
+        per_pair = options.episodes_per_pair
+        slots = task.all_slots[: 2 * len(pairs) * per_pair]
+        for slot, (pair, _, repeat) in enumerate(product(pairs.tolist(), "+-", range(per_pair))):
+            draw = self._updates * options.pairs + (0 if options.share_episodes else pair)
+            task.reset(slot, Episode("train", self.training.seed, draw * per_pair + repeat))
+        if not options.share_episodes:
+            task.simulator.forget_starts()
+        policy.members[slots] = 2 * (pairs[0] - self._pairs_of[batch.place][0]) + slots // per_pair
+        policy.play(slots)
         measured_pairs = _MEASURED_PAIRS / per_pair if options.log_offset is None else options.pairs
-        slots = task.all_slots[np.repeat(pairs < measured_pairs, 2 * per_pair)]
-        results = [policy.results(slot) for slot in slots]
-        fitness = task.returns() if options.log_offset is None else self._logarithms(results)
-        return _Played(np.array(fitness, float), int(task.steps.sum()), results)
+        measured = slots[np.repeat(pairs < measured_pairs, 2 * per_pair)]
+        results = [policy.results(slot) for slot in measured]
+        fitness = task.returns()[slots] if options.log_offset is None else self._logarithms(results)
+        return _Played(pairs[0], np.array(fitness, float), int(task.steps[slots].sum()), results)
 
     def _logarithms(self, results: list[dict[str, float]]) -> Array:
         """Higher is better. An episode that leaves its metric undefined favours neither side."""

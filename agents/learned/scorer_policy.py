@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import cast
 
 import numpy as np
 
@@ -19,13 +20,14 @@ AGREEMENT = Metric("teacher_agreement_pct", "Share of choices that were the teac
 
 
 class LearnedPolicy(Policy):
-    """Always takes the highest-rated candidate. A population's members share the slots equally."""
+    """Always takes the highest-rated candidate."""
 
     def __init__(self, task: Task, scorer: Scorer, teacher: Policy | None) -> None:
         super().__init__(task)
         self.scorer, self.teacher = scorer, teacher
         self._chooser = Chooser(scorer, task.choice_shape[-1])
-        self._members = task.all_slots * self._chooser.num_members // len(task.all_slots)
+        self.members = task.all_slots * self._chooser.num_members // len(task.all_slots)
+        """Who of a population plays each slot. At first they share the slots equally."""
         self._agreed = np.zeros(len(task.all_slots), np.int64)
 
     def choose(self, slots: Array, observation: Observation) -> Array:
@@ -33,19 +35,21 @@ class LearnedPolicy(Policy):
             advice = np.full((len(slots), *self.task.choice_shape[:-1]), NONE)
         else:
             advice = self.teacher.choose(slots, observation)
-        actions = self._chooser.choose(observation, self._members[slots], advice)
+        actions = self._chooser.choose(observation, self.members[slots], advice)
         self._agreed[slots] += (actions == advice).reshape(len(slots), -1).sum(axis=1)
         return actions
 
+    @property
+    def plays_in_one_kernel(self) -> bool:
+        """False where the env or the teacher needs Python at every step."""
+        is_compiled = isinstance(self.task, CompiledTask) and self.task.plays_in_one_kernel
+        return is_compiled and isinstance(self.teacher, CompiledPolicy | None)
+
     def play(self, slots: Array) -> None:
         self._agreed[slots] = 0
-        task, teacher = self.task, self.teacher
-        if (
-            isinstance(task, CompiledTask)
-            and task.plays_in_one_kernel
-            and isinstance(teacher, CompiledPolicy | None)
-        ):
-            play_whole_episodes(task, self._chooser, teacher, slots, self._members, self._agreed)
+        if self.plays_in_one_kernel:
+            task, teacher = cast(CompiledTask, self.task), cast(CompiledPolicy | None, self.teacher)
+            play_whole_episodes(task, self._chooser, teacher, slots, self.members, self._agreed)
         else:
             super().play(slots)
 

@@ -181,7 +181,7 @@ def _describe_room_left(facility: Facility, job: Record, row: Record) -> None:
     free_nodes, free_w = head["free_nodes"], head["free_w"]
     for other in recent:
         nodes, peak_w = other["nodes"] + job["nodes"], other["peak_w"] + job["peak_w"]
-        shut_out += fits(head, other) and (nodes > free_nodes or peak_w > free_w)
+        shut_out += fits(head, other) & ((nodes > free_nodes) | (peak_w > free_w))
     row["shuts_out"] = shut_out / max(len(recent), 1)
     from_s, end_s, taken_s = head["now_s"], head["now_s"] + job["estimate_s"], 0.0
     for number in facility.running[: head["num_running"]]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from rackgym.sim.core.growth import with_room
 from rackgym.sim.core.streams import Episode
 
 _REMEMBERED_BYTES = 256 * 2**20
+Drawn = TypeVar("Drawn", bound=tuple[Any, ...])
 
 
 class SlotRows(NamedTuple):
@@ -58,7 +59,7 @@ class Simulator(ABC):
         self.num_slots = num_slots
         self.remembers_starts = False
         """Set this where episodes are replayed, so that each start is computed only once."""
-        self._starts: dict[Episode, SlotRows] = {}
+        self._starts: dict[Episode, Any] = {}
 
     @property
     def arrays(self) -> Sequence[Array]:
@@ -111,7 +112,8 @@ class Simulator(ABC):
             return
         self.start(slot, episode)
         if self.remembers_starts:
-            self._remember(slot, episode)
+            rows, live = self.read_slot(slot)
+            self._remember(episode, SlotRows([row.copy() for row in rows], live))
 
     def forget_starts(self) -> None:
         """Free the memory of episodes that will not be played again."""
@@ -124,8 +126,36 @@ class Simulator(ABC):
         # NumPy copies records field by field, which is far slower than copying their bytes.
         return [row.view(np.uint8) if row.dtype.names else row for row in rows]
 
-    def _remember(self, slot: int, episode: Episode) -> None:
-        rows, live = self.read_slot(slot)
-        if len(self._starts) * sum(row.nbytes for row in rows) > _REMEMBERED_BYTES:
+    def _remember(self, episode: Episode, start: tuple[Any, ...]) -> None:
+        if len(self._starts) * bytes_in(start) > _REMEMBERED_BYTES:
             del self._starts[next(iter(self._starts))]
-        self._starts[episode] = SlotRows([row.copy() for row in rows], live)
+        self._starts[episode] = start
+
+
+class LoadingSimulator(Simulator, Generic[Drawn]):
+    """One that remembers draws, since loading one costs it less than copying a start."""
+
+    @abstractmethod
+    def draw(self, episode: Episode) -> Drawn:
+        """All that `load` needs of the episode."""
+
+    @abstractmethod
+    def load(self, slot: int, draw: Drawn) -> None:
+        """Put `draw`, which stays as it is, into `slot` and run it to its first decision."""
+
+    def start(self, slot: int, episode: Episode) -> None:
+        self.load(slot, self.draw(episode))
+
+    def reset(self, slot: int, episode: Episode) -> None:
+        if (draw := self._starts.get(episode)) is None:
+            draw = self.draw(episode)
+            if self.remembers_starts:
+                self._remember(episode, draw)
+        self.load(slot, draw)
+
+
+def bytes_in(arrays: Any) -> int:
+    """Of an array, or of all those in nested tuples and lists."""
+    if isinstance(arrays, tuple | list):
+        return sum(map(bytes_in, arrays))
+    return getattr(arrays, "nbytes", 0)

@@ -1,6 +1,7 @@
 """Random streams that depend on the episode alone, never on actions, batch size or workers."""
 
 import math
+import struct
 import zlib
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
@@ -27,15 +28,23 @@ class Episode(NamedTuple):
 
     def generator(self, stream: str) -> np.random.Generator:
         """A generator for drawing the episode in NumPy. Each `stream` is independent."""
-        return np.random.default_rng(self._entropy(stream))
+        return np.random.Generator(np.random.PCG64(self._entropy(stream)))
 
     def key(self, stream: str) -> Key:
         """A key for `uniform` and `normal`, to draw inside kernels."""
-        return Key(self._entropy(stream).generate_state(1, np.uint64)[0])
+        low, high = self._entropy(stream).generate_state(2).tolist()
+        return Key(high << 32 | low)
 
     def _entropy(self, stream: str) -> np.random.SeedSequence:
-        path = (SPLITS.index(self.split), self.number, zlib.crc32(stream.encode()))
-        return np.random.SeedSequence(self.seed, spawn_key=path)
+        """`SeedSequence(seed, spawn_key=path)`, which takes long to spell out these words."""
+        path = (SPLITS.index(self.split), *_words(self.number, 1), zlib.crc32(stream.encode()))
+        return np.random.SeedSequence(np.array((*_words(self.seed, 4), *path), np.uint32))
+
+
+def _words(number: int, least: int) -> tuple[int, ...]:
+    """Its 32-bit words, lowest first."""
+    count = max(math.ceil(int(number).bit_length() / 32), least)
+    return struct.unpack(f"<{count}I", int(number).to_bytes(4 * count, "little"))
 
 
 @subkernel

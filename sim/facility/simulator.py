@@ -7,7 +7,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.heap import EVENT
-from rackgym.sim.core.simulator import Simulator, SlotRows
+from rackgym.sim.core.simulator import LoadingSimulator, SlotRows
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
 from rackgym.sim.facility.dynamics import carry_over, decide, follow_new_run_times
@@ -17,7 +17,7 @@ from rackgym.sim.facility.state import BOX, HEAD, JOB, NEVER, READING, STEP, Sta
 from rackgym.sim.facility.workload import Draw, FacilityWorkload, Past
 
 
-class FacilitySimulator(Simulator):
+class FacilitySimulator(LoadingSimulator[Draw]):
     """Machines that each stand at a decision: start one of the queued jobs, or wait."""
 
     state: State
@@ -54,11 +54,10 @@ class FacilitySimulator(Simulator):
         self.state.heads["finished"] = True
         self._job_copies: dict[int, Array] = {}
 
-    def start(self, slot: int, episode: Episode) -> None:
-        self.load(slot, self.workload.draw(episode))
+    def draw(self, episode: Episode) -> Draw:
+        return self.workload.draw(episode)
 
     def load(self, slot: int, draw: Draw) -> None:
-        """Put `draw` into `slot` and run it to its first decision."""
         self._make_way(slot, max(len(draw.jobs), 1))
         state = self.state
         # NumPy copies records field by field, which is far slower than copying their bytes.

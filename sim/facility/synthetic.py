@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -11,7 +10,7 @@ from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.durations import DAY_S, HOUR_S
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.facility import power
+from rackgym.sim.facility import kth_like, power
 from rackgym.sim.facility.fmu import FmuPlant
 from rackgym.sim.facility.system import MAX_JOBS
 from rackgym.sim.facility.trace import Log, job_table, new_samples
@@ -43,34 +42,6 @@ _END_STATES = {"COMPLETED": 0.63, "FAILED": 0.13, "CANCELLED": 0.12, "TIMEOUT": 
 _END_STATES |= {"NODE_FAIL": 0.01}
 _RANDOM_MAX_NODES = 3000
 _SAMPLE_JOBS = 20_000
-
-# Figures of the KTH SP2 log (Parallel Workloads Archive; Lars Malinowsky and Dror Feitelson).
-KTH_LOAD = 0.686
-_SIZE_EDGES = np.array([1, 2, 5, 17, 51, 101])  # nodes of 100
-_SIZE_SHARES = np.array([0.329, 0.286, 0.293, 0.069, 0.023])
-_QUANTILES = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1])
-_RUNS_S = np.array(  # by size class
-    [
-        [1, 13, 64, 2692, 10800, 26363, 109061, 215994],
-        [1, 13, 18, 118, 1334, 14365, 53944, 216000],
-        [1, 16, 59, 1800, 13316, 35978, 69341, 215883],
-        [1, 20, 59, 1035, 8843, 18645, 124189, 215332],
-        [3, 39, 164, 2245, 12019, 15039, 55356, 179220],
-    ]
-)
-_RUN_EDGES_S = np.array([60, 900, 7200])
-_OVERESTIMATES = np.array(  # time limit over run time, by run-time class
-    [
-        [1, 3.53, 7.5, 20, 100, 1200, 22500, 22500],
-        [1, 1.11, 1.71, 3.7, 9.2, 30.83, 291.34, 291.34],
-        [1, 1.01, 1.16, 1.77, 3.16, 7.32, 26.21, 26.21],
-        [1, 1, 1, 1.09, 1.28, 1.75, 4.72, 4.72],
-    ]
-)
-_MAX_LIMIT_S = 216_000
-_ARRIVAL_RATES = np.array([0.38, 0.13, 0.27, 1.63, 1.88, 2.04, 1.07, 0.59])  # by 3 h from midnight
-_WALL_S = np.linspace(0, DAY_S, len(_ARRIVAL_RATES) + 1)
-_BUSY_S = DAY_S * np.cumsum([0, *_ARRIVAL_RATES]) / _ARRIVAL_RATES.sum()
 
 
 class SyntheticWorkload(FacilityWorkload):
@@ -232,57 +203,26 @@ class KthLikeWorkload(SyntheticWorkload):
 
     def __init__(self, name: str, site: Site, selection: Selection) -> None:
         super().__init__(name, site, selection)
-        self.load = selection.load or KTH_LOAD
-        self.mean_gap_s = _mean_node_s(self.system.num_nodes) / (self.system.num_nodes * self.load)
+        self.load, num_nodes = selection.load or kth_like.LOAD, self.system.num_nodes
+        self.mean_gap_s = kth_like.mean_node_s(num_nodes) / (num_nodes * self.load)
 
     def columns(self, generator: np.random.Generator, count: int, origin_s: int) -> Columns:
-        for_class, for_size, for_run, for_limit = generator.random((4, count))
-        classes = np.searchsorted(np.cumsum(_SIZE_SHARES)[:-1], for_class)
-        of_100 = _SIZE_EDGES[classes] + (for_size * np.diff(_SIZE_EDGES)[classes]).astype(int)
-        run_s = np.round(_interpolate(_RUNS_S, classes, for_run))
-        factors = _interpolate(_OVERESTIMATES, np.searchsorted(_RUN_EDGES_S, run_s), for_limit)
-        return _any_use(generator, count) | {
-            "submit_s": self._arrivals_s(generator.exponential(self.mean_gap_s, count), origin_s),
-            "run_s": run_s,
-            "limit_s": np.minimum(np.round(run_s * factors), _MAX_LIMIT_S),
-            "nodes": _scaled(of_100, self.system.num_nodes),
-        }
+        nodes, run_s, limit_s, submit_s = np.zeros((4, count))
+        kth_like.shape_jobs(
+            generator.random((4, count)), self.system.num_nodes, nodes, run_s, limit_s
+        )
+        use, gaps_s = _any_use(generator, count), generator.exponential(self.mean_gap_s, count)
+        kth_like.time_arrivals(gaps_s, int(origin_s % DAY_S), submit_s)
+        return use | {"submit_s": submit_s, "run_s": run_s, "limit_s": limit_s, "nodes": nodes}
 
     def about(self) -> list[str]:
         return self._describe_arrivals("like those of the KTH SP2 log", self.load)
-
-    @staticmethod
-    def _arrivals_s(gaps_s: Array, origin_s: int) -> Array:
-        """Poisson arrivals on a clock that runs faster in the busy hours."""
-        begin_s = origin_s % DAY_S
-        times_s = np.interp(begin_s, _WALL_S, _BUSY_S) + np.cumsum(gaps_s) - gaps_s[0]
-        days, rest_s = np.divmod(times_s, DAY_S)
-        return np.asarray(np.round(days * DAY_S + np.interp(rest_s, _BUSY_S, _WALL_S) - begin_s))
 
 
 def _any_use(generator: np.random.Generator, count: int) -> Columns:
     cpu_util, gpu_util = generator.random((2, count))
     priority = generator.integers(MAX_PRIORITY + 1, size=count)
     return {"cpu_util": cpu_util, "gpu_util": gpu_util, "priority": priority}
-
-
-def _scaled(of_100: Array, num_nodes: int) -> Array:
-    return np.asarray(np.maximum(of_100 * num_nodes // 100, 1))
-
-
-def _interpolate(table: Array, rows: Array, quantiles: Array) -> Array:
-    """Each row's distribution at a quantile, with the logarithm linear between the known ones."""
-    knots = 2 * np.arange(len(table))[:, None] + _QUANTILES
-    return np.asarray(np.exp(np.interp(2 * rows + quantiles, knots.ravel(), np.log(table).ravel())))
-
-
-@cache
-def _mean_node_s(num_nodes: int) -> float:
-    quantiles, total = (np.arange(10_000) + 0.5) / 10_000, 0.0
-    for row, share in enumerate(_SIZE_SHARES):
-        nodes = _scaled(np.arange(*_SIZE_EDGES[row : row + 2]), num_nodes)
-        total += share * nodes.mean() * _interpolate(_RUNS_S, np.array(row), quantiles).mean()
-    return total
 
 
 WORKLOADS: dict[str, type[SyntheticWorkload]] = {

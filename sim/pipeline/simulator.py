@@ -1,13 +1,14 @@
 """A batch of training steps, each scheduled decision by decision or by a whole schedule."""
 
 import os
+from typing import NamedTuple
 
 import numpy as np
 
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel
-from rackgym.sim.core.simulator import Simulator
+from rackgym.sim.core.simulator import LoadingSimulator
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.pipeline import state as records
 from rackgym.sim.pipeline.dynamics import chosen, decide, home_memory, home_work
@@ -18,11 +19,19 @@ from rackgym.sim.pipeline.timeline import Timeline, lower_bound, peak_memory, ru
 from rackgym.sim.pipeline.workload import Past, PipelineWorkload, Work, link_means
 
 _OP_FIELDS = list(OP.names or ())
-_RECENT_DRAWS = 8
-_Drawn = tuple[Array, Array, Array, float, float]
 
 
-class PipelineSimulator(Simulator):
+class Draw(NamedTuple):
+    """An episode's work, and what follows from it."""
+
+    weights: Array
+    times: Array
+    by_weight: Array
+    cap: float
+    lower_bound: float
+
+
+class PipelineSimulator(LoadingSimulator[Draw]):
     """Stage s of the LLM is on rank s mod `pp_size`."""
 
     state: State
@@ -45,32 +54,18 @@ class PipelineSimulator(Simulator):
         self._sizes = workload.costs.sizes(1 / shape.vpp_size)
         self._cap_setter_ops = _cap_setter_ops(workload)
         self._scratch = np.zeros((3, len(self.stage_ranks)))
-        self._recent: dict[Episode, _Drawn] = {}
         self.hides_future = workload.has_noise
 
-    def reset(self, slot: int, episode: Episode) -> None:
-        """A start costs less to compute than to copy, so only the last few draws are kept."""
-        self.start(slot, episode)
-
-    def start(self, slot: int, episode: Episode) -> None:
-        state, drawn = self.state, self._recent.get(episode) or self._draw(episode)
-        state.weights[slot], state.times[slot], state.by_weight[slot], cap, bound = drawn
-        begin(state, slot, self.blank, cap, bound)
-
-    def _draw(self, episode: Episode) -> _Drawn:
+    def draw(self, episode: Episode) -> Draw:
         work = self.workload.draw(episode)
         by_weight = work.weights.dot(self._part_times).argsort(kind="stable")
         cap = self.workload.cap or peak_memory(self._cap_setter_ops, work.weights * self._sizes)
-        if len(self._recent) == _RECENT_DRAWS:
-            del self._recent[next(iter(self._recent))]
-        self._recent[episode] = (
-            work.weights,
-            work.times,
-            by_weight,
-            cap,
-            self._lower_bound(work.times),
-        )
-        return self._recent[episode]
+        return Draw(work.weights, work.times, by_weight, cap, self._lower_bound(work.times))
+
+    def load(self, slot: int, draw: Draw) -> None:
+        state = self.state
+        state.weights[slot], state.times[slot], state.by_weight[slot], cap, bound = draw
+        begin(state, slot, self.blank, cap, bound)
 
     def redraw(self, slot: int, episode: Episode) -> None:
         """Only the noise on durations is hidden."""

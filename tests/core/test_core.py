@@ -2,6 +2,7 @@ import heapq
 import os
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -37,6 +38,15 @@ def test_kernel_streams_have_their_distributions():
         assert uniform(np.uint64(0), 0) == (0xE220A8397B1DCDAF >> 11) / 2**53
         assert stats.kstest([uniform(key, n) for n in range(3000)], "uniform").pvalue > 0.01
         assert stats.kstest([normal(key, n) for n in range(3000)], "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("seed", [0, 7, 2**32, 2**64 + 3, 2**130])
+@pytest.mark.parametrize("number", [0, np.int64(5), 2**40])
+def test_streams_are_those_that_numpy_spawns(seed, number):
+    spawned = np.random.SeedSequence(seed, spawn_key=(1, number, zlib.crc32(b"jobs")))
+    episode = Episode("validate", seed, number)
+    assert episode.key("jobs") == spawned.generate_state(1, np.uint64)[0]
+    assert episode.generator("jobs").random() == np.random.default_rng(spawned).random()
 
 
 def test_no_two_streams_coincide():
