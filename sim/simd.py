@@ -1,8 +1,9 @@
 """Eight floats at once, for loops so short that Numba would leave them scalar.
 
 In a kernel `Floats` is a vector register, and in plain Python a NumPy array. It has + - * /,
-`abs` and the functions here, and any operand may be a number. Each lane is rounded as that
-number alone would be, so results are the same on any processor.
+`abs` and the functions here, and any operand may be a number. It can be assigned to a record's
+field of eight floats. Each lane is rounded as that number alone would be, so results are the same
+on any processor.
 """
 
 import operator
@@ -16,24 +17,30 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from rackgym.sim.core.arrays import Array
+from rackgym.sim.core.transpose import last_repeated, shuffled
 
 WIDTH = 8
 Floats: TypeAlias = Any
 
 
 def load(array: Array, first: int) -> Floats:
-    """From a contiguous array of float64, which must reach that far."""
-    return array[first : first + WIDTH].copy()
+    """From a contiguous array of numbers, which must reach that far."""
+    return array[first : first + WIDTH].astype(float)
 
 
 def store(array: Array, first: int, values: Floats) -> None:
-    """The reverse of `load`."""
+    """The reverse of `load`, for floats."""
     array[first : first + WIDTH] = values
 
 
 def gather(array: Array) -> Floats:
     """The first entries of any array, such as a field of records. A short one repeats its last."""
     return array[np.minimum(np.arange(WIDTH), len(array) - 1)].astype(float)
+
+
+def take(array: Array, indices: Array) -> Floats:
+    """Like `gather(array[indices])`."""
+    return gather(array[indices[:WIDTH]])
 
 
 def scatter(array: Array, values: Floats) -> None:
@@ -69,6 +76,18 @@ def greater(left: Floats, right: Floats) -> Floats:
 def root(values: Floats) -> Floats:
     """Each lane's square root."""
     return np.sqrt(values)
+
+
+def total(values: Floats) -> float:
+    """The lanes' sum, by adding the upper half to the lower until one is left."""
+    while len(values) > 1:
+        values = np.add(*np.split(values, 2))
+    return float(values[0])
+
+
+def least(values: Floats) -> float:
+    """Of the lanes, none of which is NaN."""
+    return float(np.min(values))
 
 
 class _FloatsType(types.Type):  # type: ignore[misc]
@@ -131,6 +150,20 @@ def _all_less(builder: Any, left: Any, right: Any) -> Any:
     return builder.icmp_signed("==", bits, bits.type(-1))
 
 
+def _lesser(builder: Any, left: Any, right: Any) -> Any:
+    return _select(builder, left, right, left, right)
+
+
+def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
+    def emit(builder: Any, vector: Any) -> Any:
+        while half := vector.type.count // 2:
+            halves = (shuffled(builder, vector, vector, range(at, at + half)) for at in (0, half))
+            vector = combine(builder, *halves)
+        return builder.extract_element(vector, _LANES[0])
+
+    return emit
+
+
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _operator in (_name, f"i{_name}"):
         _define(getattr(operator, _operator), 2, getattr(ir.IRBuilder, _instruction))
@@ -139,51 +172,102 @@ _define(root, 1, _llvm("sqrt"))
 _define(spread, 1, lambda builder, vector: vector)
 _define(if_less, 4, _select)
 _define(all_less, 2, _all_less, types.boolean)
-_define(lesser, 2, lambda builder, left, right: _select(builder, left, right, left, right))
+_define(total, 1, _across_lanes(ir.IRBuilder.fadd), types.float64)
+_define(least, 1, _across_lanes(_lesser), types.float64)
+_define(lesser, 2, _lesser)
 _define(greater, 2, lambda builder, left, right: _select(builder, right, left, left, right))
 
 
-def _is_row(array: Any) -> bool:
-    return bool(array.ndim == 1 and array.layout == "C" and array.dtype == types.float64)
+_REALS = (types.float32, types.float64)
+
+
+def _is_row(array: Any, kinds: Any = (*_REALS, *types.signed_domain)) -> bool:
+    return bool(array.ndim == 1 and array.layout == "C" and array.dtype in kinds)
 
 
 type_callable(load)(lambda _: lambda array, first: _FLOATS if _is_row(array) else None)
-type_callable(store)(lambda _: lambda array, first, values: types.none if _is_row(array) else None)
+type_callable(store)(
+    lambda _: lambda array, first, values: types.none if _is_row(array, _REALS) else None
+)
 type_callable(gather)(lambda _: lambda array: _FLOATS if array.ndim == 1 else None)
+type_callable(take)(
+    lambda _: lambda array, indices: _FLOATS if _is_row(indices, [types.uint32]) else None
+)
 type_callable(scatter)(lambda _: lambda array, values: types.none if array.ndim == 1 else None)
+
+
+@type_callable(operator.setitem)  # type: ignore[untyped-decorator]
+def _type_assignment(_: Any) -> Any:
+    def result(record: Any, name: Any, values: Any) -> Any:
+        if values == _FLOATS and isinstance(name, types.StringLiteral):
+            field = record.typeof(name.literal_value)
+            return types.none if _is_row(field, _REALS) and field.nitems == WIDTH else None
+        return None
+
+    return result
 
 
 def _vector_at(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer())
+    vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), WIDTH)
+    return builder.bitcast(builder.gep(data, [values[1]]), vector.as_pointer())
 
 
-def _entries(context: Any, builder: Any, kind: Any, value: Any) -> list[Any]:
-    """For each lane, a pointer to its entry, or to the last one past the array's end."""
+def _entries(context: Any, builder: Any, kind: Any, value: Any, indices: Any = None) -> list[Any]:
+    """For each lane, a pointer to its entry: by default, the last one past the array's end."""
     array = context.make_array(kind)(context, builder, value)
-    last = builder.sub(array.nitems, _LANES[1])
-    indices = (builder.select(builder.icmp_signed("<", x, last), x, last) for x in _LANES)
+    indices = indices or last_repeated(builder, array.nitems)
     return [cgutils.get_item_pointer(context, builder, kind, array, [each]) for each in indices]
+
+
+def _widened(builder: Any, vector: Any) -> Any:
+    is_whole = isinstance(vector.type.element, ir.IntType)
+    return (builder.sitofp if is_whole else builder.fpext)(vector, _VECTOR)
+
+
+def _collected(context: Any, builder: Any, kind: Any, entries: list[Any]) -> Any:
+    """Small integers are converted together, which is quicker."""
+    held = kind if kind in (types.int16, types.int32) else types.float64
+    vector = ir.VectorType(context.get_value_type(held), WIDTH)(None)
+    for lane, entry in zip(_LANES, entries, strict=True):
+        number = context.cast(builder, builder.load(entry), kind, held)
+        vector = builder.insert_element(vector, number, lane)
+    return _widened(builder, vector)
 
 
 @lower_builtin(load, types.Array, types.Integer)  # type: ignore[untyped-decorator]
 def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.load(_vector_at(context, builder, signature, values), align=8)
+    return _widened(builder, builder.load(_vector_at(context, builder, signature, values), align=1))
 
 
 @lower_builtin(store, types.Array, types.Integer, _FloatsType)  # type: ignore[untyped-decorator]
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    builder.store(values[2], _vector_at(context, builder, signature, values), align=8)
+    kind = ir.VectorType(context.get_value_type(signature.args[0].dtype), WIDTH)
+    rounded = builder.fptrunc(values[2], kind)
+    builder.store(rounded, _vector_at(context, builder, signature, values), align=4)
     return context.get_dummy_value()
+
+
+@lower_builtin("static_setitem", types.Record, types.StringLiteral, _FloatsType)  # type: ignore[untyped-decorator]
+def _assign(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    record, name = signature.args[0], values[1]
+    field = context.get_getattr(record, name)(context, builder, record, values[0], name)
+    storing = types.none(record.typeof(name), types.intp, _FLOATS)
+    return _store(context, builder, storing, (field, _LANES[0], values[2]))
 
 
 @lower_builtin(gather, types.Array)  # type: ignore[untyped-decorator]
 def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    kind, vector = signature.args[0], _VECTOR(None)
-    for lane, entry in zip(_LANES, _entries(context, builder, kind, values[0]), strict=True):
-        number = context.cast(builder, builder.load(entry), kind.dtype, types.float64)
-        vector = builder.insert_element(vector, number, lane)
-    return vector
+    kind = signature.args[0]
+    return _collected(context, builder, kind.dtype, _entries(context, builder, kind, values[0]))
+
+
+@lower_builtin(take, types.Array, types.Array)  # type: ignore[untyped-decorator]
+def _take(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, listed = signature.args[0], _entries(context, builder, signature.args[1], values[1])
+    indices = [builder.zext(builder.load(each), cgutils.intp_t) for each in listed]
+    entries = _entries(context, builder, kind, values[0], indices)
+    return _collected(context, builder, kind.dtype, entries)
 
 
 @lower_builtin(scatter, types.Array, types.Any)  # type: ignore[untyped-decorator]
