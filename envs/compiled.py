@@ -11,7 +11,7 @@ _STEP_METHODS = ("observe", "fill_observation", "step", "advance")
 
 
 class StepKernels(NamedTuple):
-    """Two kernels, each with its leading arguments. Neither may need the state to grow.
+    """Kernels, each with its leading arguments. None may need the state to grow.
 
     The arrays that they are given may have more rows than there are `slots`.
     """
@@ -20,6 +20,9 @@ class StepKernels(NamedTuple):
     """Takes what `Task.fill_observation` does."""
     advance: partial[None]
     """Takes what `Task.advance` does."""
+    observe_legal: partial[None] | None = None
+    """A quicker `observe`, for readers of the legal candidates alone. It writes all of their
+    features, so `candidates` need not be zeroed."""
 
 
 class CompiledTask(Task):

@@ -57,12 +57,13 @@ def play_whole_episodes(
     advice, actions = np.full((2, count, math.prod(choices[:-1])), NONE)
     observation = Observation(candidates=candidates, context=context, action_mask=mask)
     rows = (each.reshape(count, -1) for each in (candidates, context, mask, advice, actions))
-    observe, advance = task.step_kernels()
+    observe, advance, observe_legal = task.step_kernels()
     _play(
         slots,
         _Slots(task.simulator.state.heads["finished"], members, task.steps, agreed),
         _Lanes._make([*np.zeros((2, count), np.int64), *rows]),
-        bind(observe, candidates, context, mask),
+        observe_legal is None,
+        bind(observe_legal or observe, candidates, context, mask),
         bind(teacher.kernel() if teacher else partial(_keep_silent), CHOOSE_ONLY, advice),
         bind(chooser.kernel(observation, np.zeros(mask.shape, np.float32)), advice, actions),
         bind(advance, actions.reshape(mask.shape[:-1])),
@@ -80,6 +81,7 @@ def _play(
     slots: Array,
     of: _Slots,
     lanes: _Lanes,
+    needs_zeros: bool,
     observe: Call,
     advise: Call,
     choose: Call,
@@ -88,7 +90,8 @@ def _play(
     count, begun = _fill_lanes(slots, np.int64(0), of, lanes, np.int64(0))
     while count > 0:
         for lane in range(count):
-            _zero(lanes.candidates[lane])
+            if needs_zeros:
+                _zero(lanes.candidates[lane])
             _zero(lanes.context[lane])
             _zero(lanes.masks[lane])
         run(observe, lanes.slots[:count])

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from rackgym.envs.cluster import feature_names as names
 from rackgym.envs.cluster import features
+from rackgym.envs.cluster.context import Known
 from rackgym.envs.cluster.options import FillOptions, QueueOptions
 from rackgym.envs.cluster.view import ClusterView, checked_action
 from rackgym.envs.cluster.workloads import inflated_workload, timed_workload
@@ -71,13 +73,14 @@ class ClusterTask(CompiledTask):
         return cluster_at(self.simulator.state, slot)
 
     @cached_property
-    def _known(self) -> features.Known:
-        return features.Known.of(self.workload)
+    def _for_observing(self) -> tuple[Known, features.Scratch]:
+        return Known.of(self.workload), features.Scratch.of(self.workload.num_nodes)
 
     def step_kernels(self) -> StepKernels:
         state = self.simulator.state_to_change()
-        observe = partial(features.observe, state, self._known)
-        return StepKernels(observe, partial(take_decisions, state, NONE))
+        observe = partial(features.observe, state, *self._for_observing)
+        advance = partial(take_decisions, state, NONE)
+        return StepKernels(partial(observe, False), advance, partial(observe, True))
 
     def elapsed(self) -> Array:
         return self.simulator.state.heads["next_job"]
@@ -132,11 +135,11 @@ class QueueTask(ClusterTask):
         )
         self.simulator = ClusterSimulator(self.workload, rules, num_slots)
         self.choice_shape = (self.workload.num_nodes + 1,)
-        node_features = features.NODE_FEATURES | features.QUEUE_NODE_FEATURES
-        context_features = features.CONTEXT_FEATURES | features.QUEUE_CONTEXT_FEATURES
+        node_features = names.NODE_FEATURES | names.QUEUE_NODE_FEATURES
+        context_features = names.CONTEXT_FEATURES | names.QUEUE_CONTEXT_FEATURES
         if options.estimates != "none":
-            node_features |= features.ESTIMATE_NODE_FEATURES
-            context_features |= features.ESTIMATE_CONTEXT_FEATURES
+            node_features |= names.ESTIMATE_NODE_FEATURES
+            context_features |= names.ESTIMATE_CONTEXT_FEATURES
         self.candidate_features, self.context_features = node_features, context_features
         outcomes = _REJECTION_METRICS + _WAIT_METRICS if rules.rejects else _WAIT_METRICS
         # Only the return weighs fragmentation against waiting, so then it must rank.
@@ -188,8 +191,8 @@ class FillTask(ClusterTask):
     options_type = FillOptions
     make_workload = staticmethod(inflated_workload)
     method_options = ("device_rule",)
-    candidate_features = features.NODE_FEATURES
-    context_features = features.CONTEXT_FEATURES | features.FILL_CONTEXT_FEATURES
+    candidate_features = names.NODE_FEATURES
+    context_features = names.CONTEXT_FEATURES | names.FILL_CONTEXT_FEATURES
     domain_metrics = (
         Metric("allocation_pct", "Allocated share of the GPUs at the end", "higher"),
         Metric("fragmented_pct", "Fragmented share of the GPUs at the end", "lower"),

@@ -23,6 +23,13 @@ def best_fit_score(node: Record, shape: Record) -> int:
 @subkernel
 def best_fit_node(cluster: Cluster) -> int:
     """The taker with the highest score; the first on ties."""
+    if cluster.head["tightest"] == NONE:  # A feature and a teacher may both ask.
+        cluster.head["tightest"] = _highest_scoring(cluster)
+    return int(cluster.head["tightest"])
+
+
+@subkernel
+def _highest_scoring(cluster: Cluster) -> int:
     best, best_score, (_, shape) = NONE, -(2**62), offer(cluster)
     for index in cluster.takers[: cluster.head["num_takers"]]:
         score = best_fit_score(cluster.nodes[index], shape)

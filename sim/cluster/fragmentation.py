@@ -7,16 +7,19 @@ import numpy as np
 
 from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE
 from rackgym.sim.cluster.state import WHOLE, Typical
-from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.arrays import NONE, Array, Record, record_type
+from rackgym.sim.core.bits import at_least, lowest
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.kernel import subkernel
 
 _IDLE_COLUMN = WHOLE + 1
 _MAX_TABLE_ROWS, _MAX_ROWS_IN_ALL = 50_000, 250_000  # A row has 4 kB.
+_STEPS_AT_ONCE = 16
+_STEPS = record_type(too_little=(np.int32, _STEPS_AT_ONCE))  # The most CPU short of each step.
 
 
 def tabulate(shapes: Array, counts: Sequence[Array], num_models: int) -> tuple[Array, Array]:
-    """`cpu_steps`, and a `fitting` table for each mix of typical `counts` by shape.
+    """`cpu_steps` in blocks, and a `fitting` table for each mix of typical `counts` by shape.
 
     Column g counts the one-device jobs that could use a device with g free. Column
     `_IDLE_COLUMN` + n counts the multi-GPU jobs that could use n idle devices.
@@ -33,7 +36,10 @@ def tabulate(shapes: Array, counts: Sequence[Array], num_models: int) -> tuple[A
         table[...] = table.cumsum(axis=1)
         for block in (table[..., :_IDLE_COLUMN], table[..., _IDLE_COLUMN:]):
             block[...] = block.cumsum(axis=-1)
-    return steps, fitting
+    blocks = np.zeros(len(steps) // _STEPS_AT_ONCE + 1, _STEPS)
+    blocks["too_little"] = np.iinfo(np.int32).max
+    blocks["too_little"].flat[: len(steps)] = steps - 1
+    return blocks, fitting
 
 
 def cpu_steps(shapes: Array, counts: Sequence[Array], num_models: int, num_mixes: int) -> Array:
@@ -62,6 +68,12 @@ def placement_gain(typical: Typical, node: Record, shape: Record, device: int) -
 
     A sharing job goes on `device`, or on the one with the highest gain if that is NONE.
     """
+    return float(fragments_saved(typical, node, shape, device) / typical.total)
+
+
+@subkernel
+def fragments_saved(typical: Typical, node: Record, shape: Record, device: int) -> int:
+    """`placement_gain`, times `typical.total`."""
     steps = _steps_within(typical, node["cpu_free"] - shape["cpu"])
     fitting = typical.fitting[node["model"], steps]
     usable = _usable_alone(fitting, node)
@@ -73,7 +85,14 @@ def placement_gain(typical: Typical, node: Record, shape: Record, device: int) -
     else:
         usable += _best_change(fitting, node, shape["share"])
     after = (node["gpu_free"] - shape["gpu"]) * typical.total - usable
-    return float((node["fragments"] - after) / typical.total)
+    return int(node["fragments"] - after)
+
+
+@subkernel
+def distinct_devices(node: Record, share: int) -> int:
+    """A bit for each device that holds a `share` above 0. The first idle one stands for all."""
+    idle = at_least(node["share_free"], WHOLE)
+    return at_least(node["share_free"], share) & ~(idle & (idle - 1))
 
 
 @subkernel
@@ -90,22 +109,26 @@ def fgd_score(gain: float) -> int:
 
 @subkernel
 def _steps_within(typical: Typical, cpu: int) -> int:
-    low, high = 0, len(typical.cpu_steps)
-    while low < high:
-        middle = (low + high) >> 1
-        fits = typical.cpu_steps[middle] <= cpu
-        low = middle + 1 if fits else low
-        high = high if fits else middle
-    return low
+    blocks, low, count = typical.cpu_steps, 0, len(typical.cpu_steps)
+    while count > 1:  # The same turns for any `cpu`, so that the processor can guess them.
+        half = count >> 1
+        low = low + half if blocks[np.uint64(low + half - 1)]["too_little"][-1] < cpu else low
+        count -= half
+    return low * _STEPS_AT_ONCE + lowest(at_least(blocks[np.uint64(low)]["too_little"], cpu))
 
 
 @subkernel
 def _usable_alone(fitting: Array, node: Record) -> int:
+    usable = _usable_of_eight(fitting, node, np.int64(0))
+    return usable + _usable_of_eight(fitting, node, np.int64(8)) if node["devices"] > 8 else usable
+
+
+@subkernel
+def _usable_of_eight(fitting: Array, node: Record, first: np.int64) -> int:
     usable = 0
-    for first in range(0, node["devices"], 8):
-        for offset in range(8):  # A fixed count unrolls; absent devices have 0 free.
-            free = np.uint16(node["share_free"][np.uint64(first + offset)])
-            usable += int(np.int64(free) * fitting[free])
+    for offset in range(8):  # A fixed count unrolls; absent devices have 0 free.
+        free = np.uint16(node["share_free"][first + offset])
+        usable += int(np.int64(free) * fitting[free])
     return usable
 
 
@@ -125,9 +148,9 @@ def _change_on_device(fitting: Array, node: Record, free: int, share: int) -> in
 
 @subkernel
 def _best_change(fitting: Array, node: Record, share: int) -> int:
-    best = -(2**62)
-    for device in range(node["devices"]):
-        free = node["share_free"][device]
-        if free >= share:
-            best = max(best, _change_on_device(fitting, node, free, share))
+    best, devices = -(2**62), distinct_devices(node, share)
+    while devices:
+        free = node["share_free"][lowest(devices)]
+        best = max(best, _change_on_device(fitting, node, free, share))
+        devices &= devices - 1
     return best

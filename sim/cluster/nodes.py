@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rackgym.sim.cluster.fragmentation import fgd_score, fragments, placement_gain
+from rackgym.sim.cluster.fragmentation import distinct_devices, fgd_score, fragments, placement_gain
 from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE
+from rackgym.sim.cluster.node_columns import copy_to_columns
 from rackgym.sim.cluster.state import (
     FGD_DEVICE,
     RANDOM_DEVICE,
@@ -12,6 +13,7 @@ from rackgym.sim.cluster.state import (
     Typical,
 )
 from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.bits import lowest
 from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.core.streams import uniform
 
@@ -26,14 +28,14 @@ def fits(node: Record, shape: Record) -> bool:
         & (node["memory_free"] >= shape["memory"])
         & (node["largest_share"] >= shape["share"])
         & (node["idle_devices"] >= shape["whole_devices"])
-        & (shape["models"] >> node["model"] & 1 == 1)
+        & has_model(node, shape)
     )
 
 
 @subkernel
-def can_take(node: Record, shape: Record, job: int) -> bool:
-    """Like `fits`, but a job that spans nodes cannot take the same one twice."""
-    return bool(fits(node, shape) & (node["claimed_by"] != job))
+def has_model(node: Record, shape: Record) -> bool:
+    """Whether the job will take the node's kind of GPU."""
+    return bool(shape["models"] >> node["model"] & 1 == 1)
 
 
 @subkernel
@@ -55,12 +57,15 @@ def tightest_device(node: Record, share: int) -> int:
 @subkernel
 def fgd_device(typical: Typical, node: Record, shape: Record) -> int:
     """The lowest device that reaches the node's best FGD score."""
+    devices = distinct_devices(node, shape["share"])
+    if devices & (devices - 1) == 0:
+        return lowest(devices) if devices else NONE
     best_gain = placement_gain(typical, node, shape, NONE)
-    for device in range(node["devices"]):
-        if node["share_free"][device] >= shape["share"]:
-            gain = placement_gain(typical, node, shape, device)
-            if gain == best_gain or fgd_score(gain) == fgd_score(best_gain):
-                return device
+    while devices:
+        gain = placement_gain(typical, node, shape, lowest(devices))
+        if gain == best_gain or fgd_score(gain) == fgd_score(best_gain):
+            return lowest(devices)
+        devices &= devices - 1
     return NONE
 
 
@@ -152,6 +157,7 @@ def _account(cluster: Cluster, node: Record, part: Record, sign: np.int64) -> No
         largest_share = max(largest_share, node["share_free"][device])
     node["idle_devices"], node["largest_share"] = idle_devices, largest_share
     measure_fragments(head, cluster.typical, node)
+    copy_to_columns(cluster.columns, part["node"], node)
 
 
 @subkernel

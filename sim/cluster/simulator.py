@@ -1,12 +1,15 @@
 """The batched cluster simulator: it loads episodes into slots, and runs them to their start."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from rackgym.sim.cluster.ahead import prefetch_for_deciding
 from rackgym.sim.cluster.arrivals import redraw_run_times
 from rackgym.sim.cluster.best_fit import best_fit_node
 from rackgym.sim.cluster.dynamics import decide, occupy, run_to_offer
+from rackgym.sim.cluster.node_columns import clear_columns, copy_to_columns
 from rackgym.sim.cluster.nodes import device_bits, measure_fragments, tightest_device
 from rackgym.sim.cluster.state import (
     DEVICE_RULES,
@@ -14,6 +17,7 @@ from rackgym.sim.cluster.state import (
     JOB,
     LINE,
     NODE,
+    NODE_COLUMNS,
     PART,
     PLACEMENT,
     SAMPLE,
@@ -26,6 +30,7 @@ from rackgym.sim.cluster.state import (
 from rackgym.sim.cluster.waiting import end_pass, join_queue, offer
 from rackgym.sim.cluster.workload import ClusterWorkload, Draw
 from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.bits import MOST_BITS
 from rackgym.sim.core.heap import EVENT
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.loans import Loans
@@ -65,6 +70,7 @@ class ClusterSimulator(Simulator):
         self.state = State(
             np.zeros(num_slots, HEAD),
             np.zeros((num_slots, workload.num_nodes), NODE),
+            np.zeros((num_slots, math.ceil(workload.num_nodes / MOST_BITS)), NODE_COLUMNS),
             np.zeros((num_slots, 0), JOB),
             np.zeros((num_slots, 0), LINE),
             np.zeros((num_slots, workload.num_nodes), np.uint32),
@@ -159,7 +165,9 @@ def _begin(state: State, slot: int, running: Array, num_carried: int) -> None:
 def _carry_over(cluster: Cluster, running: Array, num_carried: int) -> None:
     """Of the first jobs, those in `running` take their nodes, and the others wait."""
     head = cluster.head
-    for node in cluster.nodes:
+    clear_columns(cluster.columns)
+    for index, node in enumerate(cluster.nodes):
+        copy_to_columns(cluster.columns, index, node)
         head["cpu"] += node["cpu"]
         head["gpu"] += node["devices"] * WHOLE
         measure_fragments(head, cluster.typical, node)
@@ -204,6 +212,7 @@ def _note(placement: Record, head: Record, job: int, node: int, bits: int) -> No
 def take_decisions(state: State, device: int, slots: Array, nodes: Array) -> None:
     """One decision in each unfinished slot. Any index past the last node means hold."""
     for row, slot in enumerate(slots):
+        prefetch_for_deciding(state, slots[row + 1 :], nodes[row + 1 :])
         cluster = cluster_at(state, slot)
         if not cluster.head["finished"]:
             decide(cluster, nodes[row] if nodes[row] < len(cluster.nodes) else NONE, device)

@@ -6,7 +6,9 @@ import numpy as np
 
 from rackgym.sim.cluster.limits import MAX_GPUS_PER_NODE
 from rackgym.sim.core.arrays import Array, Record, record_type
+from rackgym.sim.core.bits import MOST_BITS
 from rackgym.sim.core.kernel import inlined, subkernel
+from rackgym.sim.core.references import by_reference
 
 WHOLE = 1000
 """One device, in milli-GPUs."""
@@ -49,6 +51,15 @@ NODE = record_type(
     oldest_start_s=np.float64,
     total_start_s=np.float64,
     expected_end_s=np.float64,  # of its last job, by the estimates; a past time may be any
+)
+NODE_COLUMNS = record_type(  # Of a block of nodes: see node_columns.py.
+    cpu_free=(np.int32, MOST_BITS),
+    memory_free=(np.int32, MOST_BITS),
+    gpu_room=(np.int16, MOST_BITS),  # the most that one job could get
+    gpu_free=(np.int16, MOST_BITS),
+    devices=(np.int8, MOST_BITS),
+    num_parts=(np.int32, MOST_BITS),
+    total_start_s=(np.float64, MOST_BITS),
 )
 JOB = record_type(
     arrival_s=np.float64,
@@ -155,6 +166,7 @@ HEAD = record_type(  # An episode's scalars.
     offered_job=np.int64,
     offered_shape=np.int64,
     num_takers=np.int64,
+    tightest=np.int64,  # BestFit's choice among them, or NONE until someone asks
     nodes_taken=np.int64,  # by the job on offer, so far
     freed_node=np.int64,  # the only node freed since the last pass, if there is just one
     # Totals of the counted jobs, or over the time in which they arrive.
@@ -177,16 +189,18 @@ HEAD = record_type(  # An episode's scalars.
 class Typical(NamedTuple):
     """The typical jobs that define fragmentation, tabulated so that F needs no loop over them."""
 
-    cpu_steps: Array  # their distinct CPU requests, ascending
+    cpu_steps: Array  # their distinct CPU requests: see fragmentation.tabulate
     fitting: Array  # [model, CPU steps that fit, column]: see fragmentation.tabulate
     total: int
 
 
+@by_reference
 class State(NamedTuple):
     """A batch of clusters. The arrays before `shapes` have the slot as their first axis."""
 
     heads: Array
     nodes: Array
+    columns: Array
     jobs: Array
     lines: Array
     takers: Array
@@ -205,6 +219,7 @@ class Cluster(NamedTuple):
 
     head: Record
     nodes: Array
+    columns: Array
     jobs: Array  # in order of arrival
     lines: Array  # of the shapes that have waiting jobs
     takers: Array  # the nodes that can take the job on offer, ascending
@@ -230,6 +245,7 @@ def cluster_at(state: State, slot: int) -> Cluster:
     return Cluster(
         head,
         state.nodes[slot],
+        state.columns[slot],
         state.jobs[slot],
         state.lines[slot],
         state.takers[slot],

@@ -6,9 +6,11 @@ ends the pass for its whole line, and a long queue costs no more than a short on
 
 import numpy as np
 
-from rackgym.sim.cluster.nodes import can_take, fits
+from rackgym.sim.cluster.node_columns import with_room
+from rackgym.sim.cluster.nodes import fits, has_model
 from rackgym.sim.cluster.state import LARGE_JOB_GPUS, WHOLE, Cluster, is_counted
 from rackgym.sim.core.arrays import NONE, Array, Record
+from rackgym.sim.core.bits import MOST_BITS, lowest
 from rackgym.sim.core.kernel import inlined, kernel, subkernel
 
 
@@ -123,10 +125,15 @@ def put_on_offer(cluster: Cluster, job: int) -> None:
     head, count = cluster.head, 0
     head["offered_job"], head["offered_shape"] = job, cluster.jobs[job]["shape"]
     shape = cluster.shapes[head["offered_shape"]]
-    for index, node in enumerate(cluster.nodes):
-        cluster.takers[np.uint64(count)] = index
-        count += can_take(node, shape, job)
-    head["num_takers"] = count
+    for number, block in enumerate(cluster.columns):
+        roomy = with_room(block, shape)
+        while roomy:
+            index = np.uint32(number * MOST_BITS + lowest(roomy))
+            node, cluster.takers[np.uint64(count)] = cluster.nodes[index], index
+            # A job that spans nodes cannot take the same one twice.
+            count += has_model(node, shape) & (node["claimed_by"] != job)
+            roomy &= roomy - 1
+    head["num_takers"], head["tightest"] = count, NONE
 
 
 @kernel
@@ -162,10 +169,13 @@ def _has_room(cluster: Cluster, line: Record) -> bool:
         can_help = fits(cluster.nodes[freed_node], shape)
         if missing == 1 or not can_help:
             return can_help
-    for node in cluster.nodes:
-        missing -= fits(node, shape)
-        if missing == 0:
-            return True
+    for number, block in enumerate(cluster.columns):
+        roomy = with_room(block, shape)
+        while roomy:
+            missing -= has_model(cluster.nodes[number * MOST_BITS + lowest(roomy)], shape)
+            if missing == 0:
+                return True
+            roomy &= roomy - 1
     return False
 
 

@@ -9,13 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from rackgym.agents.policy import CompiledPolicy
 from rackgym.envs.cluster.task import ClusterTask
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
 from rackgym.sim.cluster.dynamics import decide
-from rackgym.sim.cluster.fragmentation import fgd_score, placement_gain
+from rackgym.sim.cluster.fragmentation import fgd_score, fragments_saved
 from rackgym.sim.cluster.nodes import is_sharing, tightest_device
 from rackgym.sim.cluster.state import WHOLE, Cluster, State, cluster_at
 from rackgym.sim.cluster.waiting import offer
@@ -79,11 +77,11 @@ def _hops_key(node: Record, shape: Record) -> int:
 
 @subkernel
 def _fgd_node(cluster: Cluster, shape: Record) -> int:
-    best, best_score, best_gain = NONE, -1, -np.inf
+    best, best_score, most_saved = NONE, -1, -(2**62)
     for index in cluster.takers[: cluster.head["num_takers"]]:
-        gain = placement_gain(cluster.typical, cluster.nodes[index], shape, NONE)
-        if gain > best_gain:  # Only then can the score rise, which spares most exponentials.
-            best_gain, score = gain, fgd_score(gain)
+        saved = fragments_saved(cluster.typical, cluster.nodes[index], shape, NONE)
+        if saved > most_saved:  # Only then can the score rise, which spares most exponentials.
+            most_saved, score = saved, fgd_score(saved / cluster.typical.total)
             if score > best_score:
                 best, best_score = index, score
     return best

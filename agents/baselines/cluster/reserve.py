@@ -13,7 +13,7 @@ from pydantic import Field
 from rackgym.agents.baselines.cluster.placers import Placer, take_choice
 from rackgym.agents.baselines.tuning import knock_out, losses_on
 from rackgym.agents.threads import threads_for
-from rackgym.envs.cluster.features import backlog, nearly_empty_share
+from rackgym.envs.cluster.context import backlog, fourth_power
 from rackgym.envs.cluster.task import QueueTask
 from rackgym.sim.cluster.best_fit import CPU_SCALE, GPU_SCALE, best_fit_node
 from rackgym.sim.cluster.dynamics import can_hold
@@ -92,7 +92,7 @@ def _choose(state: State, slot: int, weights: _Weights, choice: Array) -> None:
     tightest = best_fit_node(cluster)
     best, best_score = tightest, -np.inf
     for index in cluster.takers[: cluster.head["num_takers"]]:
-        score = _tightness(nodes[index]) - spoiling * nearly_empty_share(nodes[index])
+        score = _tightness(nodes[index]) - spoiling * _nearly_empty_share(nodes[index])
         score += BEST_FIT_BONUS * (index == tightest)
         best, best_score = index if score > best_score else best, max(score, best_score)
     holding = _tightness(nodes[tightest]) - weights.is_hold - weights.hold_backlog * queue_length
@@ -102,6 +102,11 @@ def _choose(state: State, slot: int, weights: _Weights, choice: Array) -> None:
 @subkernel
 def _tightness(node: Record) -> float:
     return float(-FREE_WEIGHT * (node["cpu_free"] / CPU_SCALE + node["gpu_free"] / GPU_SCALE))
+
+
+@subkernel
+def _nearly_empty_share(node: Record) -> float:
+    return float(fourth_power(min(node["gpu_free"] * (1 / GPU_SCALE), 1.0)))
 
 
 def best_settings(task: QueueTask) -> ReserveSettings:
