@@ -240,9 +240,9 @@ def _attend(query: Array, legal: Array, scratch: _Scratch, attention: Array) -> 
         scratch.pooled[unit] /= total
 
 
-@kernel
+@subkernel
 def _mix(w: Weights, m: int, legal: Array, scratch: _Scratch, attention: Array) -> None:
-    """The second layer. As a kernel of its own, it costs a scorer without one nothing."""
+    """The second layer."""
     _attend(w.query[m], legal, scratch, attention)
     dense(scratch.pooled[: w.pool.shape[1]], w.pool[m], w.mix_bias[m], scratch.mix_shared)
     rectified_rows(scratch.hidden, legal, w.mix[m], scratch.mix_shared, scratch.mixed)

@@ -13,8 +13,8 @@ from rackgym.envs.pipeline.workloads import pipeline_workload
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.metrics import Metric
-from rackgym.sim.pipeline.dynamics import TOLERANCE, decide
-from rackgym.sim.pipeline.simulator import PipelineSimulator, take_decisions
+from rackgym.sim.pipeline.dynamics import TOLERANCE, decide, take_decisions
+from rackgym.sim.pipeline.simulator import PipelineSimulator
 from rackgym.sim.pipeline.state import NEXT_IN_LINE, WAIT, pipeline_at
 from rackgym.sim.pipeline.workload import PipelineWorkload
 

@@ -11,7 +11,7 @@ from rackgym.sim.core.kernel import kernel
 from rackgym.sim.core.simulator import LoadingSimulator
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.pipeline import state as records
-from rackgym.sim.pipeline.dynamics import chosen, decide, home_memory, home_work
+from rackgym.sim.pipeline.dynamics import decide, home_memory, home_work
 from rackgym.sim.pipeline.ops import GB, GF, LLM, MEMORY_SIGN, OP, PART_OF, VB, VF, Shape, chain
 from rackgym.sim.pipeline.schedule import Schedule
 from rackgym.sim.pipeline.state import State, pipeline_at
@@ -121,14 +121,6 @@ class PipelineSimulator(LoadingSimulator[Draw]):
         sizes = shape.pp_size, shape.num_microbatches, tuple(self.stage_ranks.tolist())
         schedule = Schedule("pipeline-v0", ops, *sizes, is_chunked=shape.vpp_size > 1)
         return Timeline(schedule, work, log["start"], work.times[ops["microbatch"], schedule.links])
-
-
-@kernel
-def take_decisions(state: State, slots: Array, lanes: Array) -> None:
-    """In each unfinished slot, take what a lane offers."""
-    for row, slot in enumerate(slots):
-        if not state.heads[slot]["finished"]:
-            decide(state, slot, chosen(state.offers[slot], lanes[row]))
 
 
 @kernel
