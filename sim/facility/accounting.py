@@ -30,17 +30,28 @@ def move_clock(facility: Facility, until_s: int) -> None:
 def _read(reading: Record, all_steps: Array, now_s: int) -> None:
     steps = all_steps[reading["first_step"] : reading["end_step"]]
     offset_s = (now_s - reading["zero_s"]) % reading["period_s"]
+    following = _first_after(steps, offset_s, reading["next_step"] + 1)
+    is_last = following == len(steps)
+    change_s = reading["period_s"] if is_last else steps[following]["time_s"]
+    reading["next_step"] = 0 if is_last else following
+    reading["value"] = steps[following - 1]["value"]
+    reading["next_value"] = steps[reading["next_step"]]["value"]
+    reading["until_s"] = now_s + change_s - offset_s
+
+
+@subkernel
+def _first_after(steps: Array, time_s: int, likely: int) -> int:
+    """The first step that begins after `time_s`, but for step 0; or their number."""
+    if likely < len(steps) and steps[likely - 1]["time_s"] <= time_s < steps[likely]["time_s"]:
+        return likely
     present, following = 0, len(steps)
     while following - present > 1:
         middle = (present + following) // 2
-        if steps[middle]["time_s"] <= offset_s:
+        if steps[middle]["time_s"] <= time_s:
             present = middle
         else:
             following = middle
-    change_s = steps[following]["time_s"] if following < len(steps) else reading["period_s"]
-    reading["value"] = steps[present]["value"]
-    reading["next_value"] = steps[following % len(steps)]["value"]
-    reading["until_s"] = now_s + change_s - offset_s
+    return following
 
 
 @subkernel

@@ -52,10 +52,9 @@ def decide(state: State, slot: int, number: int, wake_s: int) -> None:
             number, wake_s = NONE, NEVER
 
 
-@kernel
-def carry_over(state: State, slot: int) -> None:
+@subkernel
+def carry_over(facility: Facility) -> None:
     """Put the jobs that were already running on the machine, part-way through."""
-    facility = facility_at(state, slot)
     for number in range(facility.head["num_carried"]):
         _occupy(facility, number)
     facility.head["next_job"] = facility.head["num_carried"]

@@ -1,7 +1,4 @@
-"""Which jobs may start now: those that fit, and do not delay a job that holds a reservation.
-
-The tests use & and |, which need no branch that the processor would have to guess.
-"""
+"""Which jobs may start now: those that fit, and do not delay a job that holds a reservation."""
 
 from rackgym.sim.core.arrays import NONE, Record
 from rackgym.sim.core.kernel import subkernel
@@ -38,23 +35,24 @@ def reserve(facility: Facility, nodes: int, peak_w: int) -> Reservation:
 @subkernel
 def could_delay(head: Record, job: Record, reservation: Reservation) -> bool:
     """Whether `job`, started now, could still hold something that the reservation needs."""
-    outlasts = head["now_s"] + job["estimate_s"] > reservation.shadow_s
-    is_large = (job["nodes"] > reservation.spare_nodes) | (job["peak_w"] > reservation.spare_w)
-    return bool(outlasts & is_large)
+    if head["now_s"] + job["estimate_s"] <= reservation.shadow_s:
+        return False
+    return bool(job["nodes"] > reservation.spare_nodes or job["peak_w"] > reservation.spare_w)
 
 
 @subkernel
 def overtakes(head: Record, job: Record) -> bool:
     """Whether starting this job could delay another that is past the age limit."""
     reservation = Reservation(head["shadow_s"], head["spare_nodes"], head["spare_w"])
-    return bool((head["overdue"] != NONE) & could_delay(head, job, reservation))
+    return bool(head["overdue"] != NONE and could_delay(head, job, reservation))
 
 
 @subkernel
 def can_start(head: Record, job: Record) -> bool:
     """Whether a policy may start this queued job now. A reserved one starts by itself."""
-    is_barred = head["finished"] | (head["reserves"] & overtakes(head, job))
-    return bool(fits(head, job) & (not is_barred))
+    if not fits(head, job) or head["finished"]:
+        return False
+    return not (head["reserves"] and overtakes(head, job))
 
 
 @subkernel

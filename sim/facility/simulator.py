@@ -7,6 +7,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.heap import EVENT
+from rackgym.sim.core.kernel import kernel
 from rackgym.sim.core.simulator import LoadingSimulator, SlotRows
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.facility import power
@@ -38,7 +39,7 @@ class FacilitySimulator(LoadingSimulator[Draw]):
         self._idle_head["age_limit_s"], self._idle_head["reserves"] = age_limit_s, reserves
         readings, steps = _tabulate(workload.site.signals)
         self.state = State(
-            np.full(num_slots, self._idle_head),
+            self._idle_head.repeat(num_slots),
             np.tile(readings, (num_slots, 1)),
             np.zeros((num_slots, 0), JOB),
             np.zeros((num_slots, 0), np.int32),
@@ -53,30 +54,16 @@ class FacilitySimulator(LoadingSimulator[Draw]):
         )
         self.state.heads["finished"] = True
         self._job_copies: dict[int, Array] = {}
+        self._most_jobs = -1  # that a slot has room for
 
     def draw(self, episode: Episode) -> Draw:
         return self.workload.draw(episode)
 
     def load(self, slot: int, draw: Draw) -> None:
         self._make_way(slot, max(len(draw.jobs), 1))
-        state = self.state
-        # NumPy copies records field by field, which is far slower than copying their bytes.
-        state.jobs[slot, : len(draw.jobs)].view(np.uint8)[:] = draw.jobs.view(np.uint8)
-        state.heads[slot] = self._idle_head
-        head = state.heads[slot]
-        head["origin_s"], head["stop_s"] = draw.origin_s, draw.stop_s
-        now_s = draw.begin_s - draw.lead_in_s
-        head["begin_s"], head["now_s"] = draw.begin_s, now_s
-        head["num_jobs"], head["num_carried"] = len(draw.jobs), draw.num_carried
-        head["first_counted"] = draw.num_carried + draw.num_earlier
-        head["end_counted"] = len(draw.jobs) - draw.num_later
-        head["window_end_s"], head["unrunnable_jobs"] = draw.window_end_s, draw.num_unrunnable
-        for reading, signal in zip(state.readings[slot], self.workload.site.signals, strict=True):
-            reading["zero_s"] = signal.zero_for(draw.origin_s + now_s) - draw.origin_s
-            reading["until_s"] = now_s
-        if draw.num_carried:
-            carry_over(state, int(slot))
-        decide(state, int(slot), NONE, now_s)
+        first_s = draw.origin_s + draw.begin_s - draw.lead_in_s
+        zeros_s = tuple(int(signal.zero_for(first_s)) for signal in self.workload.site.signals)
+        _begin(self.state, int(slot), self._idle_head, draw, zeros_s)
 
     def live(self, slot: int) -> Mapping[str, slice]:
         head = self.state.heads[slot]
@@ -120,13 +107,36 @@ class FacilitySimulator(LoadingSimulator[Draw]):
 
     def _make_way(self, slot: int, num_jobs: int) -> None:
         self._job_copies.pop(slot, None)
+        if num_jobs <= self._most_jobs:
+            return
+        self._most_jobs = num_jobs
         at_once, shelves = min(num_jobs, self.workload.system.num_nodes), num_jobs // SHELF_SIZE + 1
         self.make_room(jobs=num_jobs, queue=num_jobs, running=at_once, events=at_once)
         self.make_room(shelves=SHELF_SIZE * shelves, boxes=2 * shelves, by_size=num_jobs)
 
 
+@kernel
+def _begin(state: State, slot: int, idle: Array, draw: Draw, zeros_s: tuple[int, ...]) -> None:
+    """From the head `idle[0]`. `zeros_s` says when each signal begins on the wall clock."""
+    state.heads[slot] = idle[0]
+    facility, now_s = facility_at(state, slot), draw.begin_s - draw.lead_in_s
+    head = facility.head
+    for number, job in enumerate(draw.jobs):
+        facility.jobs[number] = job
+    head["origin_s"], head["stop_s"] = draw.origin_s, draw.stop_s
+    head["begin_s"], head["now_s"] = draw.begin_s, now_s
+    head["num_jobs"], head["num_carried"] = len(draw.jobs), draw.num_carried
+    head["first_counted"] = draw.num_carried + draw.num_earlier
+    head["end_counted"] = len(draw.jobs) - draw.num_later
+    head["window_end_s"], head["unrunnable_jobs"] = draw.window_end_s, draw.num_unrunnable
+    for signal, reading in enumerate(facility.readings):
+        reading["zero_s"], reading["until_s"] = zeros_s[signal] - draw.origin_s, now_s
+    carry_over(facility)
+    decide(state, slot, int(NONE), now_s)
+
+
 def _idle_head(workload: FacilityWorkload) -> Array:
-    system, head = workload.system, np.zeros((), HEAD)
+    system, head = workload.system, np.zeros(1, HEAD)
     head["num_nodes"] = head["free_nodes"] = system.num_nodes
     head["room_w"] = head["free_w"] = workload.room_w
     head["idle_w"], head["full_w"] = power.idle_w(system), power.peak_w(system)

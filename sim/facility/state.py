@@ -43,6 +43,7 @@ READING = record_type(  # Where an episode stands in one signal.
     zero_s=np.int64,
     mean=np.float64,
     value=np.float64,
+    next_step=np.int64,  # counted from `first_step`
     next_value=np.float64,
     until_s=np.int64,
 )

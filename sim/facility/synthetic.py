@@ -124,7 +124,9 @@ class SyntheticWorkload(FacilityWorkload):
         columns = self.columns(generator, self.count(), origin_s)
         for name in ("cpu_util", "gpu_util"):  # As exact as a snapshot keeps them.
             columns[name] = columns[name].astype(np.float32).astype(float)
-        count = np.searchsorted(columns["submit_s"], selection.duration_s or np.inf)
+        if not selection.duration_s:
+            return origin_s, columns
+        count = np.searchsorted(columns["submit_s"], selection.duration_s)
         return origin_s, {name: values[:count] for name, values in columns.items()}
 
     def _describe_arrivals(self, what: str, load: float) -> list[str]:

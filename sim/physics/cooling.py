@@ -20,7 +20,6 @@ FACILITY_RISE_K, RACK_RISE_K = 16.8, 14.6  # at design heat and full flow
 EXCHANGER_APPROACH_K, TOWER_APPROACH_K = 2.0, 4.0  # at design heat and full fan speed
 EFFECTIVENESS = 0.85  # of a CDU's heat exchanger
 FLOW_PER_LOAD, LEAST_FLOW, LEAST_FAN = 1.4, 0.5, 0.2
-AIRFLOW_EXPONENT = 0.8
 FIXED_SHARE, PUMP_SHARE, FAN_SHARE = 0.017, 0.0095, 0.0105  # of design heat
 HEAT_LAG_S, SUPPLY_LAG_S = 70.0, 300.0
 
@@ -65,7 +64,19 @@ def fan_share(load: float, wet_bulb_c: float) -> float:
     margin_k = FACILITY_SETPOINT_C - wet_bulb_c - EXCHANGER_APPROACH_K * load
     if margin_k <= TOWER_APPROACH_K * load:
         return 1.0
-    return max(LEAST_FAN, math.pow(TOWER_APPROACH_K * load / margin_k, 1 / AIRFLOW_EXPONENT))
+    return max(LEAST_FAN, _fan_for(TOWER_APPROACH_K * load / margin_k))
+
+
+@subkernel
+def _cooling_at(fan: float) -> float:
+    """What the towers do at a fan speed, each as a share of the most."""
+    return math.pow(fan, 0.8)
+
+
+@subkernel
+def _fan_for(cooling: float) -> float:
+    """The reverse: the power 1.25, by roots, which cost far less than `pow`."""
+    return cooling * math.sqrt(math.sqrt(cooling))
 
 
 @subkernel
@@ -77,7 +88,7 @@ def plant_share(load: float, wet_bulb_c: float) -> float:
 
 @subkernel
 def _steady_supply_c(load: float, wet_bulb_c: float) -> float:
-    tower_k = TOWER_APPROACH_K * load / math.pow(fan_share(load, wet_bulb_c), AIRFLOW_EXPONENT)
+    tower_k = TOWER_APPROACH_K * load / _cooling_at(fan_share(load, wet_bulb_c))
     return max(FACILITY_SETPOINT_C, wet_bulb_c + EXCHANGER_APPROACH_K * load + tower_k)
 
 
