@@ -8,25 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackgym.envs.grid.forecast import Extra, Swing, added_violation, forecast
+from rackgym.envs.grid.gains import Reward, compressed, compressed_net, prices_per_w, service_gains
+from rackgym.envs.grid.shortlists import Shortlists, Swings, new_shortlists, shortlist
 from rackgym.envs.scaling import squash
-from rackgym.envs.task import FEATURE_LIMIT, feature_record
-from rackgym.sim.core.arrays import Array, Record
+from rackgym.envs.task import feature_record
+from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
-from rackgym.sim.physics.power_flow import against_band
+from rackgym.sim.core.prefetch import prefetch
+from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, prefetch_site, site_at
 from rackgym.sim.physics.profiles import LOWEST_LOG2, NUM_RUNGS
-from rackgym.sim.physics.serving import phase_share
-from rackgym.sim.simd import (
-    Floats,
-    all_less,
-    gather,
-    greater,
-    if_less,
-    lesser,
-    root,
-    scatter,
-    spread,
-)
+from rackgym.sim.simd import WIDTH, Floats, gather, if_less, lesser, load, scatter, spread, store
 
 CANDIDATE_FEATURES = {
     "rung": "log2(batch size / 8) / 6: 0 for batch 8, up to 1 for batch 512",
@@ -82,31 +74,59 @@ _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEX
 _MARGIN_PU, _CHANGE_PU, _TOKEN_GAIN = 0.01, 0.003, 0.1
 _LARGEST_RATIO = 3.0
 _TREND_TICKS = 5
-_BENEFIT_OF_DOUBT_S, _SMALL_GAIN = 20.0, 0.002
 _DEVIATIONS, _LEAST_REACH_PU = 2.0, 1e-4
+_CURVES = ("tokens_per_s", "fitted_power_w", "fitted_latency_s")
+_LADDER = record_type(**dict.fromkeys(_CURVES, (np.float64, WIDTH)))
 
 
-class Reward(NamedTuple):
-    """What a second pays. The weights are the options of the same names."""
+class Workspace(NamedTuple):
+    """What `observe` needs besides the simulator's arrays."""
 
-    full_tokens_per_s: float
-    token_weight: float
-    violation_weight: float
-    slo_weight: float
+    reward: Reward
+    ladders: Array  # Each model's curves, ready to load as `Floats`.
+    templates: Array  # [model, point in force, rung]: rows with the features that only those set
+    gains: Array  # Scratch space: [model, lane].
+    nodes: Shortlists  # Scratch space.
 
 
-class _Swing(NamedTuple):
-    """How voltages are taken to vary: evenly, within `reach_pu` of the present plus `shift_pu`."""
+def new_workspace(shared: Shared, reward: Reward) -> Workspace:
+    """For one task."""
+    lanes = shared.points[:, np.minimum(np.arange(WIDTH), NUM_RUNGS - 1)]
+    ladders = np.zeros(len(lanes), _LADDER)
+    for name in _CURVES:
+        ladders[name] = lanes[name]
+    nodes = new_shortlists(len(shared.monitored))
+    return Workspace(reward, ladders, _templates(shared), np.zeros(lanes.shape), nodes)
 
-    shift_pu: float
-    reach_pu: float
+
+def _templates(shared: Shared) -> Array:
+    rows = np.zeros((*shared.points.shape, NUM_RUNGS), _CANDIDATE)
+    rungs, deadlines_s = shared.points[:, None, :NUM_RUNGS], shared.models["deadline_s"]
+    moved = abs(rungs["log2_batch"] - shared.points["log2_batch"][..., None])
+    token_share = rungs["tokens_per_s"] / rungs["tokens_per_s"][..., -1:]
+    latency = rungs["fitted_latency_s"] / deadlines_s[:, None, None]
+    rows["rung"] = (rungs["log2_batch"] - LOWEST_LOG2) / (NUM_RUNGS - 1)
+    rows["is_current"], rows["rungs_moved"] = moved == 0, moved
+    rows["token_share"] = np.minimum(token_share, _LARGEST_RATIO)
+    rows["efficiency"] = rungs["log10_tokens_per_watt"]
+    rows["fitted_latency"] = np.minimum(latency, _LARGEST_RATIO)
+    return rows
+
+
+class _Past(NamedTuple):
+    """The recent lowest voltages, less the present one."""
+
+    mean_pu: float
+    worst_pu: float
+    trend_pu: float
+    deviation_pu: float
 
 
 @kernel
 def observe(
     shared: Shared,
     state: State,
-    reward: Reward,
+    work: Workspace,
     slots: Array,
     candidates: Array,
     context: Array,
@@ -114,218 +134,124 @@ def observe(
 ) -> None:
     """Write the slots' features. A model's rungs are worked out side by side, as `Floats`."""
     rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
-    low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
-    full_tokens_per_s = reward.full_tokens_per_s
     mask.fill(1)
     for row, slot in enumerate(slots):
-        site = site_at(state, slot)
-        head, sensitivities = site.head, state.sensitivities[slot]
-        under_pu, over_pu, _, _, _ = against_band(site.voltages, shared.monitored, low_pu, high_pu)
-        mean, worst, trend, deviation = _look_back(head, state.recent[slot], sensitivities)
-        capacity, joint_a, joint_b, joint_c = 0.0, spread(0.0), spread(0.0), spread(0.0)
-        for index, service in enumerate(site.services):
-            points, out = shared.points[index], rows[row, index]
-            capacity += service["replicas"] * points[NUM_RUNGS - 1]["tokens_per_s"]
-            _describe_sizes(shared.models[index], service, points, full_tokens_per_s, out)
-            a, b, c = _extra_kw(service, points)
-            joint_a, joint_b, joint_c = joint_a + a, joint_b + b, joint_c + c
-            min_pu, max_pu, violation_pu = _forecast(shared, site, sensitivities, a, b, c)
-            change_pu = min_pu - head["min_pu"]
-            scatter(out["voltage_change"], squash(change_pu, _CHANGE_PU))
-            scatter(out["low_margin"], squash(min_pu - low_pu, _MARGIN_PU))
-            scatter(
-                out["worst_low_margin"],
-                squash(head["min_pu"] + worst + change_pu - low_pu, _CHANGE_PU),
-            )
-            scatter(out["high_margin"], squash(high_pu - max_pu, _MARGIN_PU))
-            scatter(
-                out["violation_change"], squash(violation_pu - (under_pu + over_pu), _CHANGE_PU)
-            )
-        reach_pu = _DEVIATIONS * deviation + _LEAST_REACH_PU
-        swings = _Swing(mean, reach_pu), _Swing(mean + trend, reach_pu)
-        _describe_gains(shared, state, slot, reward, swings, rows[row])
-        joint_pu, _, _ = _forecast(shared, site, sensitivities, joint_a, joint_b, joint_c)
-        joint_margin = squash(joint_pu - low_pu, _MARGIN_PU)
-        for index in range(len(site.services)):
-            scatter(rows[row, index]["joint_low_margin"], joint_margin)
-        site_out = contexts[row]
-        site_out["present_low_margin"] = squash(head["min_pu"] - low_pu, _MARGIN_PU)
-        site_out["present_high_margin"] = squash(high_pu - head["max_pu"], _MARGIN_PU)
-        site_out["mean_low_margin"] = squash(head["min_pu"] + mean - low_pu, _MARGIN_PU)
-        site_out["trend"] = squash(trend, _CHANGE_PU)
-        site_out["volatility"] = squash(deviation, _CHANGE_PU)
-        site_out["smallest_low_margin"] = rows[row, 0, 0]["joint_low_margin"]
-        site_out["largest_low_margin"] = rows[row, 0, NUM_RUNGS - 1]["joint_low_margin"]
-        site_out["fleet_token_share"] = _ratio(head["tokens_per_s"], capacity)
-        site_out["fleet_size"] = _ratio(capacity, full_tokens_per_s)
+        if row + 1 < len(slots):
+            prefetch_site(state, slots[row + 1])
+            prefetch(state.recent[slots[row + 1]])
+            prefetch(state.sensitivities[slots[row + 1]])
+        site, sensitivities = site_at(state, slot), state.sensitivities[slot]
+        past = _look_back(site.head, state.recent[slot], sensitivities)
+        _describe_sizes(shared, site, state.lateness[slot], work, rows[row])
+        _describe_effects(shared, site, sensitivities, past, work, rows[row])
+        _describe_context(shared, site, past, work.reward, rows[row, 0], contexts[row])
 
 
 @subkernel
 def _describe_sizes(
-    model: Record, service: Record, points: Array, full_tokens_per_s: float, out: Array
+    shared: Shared, site: Site, lateness: Array, work: Workspace, rows: Array
 ) -> None:
-    """The features that do not depend on the feeder."""
-    current, largest = points[service["point"]], points[NUM_RUNGS - 1]
-    log2_batch, tokens_per_s = gather(points["log2_batch"]), gather(points["tokens_per_s"])
-    latency_s, moved = gather(points["fitted_latency_s"]), abs(log2_batch - current["log2_batch"])
-    gain = service["replicas"] * (tokens_per_s - current["tokens_per_s"])
-    observed = service["latency_s"] / model["deadline_s"] if service["replicas"] else 0.0
-    scatter(out["rung"], (log2_batch - LOWEST_LOG2) / (NUM_RUNGS - 1))
-    scatter(out["is_current"], if_less(0.0, moved, 0.0, 1.0))
-    scatter(out["rungs_moved"], moved)
-    scatter(out["token_share"], _ratios(tokens_per_s, largest["tokens_per_s"]))
-    scatter(out["token_gain"], squash(gain, _TOKEN_GAIN * full_tokens_per_s))
-    scatter(out["efficiency"], gather(points["log10_tokens_per_watt"]))
-    scatter(out["fitted_latency"], _ratios(latency_s, model["deadline_s"]))
-    scatter(out["observed_latency"], min(observed, _LARGEST_RATIO))
-    scatter(out["expected_latency"], _ratios(observed * latency_s, current["fitted_latency_s"]))
+    """The features that depend on neither the feeder nor other models. Fills `work.gains`."""
+    for index, service in enumerate(site.services):
+        points, ladder, out = shared.points[index], work.ladders[index], rows[index]
+        current, template = points[service["point"]], work.templates[index, service["point"]]
+        for rung in range(NUM_RUNGS):
+            out[rung] = template[rung]
+        tokens_per_s, latency_s = gather(ladder["tokens_per_s"]), gather(ladder["fitted_latency_s"])
+        tokens = service["replicas"] * (tokens_per_s - current["tokens_per_s"])
+        deadline_s = shared.models[index]["deadline_s"]
+        observed = service["latency_s"] / deadline_s if service["replicas"] else 0.0
+        gains, late = service_gains(work.reward, service, points, tokens_per_s, lateness[index])
+        store(work.gains[index], 0, gains)
+        scatter(out["token_gain"], squash(tokens, _TOKEN_GAIN * work.reward.full_tokens_per_s))
+        scatter(out["observed_latency"], min(observed, _LARGEST_RATIO))
+        scatter(out["expected_latency"], _ratios(observed * latency_s, current["fitted_latency_s"]))
+        scatter(out["late_share"], late)
 
 
 @subkernel
-def _describe_gains(
-    shared: Shared,
-    state: State,
-    slot: int,
-    reward: Reward,
-    swings: tuple[_Swing, _Swing],
-    rows: Array,
+def _describe_effects(
+    shared: Shared, site: Site, sensitivities: Array, past: _Past, work: Workspace, rows: Array
 ) -> None:
-    """In the reward's units, which mean the same whatever the number of nodes or replicas."""
-    site, sensitivities, servers = site_at(state, slot), state.sensitivities[slot], 0
-    buying, selling = _prices_per_w(shared, site, state.lateness[slot], reward)
+    """The features that follow from a change in power."""
+    settings, weight, servers = shared.settings[0], work.reward.violation_weight, 0
     for service in site.services:
         servers += service["servers"]
+    reach_pu = _DEVIATIONS * past.deviation_pu + _LEAST_REACH_PU
+    swings = Swings(Swing(past.mean_pu, reach_pu), Swing(past.mean_pu + past.trend_pu, reach_pu))
+    nodes = shortlist(shared, site, sensitivities, servers, swings, work.nodes)
+    buying, selling = prices_per_w(shared, site, work.gains)
+    joint = Extra(spread(0.0), spread(0.0), spread(0.0))
     for index, service in enumerate(site.services):
-        points, lateness, out = shared.points[index], state.lateness[slot, index], rows[index]
-        late = gather(lateness["late_s"]) / (gather(lateness["served_s"]) + _BENEFIT_OF_DOUBT_S)
-        gain = _pay(reward, service["replicas"] * gather(points["tokens_per_s"]), late)
-        gain = gain - _pay_at(reward, service, points, lateness, service["point"])
-        a, b, c = _extra_kw(service, points)
+        out, gains = rows[index], load(work.gains[index], 0)
+        a, b, c = extra = _extra_kw(service, shared.points[index], work.ladders[index])
+        joint = Extra(joint.a + a, joint.b + b, joint.c + c)
+        _describe_voltages(settings, site.head, past, nodes.extreme, extra, out)
+        alone, times = compressed(gains), max(servers, 1) / max(service["servers"], 1)
         traded = 1000 * (a + b + c) * if_less(0.0, a + b + c, buying, selling)
-        times = max(servers, 1) / max(service["servers"], 1)
-        own = _added_violation(shared, site, sensitivities, swings[0], a, b, c)
-        alike = _added_violation(
-            shared, site, sensitivities, swings[1], times * a, times * b, times * c
-        )
-        scatter(out["late_share"], late)
-        scatter(out["service_gain"], _compressed(gain))
-        scatter(out["trade_gain"], _compressed(gain - traded))
-        scatter(out["own_gain"], _compressed(gain - reward.violation_weight * own))
-        scatter(out["shared_gain"], _compressed(gain - reward.violation_weight / times * alike))
+        scatter(out["service_gain"], alone)
+        scatter(out["trade_gain"], compressed(gains - traded))
+        own = added_violation(settings, nodes.own, swings.own, extra)
+        scatter(out["own_gain"], compressed_net(gains, weight * own, alone))
+        on_all = Extra(times * a, times * b, times * c)
+        alike = added_violation(settings, nodes.alike, swings.alike, on_all)
+        scatter(out["shared_gain"], compressed_net(gains, weight / times * alike, alone))
+    joint_pu, _, _ = forecast(settings, nodes.extreme, joint)
+    joint_margin = squash(joint_pu - settings["low_pu"], _MARGIN_PU)
+    for index in range(len(site.services)):
+        scatter(rows[index]["joint_low_margin"], joint_margin)
 
 
 @subkernel
-def _prices_per_w(
-    shared: Shared, site: Site, lateness: Array, reward: Reward
-) -> tuple[float, float]:
-    """The least at which a model would give up power, and the most that one would pay for it."""
-    least, most = np.inf, 0.0
+def _describe_voltages(
+    settings: Record, head: Record, past: _Past, nodes: Array, extra: Extra, out: Array
+) -> None:
+    min_pu, max_pu, violation_pu = forecast(settings, nodes, extra)
+    low_pu, change_pu = settings["low_pu"], min_pu - head["min_pu"]
+    worst_margin_pu = head["min_pu"] + past.worst_pu + change_pu - low_pu
+    scatter(out["voltage_change"], squash(change_pu, _CHANGE_PU))
+    scatter(out["low_margin"], squash(min_pu - low_pu, _MARGIN_PU))
+    scatter(out["worst_low_margin"], squash(worst_margin_pu, _CHANGE_PU))
+    scatter(out["high_margin"], squash(settings["high_pu"] - max_pu, _MARGIN_PU))
+    scatter(out["violation_change"], squash(violation_pu - head["violation_pu"], _CHANGE_PU))
+
+
+@subkernel
+def _describe_context(
+    shared: Shared, site: Site, past: _Past, reward: Reward, rungs: Array, out: Record
+) -> None:
+    """`rungs` are any model's finished rows."""
+    head, low_pu, capacity = site.head, shared.settings[0]["low_pu"], 0.0
     for index, service in enumerate(site.services):
-        points, late, now = shared.points[index], lateness[index], service["point"]
-        for rung in range(max(now - 1, 0), min(now + 2, NUM_RUNGS) * (now < NUM_RUNGS)):
-            watts = service["replicas"] * (
-                points[rung]["fitted_power_w"] - points[now]["fitted_power_w"]
-            )
-            gain = _pay_at(reward, service, points, late, rung)
-            gain -= _pay_at(reward, service, points, late, now)
-            if watts < 0:
-                least = min(least, gain / watts)
-            elif watts > 0:
-                most = max(most, gain / watts)
-    return max(least, 0.0) if least < np.inf else 0.0, most
+        capacity += service["replicas"] * shared.points[index, NUM_RUNGS - 1]["tokens_per_s"]
+    out["present_low_margin"] = squash(head["min_pu"] - low_pu, _MARGIN_PU)
+    out["present_high_margin"] = squash(shared.settings[0]["high_pu"] - head["max_pu"], _MARGIN_PU)
+    out["mean_low_margin"] = squash(head["min_pu"] + past.mean_pu - low_pu, _MARGIN_PU)
+    out["trend"] = squash(past.trend_pu, _CHANGE_PU)
+    out["volatility"] = squash(past.deviation_pu, _CHANGE_PU)
+    out["smallest_low_margin"] = rungs[0]["joint_low_margin"]
+    out["largest_low_margin"] = rungs[NUM_RUNGS - 1]["joint_low_margin"]
+    out["fleet_token_share"] = _ratio(head["tokens_per_s"], capacity)
+    out["fleet_size"] = _ratio(capacity, reward.full_tokens_per_s)
 
 
 @subkernel
-def _pay(reward: Reward, tokens_per_s: Floats, late_share: Floats) -> Floats:
-    return (
-        reward.token_weight / reward.full_tokens_per_s * tokens_per_s
-        - reward.slo_weight * late_share
-    )
+def _extra_kw(service: Record, points: Array, ladder: Record) -> Extra:
+    """What each rung would add."""
+    watts = gather(ladder["fitted_power_w"]) - points[service["point"]]["fitted_power_w"]
+    replicas = service["phase_replicas"]
+    return Extra(replicas[0] / 1000 * watts, replicas[1] / 1000 * watts, replicas[2] / 1000 * watts)
 
 
 @subkernel
-def _pay_at(reward: Reward, service: Record, points: Array, lateness: Array, point: int) -> float:
-    late = lateness[point]["late_s"] / (lateness[point]["served_s"] + _BENEFIT_OF_DOUBT_S)
-    return float(_pay(reward, service["replicas"] * points[point]["tokens_per_s"], late))
-
-
-@subkernel
-def _added_violation(
-    shared: Shared,
-    site: Site,
-    sensitivities: Array,
-    swing: _Swing,
-    a_kw: Floats,
-    b_kw: Floats,
-    c_kw: Floats,
-) -> Floats:
-    """The mean over the swing, summed over the nodes, of so much more on each phase."""
-    low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
-    middle_pu, half_band_pu, added = (low_pu + high_pu) / 2, (high_pu - low_pu) / 2, spread(0.0)
-    for row, node in enumerate(shared.monitored):
-        a, b, c = sensitivities[row, 0], sensitivities[row, 1], sensitivities[row, 2]
-        off_pu = site.voltages[node] + swing.shift_pu - middle_pu
-        then_pu = abs(off_pu + a * a_kw + b * b_kw + c * c_kw) - half_band_pu
-        if not all_less(then_pu, -swing.reach_pu) or abs(off_pu) > half_band_pu - swing.reach_pu:
-            now = _mean_excess(spread(abs(off_pu) - half_band_pu), swing.reach_pu)
-            added = added + (_mean_excess(then_pu, swing.reach_pu) - now)
-    return added
-
-
-@subkernel
-def _mean_excess(centres: Floats, reach: float) -> Floats:
-    """The mean of max(x, 0), for x spread evenly within `reach` of each centre."""
-    inside = lesser(greater(centres, -reach), reach) + reach
-    return inside * inside * (0.25 / reach) + greater(centres - reach, 0.0)
-
-
-@subkernel
-def _compressed(gains: Floats) -> Floats:
-    """Much as a logarithm would, for which there is no vector instruction."""
-    size = lesser(root(root(1 + abs(gains) * (1 / _SMALL_GAIN))) - 1, FEATURE_LIMIT)
-    return if_less(gains, 0.0, 0.0 - size, size)
-
-
-@subkernel
-def _extra_kw(service: Record, points: Array) -> tuple[Floats, Floats, Floats]:
-    """What each rung would add to phases A, B and C."""
-    watts = gather(points["fitted_power_w"]) - points[service["point"]]["fitted_power_w"]
-    return (
-        phase_share(service, 0) * service["replicas"] / 1000 * watts,
-        phase_share(service, 1) * service["replicas"] / 1000 * watts,
-        phase_share(service, 2) * service["replicas"] / 1000 * watts,
-    )
-
-
-@subkernel
-def _forecast(
-    shared: Shared, site: Site, sensitivities: Array, a_kw: Floats, b_kw: Floats, c_kw: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The lowest voltage, the highest and the violation, with so much more on each phase."""
-    low_pu, high_pu = shared.settings[0]["low_pu"], shared.settings[0]["high_pu"]
-    min_pu, max_pu, violation_pu = spread(np.inf), spread(0.0), spread(0.0)
-    for row, node in enumerate(shared.monitored):
-        a, b, c = sensitivities[row, 0], sensitivities[row, 1], sensitivities[row, 2]
-        then = site.voltages[node] + a * a_kw + b * b_kw + c * c_kw
-        min_pu, max_pu = lesser(min_pu, then), greater(max_pu, then)
-        violation_pu = violation_pu + greater(greater(low_pu - then, then - high_pu), 0.0)
-    return min_pu, max_pu, violation_pu
-
-
-@subkernel
-def _look_back(
-    head: Record, recent: Array, sensitivities: Array
-) -> tuple[float, float, float, float]:
-    """Mean, least, trend and deviation of the recent lowest voltages, less the present one.
-
-    Each is first corrected for the inference power of its tick, which leaves what the controller
-    did not cause.
-    """
-    now, slopes = recent[head["time_s"] % RECENT_TICKS], sensitivities[head["lowest_node"]]
+def _look_back(head: Record, recent: Array, sensitivities: Array) -> _Past:
+    """Each tick is corrected for its inference power, leaving what the controller did not cause."""
+    place = head["time_s"] % RECENT_TICKS
+    now, slopes = recent[place], sensitivities[head["lowest_node"]]
     count = min(head["time_s"] + 1, RECENT_TICKS)
     total, squares, least, latest = 0.0, 0.0, 0.0, 0.0
     for age in range(count):
-        past = recent[(head["time_s"] - age) % RECENT_TICKS]
+        past = recent[place - age]  # A negative index counts from the end.
         offset = past["min_pu"] - now["min_pu"]
         for phase in range(3):
             offset += slopes[phase] * (now["fitted_kw"][phase] - past["fitted_kw"][phase])
@@ -333,7 +259,7 @@ def _look_back(
         if age < _TREND_TICKS:
             latest = total / (age + 1)
     mean = total / count
-    return mean, least, latest - mean, math.sqrt(max(squares / count - mean * mean, 0.0))
+    return _Past(mean, least, latest - mean, math.sqrt(max(squares / count - mean * mean, 0.0)))
 
 
 @subkernel

@@ -7,6 +7,7 @@ import numpy as np
 
 from rackgym.envs.compiled import CompiledTask, StepKernels
 from rackgym.envs.grid import features
+from rackgym.envs.grid.gains import Reward
 from rackgym.envs.grid.options import GridOptions
 from rackgym.envs.grid.view import GridView, checked_rungs
 from rackgym.envs.grid.workloads import grid_workload
@@ -67,14 +68,15 @@ class GridTask(CompiledTask):
         largest = self.simulator.shared.points["tokens_per_s"][:, NUM_RUNGS - 1]
         self.full_tokens_per_s = float(largest @ [model.replicas for model in scenario.models])
         """What the initial replicas serve at batch 512."""
+        weights = options.token_weight, options.violation_weight, options.slo_weight
+        self._reward = Reward(self.full_tokens_per_s, *weights)
+        self._workspace = features.new_workspace(self.simulator.shared, self._reward)
         super().__init__(options, num_slots, record=record)
 
     def step_kernels(self) -> StepKernels:
-        shared, state, options = self.simulator.shared, self.simulator.state, self.options
-        weights = options.token_weight, options.violation_weight, options.slo_weight
-        reward = features.Reward(self.full_tokens_per_s, *weights)
+        shared, state = self.simulator.shared, self.simulator.state
         return StepKernels(
-            partial(features.observe, shared, state, reward),
+            partial(features.observe, shared, state, self._workspace),
             partial(take_decisions, shared, state),
         )
 

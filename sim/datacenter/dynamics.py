@@ -137,8 +137,8 @@ def supply(shared: Shared, site: Site) -> bool:
         site.head["diverged"] = site.head["finished"] = True
         return False
     band = against_band(site.voltages, shared.monitored, settings["low_pu"], settings["high_pu"])
-    reading["under_pu"], reading["over_pu"] = band[0], band[1]
-    reading["min_voltage_pu"], reading["max_voltage_pu"] = band[2], band[3]
+    reading["under_pu"], reading["over_pu"] = band.under_pu, band.over_pu
+    reading["min_voltage_pu"], reading["max_voltage_pu"] = band.min_pu, band.max_pu
     return True
 
 

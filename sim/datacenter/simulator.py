@@ -174,7 +174,7 @@ def _new_shared(workload: SiteWorkload, parking: bool, cooling: bool) -> Shared:
         ),
         monitored=grid.monitored if workload.has_feeder else np.zeros(0, np.int64),
         network=network,
-        probe_u=np.zeros_like(network.currents),
+        probe_u=np.zeros_like(network.nominal_u[0]),
         probe_v=np.zeros(len(grid.feeder.meters)),
     )
 

@@ -5,6 +5,7 @@ from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.grid.events import training_w_per_gpu, wanted_replicas
 from rackgym.sim.grid.state import Shared, Site
 from rackgym.sim.physics.serving import (
+    can_cross_deadline,
     draw_power_w,
     latency_draw,
     phase_share,
@@ -15,15 +16,21 @@ from rackgym.sim.physics.serving import (
 
 
 @subkernel
-def serve_models(shared: Shared, site: Site, lateness: Array) -> None:
-    """Scale each model to its replicas, and serve a second of tokens."""
+def serve_models(shared: Shared, site: Site, lateness: Array, is_seen: bool) -> None:
+    """Scale each model to its replicas, and serve a second of tokens.
+
+    Unless the tick `is_seen`, a latency is drawn only if that could make it late or punctual.
+    """
     head, has_noise, count = site.head, shared.settings[0]["noise"], len(site.services)
     head["tokens_per_s"] = 0.0
     for index, service in enumerate(site.services):
         model, point = shared.models[index], shared.points[index, service["point"]]
-        servers = servers_for(model, wanted_replicas(service, head["time_s"]))
-        draw = latency_draw(head["noise_key"], head["time_s"], count, index) if has_noise else 0.0
-        head["tokens_per_s"] += serve(model, point, service, servers, draw)
+        replicas, draw = wanted_replicas(service, head["time_s"]), 0.0
+        if has_noise and (is_seen or can_cross_deadline(model, point, replicas)):
+            draw = latency_draw(head["noise_key"], head["time_s"], count, index)
+        head["tokens_per_s"] += serve(model, point, service, servers_for(model, replicas), draw)
+        for phase in range(3):
+            service["phase_replicas"][phase] = phase_share(service, phase) * service["replicas"]
         is_served, is_late = service["replicas"] > 0, service["latency_s"] > model["deadline_s"]
         head["served_model_s"] += is_served
         head["late_model_s"] += is_late
@@ -46,6 +53,6 @@ def draw_power(shared: Shared, site: Site, phases_kw: Array, fitted_kw: Array) -
         watts, fitted_w = draw_power_w(shared.points, site.services, phase, draw), 0.0
         for index, service in enumerate(site.services):
             point = shared.points[index, service["point"]]
-            fitted_w += phase_share(service, phase) * service["replicas"] * point["fitted_power_w"]
+            fitted_w += service["phase_replicas"][phase] * point["fitted_power_w"]
         phases_kw[phase] = settings["base_kw"] + (watts + training_w / 3) / 1000
         fitted_kw[phase] = fitted_w / 1000

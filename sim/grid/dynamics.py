@@ -3,12 +3,11 @@
 A decision follows the tick at time t, and first shows in the tick at t + 1.
 """
 
-import numpy as np
-
-from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.grid.datacenter import draw_power, serve_models
-from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, site_at
+from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, prefetch_site, site_at
 from rackgym.sim.physics.power_flow import against_band, solve
 
 KEEP = NONE
@@ -16,39 +15,53 @@ KEEP = NONE
 
 
 @subkernel
-def _tick(shared: Shared, state: State, slot: int, time_s: int) -> bool:
-    """Run the tick at `time_s`. False, and the episode is over, if its power flow diverges."""
+def draw_loads(shared: Shared, state: State, slot: int, time_s: int, is_seen: bool) -> None:
+    """Begin the tick at `time_s`. Unless it `is_seen`, no one will read its latencies."""
     site, attached_kw = site_at(state, slot), state.attached_kw[slot]
-    head, recent = site.head, state.recent[slot, time_s % RECENT_TICKS]
-    head["time_s"] = time_s
-    serve_models(shared, site, state.lateness[slot])
-    draw_power(shared, site, attached_kw, recent["fitted_kw"])
+    site.head["time_s"] = time_s
+    serve_models(shared, site, state.lateness[slot], is_seen)
+    draw_power(shared, site, attached_kw, state.recent[slot, time_s % RECENT_TICKS]["fitted_kw"])
     for neighbour, peak_kw in enumerate(state.peaks_kw[slot]):
         for phase in range(3):
             attached_kw[3 + 3 * neighbour + phase] = peak_kw * shared.shapes[time_s, neighbour]
+
+
+@subkernel
+def answer_loads(shared: Shared, state: State, slot: int) -> bool:
+    """Solve for the voltages and score them. False, and the episode is over, if that diverges."""
+    site, attached_kw = site_at(state, slot), state.attached_kw[slot]
+    head = site.head
     if not solve(shared.network, head["tap_setting"], attached_kw, state.u[slot], site.voltages):
         head["diverged"] = head["finished"] = True
         return False
     _score_voltages(shared, site)
-    recent["min_pu"] = head["min_pu"]
-    if state.tick_log.shape[1]:
-        _log(shared, state, slot)
-    changes_s = shared.tap_times_s
-    while head["tap_setting"] < len(changes_s) and changes_s[head["tap_setting"]] <= time_s:
-        head["tap_setting"] += 1
+    state.recent[slot, head["time_s"] % RECENT_TICKS]["min_pu"] = head["min_pu"]
     return True
 
 
 @subkernel
+def move_taps(shared: Shared, head: Record) -> None:
+    """End a tick."""
+    changes_s = shared.tap_times_s
+    while head["tap_setting"] < len(changes_s) and changes_s[head["tap_setting"]] <= head["time_s"]:
+        head["tap_setting"] += 1
+
+
+@subkernel
 def decide(shared: Shared, state: State, slot: int, rungs: Array) -> None:
-    """Set each model's batch size, and run to the next decision."""
-    head, settings = state.heads[slot], shared.settings[0]
-    next_decision_s = head["time_s"] + settings["control_period_s"]
+    """Set each model's batch size, and run to the next decision. The first follows tick 0."""
+    head, settings, is_logged = state.heads[slot], shared.settings[0], state.tick_log.shape[1] > 0
+    next_decision_s = head["time_s"] + settings["control_period_s"] if head["time_s"] >= 0 else 0
     if head["time_s"] + 1 < settings["duration_s"]:
         _set_batches(shared, site_at(state, slot), rungs)
-    for time_s in range(head["time_s"] + 1, min(next_decision_s + 1, settings["duration_s"])):
-        if not _tick(shared, state, slot, time_s):
+    last_s = min(next_decision_s, settings["duration_s"] - 1)
+    for time_s in range(head["time_s"] + 1, last_s + 1):
+        draw_loads(shared, state, slot, time_s, is_logged or time_s == last_s)
+        if not answer_loads(shared, state, slot):
             return
+        if is_logged:
+            _log(shared, state, slot)
+        move_taps(shared, head)
     head["finished"] = next_decision_s >= settings["duration_s"]
 
 
@@ -56,20 +69,11 @@ def decide(shared: Shared, state: State, slot: int, rungs: Array) -> None:
 def take_decisions(shared: Shared, state: State, slots: Array, rungs: Array) -> None:
     """Decide in each slot that has not finished."""
     for row, slot in enumerate(slots):
+        if row + 1 < len(slots):
+            prefetch_site(state, slots[row + 1])
+            prefetch(state.u[slots[row + 1]])
         if not state.heads[slot]["finished"]:
             decide(shared, state, slot, rungs[row])
-
-
-@kernel
-def sag_pu_s(shared: Shared, state: State, slot: int, stride_s: int, enough_pu_s: float) -> float:
-    """Run an episode's every `stride_s`-th tick, until the under-voltage integral is `enough`."""
-    head = state.heads[slot]
-    for time_s in range(0, shared.settings[0]["duration_s"], stride_s):
-        if not _tick(shared, state, slot, time_s):
-            return np.inf
-        if stride_s * head["under_pu_s"] >= enough_pu_s:
-            break
-    return float(stride_s * head["under_pu_s"])
 
 
 @kernel
@@ -106,15 +110,15 @@ def _set_batches(shared: Shared, site: Site, rungs: Array) -> None:
 @subkernel
 def _score_voltages(shared: Shared, site: Site) -> None:
     head, settings = site.head, shared.settings[0]
-    under, over, lowest, highest, lowest_node = against_band(
-        site.voltages, shared.monitored, settings["low_pu"], settings["high_pu"]
-    )
-    head["min_pu"], head["max_pu"], head["lowest_node"] = lowest, highest, lowest_node
-    head["under_pu_s"] += under
-    head["over_pu_s"] += over
-    head["violation_time_s"] += under + over > 0
-    head["lowest_pu"] = min(head["lowest_pu"], lowest)
-    head["highest_pu"] = max(head["highest_pu"], highest)
+    now = against_band(site.voltages, shared.monitored, settings["low_pu"], settings["high_pu"])
+    head["min_pu"], head["lowest_node"] = now.min_pu, now.lowest
+    head["max_pu"], head["highest_node"] = now.max_pu, now.highest
+    head["violation_pu"] = now.under_pu + now.over_pu
+    head["under_pu_s"] += now.under_pu
+    head["over_pu_s"] += now.over_pu
+    head["violation_time_s"] += head["violation_pu"] > 0
+    head["lowest_pu"] = min(head["lowest_pu"], now.min_pu)
+    head["highest_pu"] = max(head["highest_pu"], now.max_pu)
 
 
 @subkernel

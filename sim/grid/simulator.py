@@ -1,6 +1,7 @@
 """A batch of episodes of one scenario on one feeder."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -9,9 +10,10 @@ from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode, Key
 from rackgym.sim.grid import state as records
-from rackgym.sim.grid.dynamics import measure_sensitivities, sag_pu_s, take_decisions
+from rackgym.sim.grid.dynamics import KEEP, measure_sensitivities, take_decisions
 from rackgym.sim.grid.events import begin_events, noise_keys, redraw_events
 from rackgym.sim.grid.scenario import Scenario
+from rackgym.sim.grid.screen import Screen
 from rackgym.sim.grid.state import Shared, State
 from rackgym.sim.grid.workload import (
     MAX_DRAWS,
@@ -26,8 +28,6 @@ from rackgym.sim.physics.serving import tabulate
 
 MAX_LOG_BYTES = 2**30
 _PROBE_KW = 10.0
-# A draw is first judged on a sample of its ticks, and on all of them unless that is this clear.
-_SCREEN_STRIDE_S, _CLEAR_FACTOR = 8, 2.5
 
 
 class GridSimulator(Simulator):
@@ -49,6 +49,7 @@ class GridSimulator(Simulator):
         self.batches = (*LADDER, *sorted(initial - set(LADDER)))
         """The batch size of each operating point."""
         self.shared = self._new_shared(control_period_s)
+        self._screen = Screen(self.shared)
         self.hides_future = not workload.is_certain
         self.state = self._new_state(self.duration_s if record else 0)
 
@@ -63,13 +64,12 @@ class GridSimulator(Simulator):
         return self.workload.scenario
 
     def start(self, slot: int, episode: Episode) -> None:
-        keys = noise_keys(episode)
+        keys, slots = noise_keys(episode), np.array([slot], np.int64)
         self._set_up(slot, keys, self._screened_events(slot, episode, keys))
-        sag_pu_s(self.shared, self.state, slot, self.duration_s, np.inf)  # Only the first tick.
-        if not self.state.heads[slot]["diverged"]:
-            sensitivities = self.state.sensitivities[slot]
-            measure_sensitivities(self.shared, self.state, slot, _PROBE_KW, sensitivities)
-        self.require_convergence(np.array([slot]))
+        self.decide(slots, np.full((1, len(self.shared.models)), KEEP))  # Only the first tick.
+        sensitivities = self.state.sensitivities[slot]
+        measure_sensitivities(self.shared, self.state, slot, _PROBE_KW, sensitivities)
+        self.require_convergence(slots)
 
     def redraw(self, slot: int, episode: Episode) -> None:
         """The neighbours' peaks count as known: so are their shapes, and their power is metered."""
@@ -109,22 +109,14 @@ class GridSimulator(Simulator):
 
     def _can_be_held(self, slot: int, keys: tuple[Key, Key], events: Events) -> bool:
         smallest = events._replace(initial_batches=[LADDER[0]] * len(events.initial_batches))
-
-        def sag(stride_s: int, enough_pu_s: float) -> float:
-            self._set_up(slot, keys, smallest)
-            return sag_pu_s(self.shared, self.state, slot, stride_s, enough_pu_s)
-
-        estimate = sag(_SCREEN_STRIDE_S, SCREEN_PU_S * _CLEAR_FACTOR)
-        if SCREEN_PU_S / _CLEAR_FACTOR < estimate < SCREEN_PU_S * _CLEAR_FACTOR:
-            estimate = sag(1, SCREEN_PU_S)
-        return estimate < SCREEN_PU_S
+        return self._screen.passes(self.state, slot, partial(self._set_up, slot, keys, smallest))
 
     def _set_up(self, slot: int, keys: tuple[Key, Key], events: Events) -> None:
         state = self.state
         for array in state:
             array[slot : slot + 1].view(np.uint8).fill(0)
         begin_events(state.heads[slot], state.services[slot], self.scenario, events, keys)
-        state.heads["lowest_pu"][slot] = np.inf
+        state.heads["time_s"][slot], state.heads["lowest_pu"][slot] = -1, np.inf
         state.services["point"][slot] = list(map(self.batches.index, events.initial_batches))
         state.peaks_kw[slot] = events.peaks_kw
         state.u[slot] = self.shared.network.nominal_u[0]
@@ -143,7 +135,7 @@ class GridSimulator(Simulator):
             tap_times_s=np.array(scenario.tap_schedule()[0], float),
             monitored=self.workload.monitored,
             network=network,
-            probe_u=np.zeros_like(network.currents),
+            probe_u=np.zeros_like(network.nominal_u[0]),
             probe_v=np.zeros((2, len(feeder.meters))),
         )
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
-from rackgym.sim.core.kernel import inlined
+from rackgym.sim.core.kernel import inlined, subkernel
+from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.grid.events import EVENT_FIELDS, RAMP_FIELDS
 from rackgym.sim.physics.power_flow import Network
 from rackgym.sim.physics.serving import SERVICE_FIELDS
@@ -29,6 +30,8 @@ HEAD = record_type(
     min_pu=np.float64,  # over the monitored nodes, in the last tick
     max_pu=np.float64,
     lowest_node=np.int64,  # among the monitored ones
+    highest_node=np.int64,
+    violation_pu=np.float64,
     tokens_per_s=np.float64,
     # Over the episode so far.
     tokens=np.float64,
@@ -45,6 +48,7 @@ HEAD = record_type(
 SERVICE = record_type(  # One model in one episode.
     **SERVICE_FIELDS,  # Its point is a rung, or past the ladder for an initial size not on it.
     **RAMP_FIELDS,
+    phase_replicas=(np.float64, 3),  # by the share of its servers on each phase
 )
 LATENESS = record_type(served_s=np.float64, late_s=np.float64)  # One model at one batch size.
 RECENT = record_type(min_pu=np.float64, fitted_kw=(np.float64, 3))
@@ -95,3 +99,12 @@ class Site(NamedTuple):
 def site_at(state: State, slot: int) -> Site:
     """One slot."""
     return Site(state.heads[slot], state.services[slot], state.voltages[slot])
+
+
+@subkernel
+def prefetch_site(state: State, slot: int) -> None:
+    """Ask for what both a tick and an observation read."""
+    prefetch(state.heads[slot : slot + 1])
+    prefetch(state.services[slot])
+    prefetch(state.voltages[slot])
+    prefetch(state.lateness[slot])

@@ -42,6 +42,7 @@ MAX_ITERATIONS = 100
 MAX_MATRIX_BYTES = 2**30
 
 _BLOCK = 2 * WIDTH
+_LINE_BYTES = 64
 _FLOATS = (np.float64, WIDTH)
 _BRANCHES = record_type(  # A block of load branches.
     watts=_FLOATS,  # of an attached one: for 1 kW
@@ -52,6 +53,7 @@ _BRANCHES = record_type(  # A block of load branches.
     max_pu=_FLOATS,
     collapse_pu=_FLOATS,
     shedding=_FLOATS,  # how its current falls with the voltage, between the last two
+    plain_squared_pu=_FLOATS,  # above which it is a plain load of constant power, up to `max_pu`
 )
 _EXPONENTIAL = record_type(index=np.int64, watt_exponent=np.float64, var_exponent=np.float64)
 
@@ -73,8 +75,21 @@ class Network(NamedTuple):
     u_per_current: Array  # [block, a block for each branch's current]
     nominal_v: Array  # At each meter.
     v_per_current: Array
-    scales: Array  # Scratch space: each attached branch's kW, and 1 for the others.
-    currents: Array  # Scratch space.
+    scales: (
+        Array  # Scratch space: each attached branch's kW in the last solve, and 1 for the others.
+    )
+    currents: Array  # Scratch space: [real or imaginary, branch].
+
+
+class Standing(NamedTuple):
+    """Some meters' voltages against a band."""
+
+    under_pu: float  # in all
+    over_pu: float
+    min_pu: float
+    max_pu: float
+    lowest: int  # among those meters
+    highest: int
 
 
 class PowerFlow:
@@ -103,15 +118,12 @@ class PowerFlow:
             for index, each in enumerate(varying)
             if each.model == EXPONENTIAL
         ]
+        scratch = np.ones(nominal_u.shape[1] // 2), np.zeros((2, nominal_u.shape[1] // 2))
+        arrays = (nominal_u, u_per_current, nominal_v, v_per_current, *scratch)
         self.network = Network(
-            _in_blocks(varying, len(attached)),
+            _aligned(_in_blocks(varying, len(attached))),
             np.array(exponential, _EXPONENTIAL),
-            nominal_u,
-            u_per_current,
-            nominal_v,
-            v_per_current,
-            np.ones(nominal_u.shape[1] // 2),
-            np.zeros(nominal_u.shape[1]),
+            *map(_aligned, arrays),
         )
         self._num_attached = len(attached)
 
@@ -136,6 +148,16 @@ class PowerFlow:
         return [*_as_real(volts @ across), *_as_real(volts @ _incidence(feeder, feeder.meters))]
 
 
+def impedances_pu_per_kw(network: Network, meters: Array) -> Array:
+    """For each attached branch: the most that a kW's current alone moves any of the `meters`."""
+    count = network.v_per_current.shape[2] // _BLOCK
+    parts = network.v_per_current.reshape(*network.v_per_current.shape[:2], count, 2, WIDTH)
+    blocks, lanes = np.divmod(meters, WIDTH)
+    largest = np.linalg.norm(parts[:, blocks, :, :, lanes], axis=-1).max(axis=(0, 1))
+    per_kw = np.hypot(network.branches["watts"], network.branches["vars"]).ravel()
+    return np.asarray(largest * per_kw[:count])
+
+
 def _branches_of(feeder: Feeder, attachment: Attachment) -> list[LoadBranch]:
     per_kw = 1000 * complex(1, math.tan(math.acos(min(attachment.power_factor, 0.999999))))
     return [
@@ -155,11 +177,20 @@ def _incidence(feeder: Feeder, branches: Sequence[LoadBranch | Meter]) -> Array:
 
 def _as_real(rows: Array) -> tuple[Array, Array]:
     """The offset and matrix with which `_phasors` gives `rows[0] + currents @ rows[1:]`."""
-    padded = np.pad(rows, ((0, -(len(rows) - 1) % WIDTH), (0, -rows.shape[1] % WIDTH)))
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % WIDTH)))
+    padded[0, rows.shape[1] :] = 1  # At 0 pu, padding would count as a collapsed load.
     blocks = padded.reshape(len(padded), -1, WIDTH)
     parts = np.concatenate([blocks.real, blocks.imag], axis=2)
     by_block = parts[1:].swapaxes(0, 1).reshape(parts.shape[1], _BLOCK * (len(parts) - 1))
     return parts[0].ravel(), np.ascontiguousarray(by_block)
+
+
+def _aligned(array: Array) -> Array:
+    """A copy that begins on a cache line, so that no vector load spans two."""
+    room = np.zeros(array.nbytes + _LINE_BYTES, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % _LINE_BYTES)
+    copy[...] = array
+    return copy
 
 
 def _in_blocks(branches: Sequence[LoadBranch], num_attached: int) -> Array:
@@ -172,7 +203,8 @@ def _in_blocks(branches: Sequence[LoadBranch], num_attached: int) -> Array:
         )
         kinds = index >= num_attached, is_current
         power = each.power_va.real, each.power_va.imag
-        rows.append((*power, *kinds, low, each.max_pu, collapse, shedding))
+        plain = np.inf if is_current else max(low, collapse) ** 2 * (1 + 1e-12)
+        rows.append((*power, *kinds, low, each.max_pu, collapse, shedding, plain))
     blocks = np.array(rows).reshape(-1, WIDTH, len(_BRANCHES.names or ())).swapaxes(1, 2)
     return np.array([tuple(block) for block in blocks], _BRANCHES)
 
@@ -201,19 +233,19 @@ def solve(network: Network, setting: int, attached_kw: Array, u: Array, voltages
 
 
 @subkernel
-def against_band(
-    voltages: Array, monitored: Array, low_pu: float, high_pu: float
-) -> tuple[float, float, float, float, int]:
-    """The pu under and over the band in all, the lowest and highest, and which is the lowest."""
-    under, over, lowest, highest, lowest_row = 0.0, 0.0, np.inf, 0.0, 0
+def against_band(voltages: Array, monitored: Array, low_pu: float, high_pu: float) -> Standing:
+    """Sum up the voltages of the `monitored` meters."""
+    under, over, lowest, highest, lowest_row, highest_row = 0.0, 0.0, np.inf, 0.0, 0, 0
     for row, node in enumerate(monitored):
-        voltage = voltages[node]
-        under += max(low_pu - voltage, 0.0)
-        over += max(voltage - high_pu, 0.0)
-        highest = max(highest, voltage)
-        if voltage < lowest:
-            lowest, lowest_row = voltage, row
-    return under, over, lowest, highest, lowest_row
+        voltage = voltages[np.uint64(node)]
+        lowest_row = row if voltage < lowest else lowest_row
+        highest_row = row if voltage > highest else highest_row
+        lowest, highest = min(lowest, voltage), max(highest, voltage)
+    if lowest < low_pu or highest > high_pu:
+        for node in monitored:
+            under += max(low_pu - voltages[node], 0.0)
+            over += max(voltages[node] - high_pu, 0.0)
+    return Standing(under, over, lowest, highest, lowest_row, highest_row)
 
 
 @subkernel
@@ -229,15 +261,12 @@ def _phasors(nominal: Array, first: int, matrix: Array, currents: Array) -> tupl
     """One block of voltages. Its four sums are kept apart, so that none waits for another."""
     real, imaginary = load(nominal, first), load(nominal, first + WIDTH)
     real_less, imaginary_more = spread(0.0), spread(0.0)
-    for block in range(len(currents) // _BLOCK):
-        amps = currents[_BLOCK * block :]
-        for lane in range(WIDTH):
-            column = _BLOCK * (WIDTH * block + lane)
-            resistance, reactance = load(matrix, column), load(matrix, column + WIDTH)
-            real = real + amps[lane] * resistance
-            real_less = real_less + amps[WIDTH + lane] * reactance
-            imaginary = imaginary + amps[lane] * reactance
-            imaginary_more = imaginary_more + amps[WIDTH + lane] * resistance
+    for branch in range(len(matrix) // _BLOCK):
+        resistance, reactance = load(matrix, _BLOCK * branch), load(matrix, _BLOCK * branch + WIDTH)
+        real = real + currents[0, branch] * resistance
+        real_less = real_less + currents[1, branch] * reactance
+        imaginary = imaginary + currents[0, branch] * reactance
+        imaginary_more = imaginary_more + currents[1, branch] * resistance
     return real - real_less, imaginary + imaginary_more
 
 
@@ -250,8 +279,8 @@ def _draw_currents(network: Network, u: Array) -> None:
         share = _admittance_share(branches, real * real + imaginary * imaginary)
         share = share * load(network.scales, WIDTH * block) - gather(branches["is_own"])
         watts, reactive = share * gather(branches["watts"]), share * gather(branches["vars"])
-        store(currents, first, watts * real + reactive * imaginary)
-        store(currents, first + WIDTH, watts * imaginary - reactive * real)
+        store(currents[0], WIDTH * block, watts * real + reactive * imaginary)
+        store(currents[1], WIDTH * block, watts * imaginary - reactive * real)
     for branch in network.exponential:
         _follow_exponents(network, branch, u)
 
@@ -260,6 +289,8 @@ def _draw_currents(network: Network, u: Array) -> None:
 def _admittance_share(branches: Record, squared_pu: Floats) -> Floats:
     """Each branch's admittance at a voltage, over that at its rated voltage."""
     low, high = gather(branches["min_pu"]), gather(branches["max_pu"])
+    if all_less(gather(branches["plain_squared_pu"]), squared_pu):  # Spares the square root.
+        return 1.0 / lesser(squared_pu, high * high)
     collapse, magnitude = gather(branches["collapse_pu"]), root(squared_pu)
     limited = if_less(
         0.0,
@@ -287,5 +318,5 @@ def _follow_exponents(network: Network, branch: Record, u: Array) -> None:
     ):
         watts = branches["watts"][lane] * (squared_pu ** (branch["watt_exponent"] / 2 - 1) - 1)
         reactive = branches["vars"][lane] * (squared_pu ** (branch["var_exponent"] / 2 - 1) - 1)
-        network.currents[place] = watts * real + reactive * imaginary
-        network.currents[place + WIDTH] = watts * imaginary - reactive * real
+        network.currents[0, branch["index"]] = watts * real + reactive * imaginary
+        network.currents[1, branch["index"]] = watts * imaginary - reactive * real

@@ -15,6 +15,7 @@ from rackgym.sim.core.streams import Key, normal
 from rackgym.sim.physics.profiles import OperatingPoint, Profile
 
 GPUS_PER_SERVER = 8
+_LARGEST_DRAW = 9.0  # From 53 random bits, `normal` makes at most 8.6.
 
 MODEL = record_type(
     gpus_per_replica=np.int64,
@@ -72,6 +73,13 @@ def serve(model: Record, point: Record, service: Record, servers: int, draw: flo
         scatter_s = draw * point["latency_sd_s"] / math.sqrt(service["replicas"])
         service["latency_s"] = max(point["latency_s"] + scatter_s, 0.0)
     return float(service["replicas"] * point["tokens_per_s"])
+
+
+@subkernel
+def can_cross_deadline(model: Record, point: Record, replicas: int) -> bool:
+    """Whether any draw could put the latency of at least so many replicas on its other side."""
+    gap_s, reach_s = model["deadline_s"] - point["latency_s"], _LARGEST_DRAW * point["latency_sd_s"]
+    return bool(replicas * gap_s * gap_s <= reach_s * reach_s)
 
 
 @subkernel
