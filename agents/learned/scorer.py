@@ -19,8 +19,10 @@ import numpy as np
 
 from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import NONE, Array
+from rackgym.sim.core.bits import MOST_BITS, lowest, nonzero
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.dense import add_dots, dense, rectified_rows
+from rackgym.sim.core.references import by_reference
+from rackgym.sim.dense import PADDING, Chosen, dense, dots, padded, rectified_rows
 
 TEACHER_FEATURE = "is_teacher_choice"
 """With a teacher, this is appended to each candidate's features."""
@@ -95,6 +97,7 @@ def array_shapes(
     }
 
 
+@by_reference
 class Weights(NamedTuple):
     """Scorers stacked along a first axis, with standardisation and prior folded in."""
 
@@ -109,13 +112,23 @@ class Weights(NamedTuple):
     linear: Array
 
 
+@by_reference
 class _Scratch(NamedTuple):
     hidden: Array  # (K, hidden size)
     shared: Array  # (hidden size,): what all candidates have in common
     mix_shared: Array
     mixed: Array  # (K, mix size)
     pooled: Array
+    sums: Array  # by place in `legal`
     legal: Array  # the legal candidates, and room for the rest
+
+
+@by_reference
+class _Batch(NamedTuple):
+    candidates: Array  # (rows, choices, K, features)
+    context: Array
+    masks: Array
+    logits: Array
 
 
 class Chooser:
@@ -127,9 +140,10 @@ class Chooser:
     def __init__(self, scorer: Scorer, num_candidates: int) -> None:
         self._weights = _fold(scorer)
         self.num_members, hidden, mix = self._weights.mix.shape
-        shapes = ((num_candidates, hidden), hidden, mix, (num_candidates, mix), hidden)
+        places = num_candidates + PADDING
+        shapes = ((num_candidates, hidden), hidden, mix, (num_candidates, mix), hidden, places)
         floats = (np.zeros(shape, np.float32) for shape in shapes)
-        self._scratch = _Scratch._make([*floats, np.zeros(num_candidates, np.uint32)])
+        self._scratch = _Scratch._make([*floats, np.zeros(places, np.uint32)])
 
     def choose(self, observation: Observation, members: Array, teachers: Array) -> Array:
         """Row r uses member `members[r]`. `teachers` has the teacher's actions, or -1 for none."""
@@ -144,8 +158,8 @@ class Chooser:
         mask = observation["action_mask"]
         shape = (len(mask), -1, mask.shape[-1])
         rows = observation["candidates"].reshape(*shape, observation["candidates"].shape[-1])
-        arrays = (rows, observation["context"], mask.reshape(shape), logits.reshape(shape))
-        return partial(_choose_all, self._weights, self._scratch, *arrays)
+        batch = _Batch(rows, observation["context"], mask.reshape(shape), logits.reshape(shape))
+        return partial(_choose_all, self._weights, self._scratch, batch)
 
     def _run(
         self, observation: Observation, members: Array, teachers: Array
@@ -172,67 +186,52 @@ def _fold(scorer: Scorer) -> Weights:
 def _choose_all(
     weights: Weights,
     scratch: _Scratch,
-    candidates: Array,
-    context: Array,
-    masks: Array,
-    logits: Array,
+    batch: _Batch,
     members: Array,
     advice: Array,
     actions: Array,
 ) -> None:
-    w = weights
+    w, masks = weights, batch.masks
     for row, m in enumerate(members):
-        dense(context[row], w.context[m], w.embed_bias[m], scratch.shared)
+        dense(batch.context[row], w.context[m], w.embed_bias[m], scratch.shared)
         for choice in range(masks.shape[1]):
-            rows, teacher = candidates[row, choice], advice[row, choice]
-            teacher = teacher if 0 <= teacher < len(rows) else NONE
-            legal = scratch.legal[: _list_legal(masks[row, choice], scratch.legal)]
-            _embed(w.embed[m], rows, legal, teacher, scratch)
-            last, rated = scratch.hidden, logits[row, choice]
+            rows, teacher = batch.candidates[row, choice], advice[row, choice]
+            legal = padded(scratch.legal, _list_legal(masks[row, choice], scratch.legal))
+            rectified_rows(rows, legal, w.embed[m], scratch.shared, teacher, scratch.hidden)
+            last, logits = scratch.hidden, batch.logits[row, choice]
             if len(scratch.mix_shared) > 0:
-                _mix(w, m, legal, scratch, rated)
+                _mix(w, m, legal, scratch)
                 last = scratch.mixed
-            for candidate in legal:
-                rated[candidate] = 0.0
-            add_dots(last, legal, w.out[m], rated)
-            add_dots(rows, legal, w.linear[m], rated)
-            if teacher != NONE:
-                rated[teacher] += w.linear[m, -1]
-            actions[row, choice] = _highest(rated, legal)
+            dots((last, rows), legal, (w.out[m], w.linear[m]), scratch.sums)
+            actions[row, choice] = _highest(scratch.sums, legal, teacher, w.linear[m, -1], logits)
 
 
 @subkernel
 def _list_legal(mask: Array, legal: Array) -> int:
-    """With no branch, since the processor cannot guess a mask."""
-    count = 0
-    for candidate in range(len(mask)):
+    count, in_blocks = 0, len(mask) - len(mask) % MOST_BITS
+    for first in range(0, in_blocks, MOST_BITS):
+        found = nonzero(mask, first)
+        while found:
+            legal[np.uint64(count)] = first + lowest(found)
+            count, found = count + 1, found & (found - 1)
+    for candidate in range(in_blocks, len(mask)):  # No branch: a mask cannot be guessed.
         legal[np.uint64(count)] = candidate
-        count += mask[candidate] != 0
+        count += mask[np.uint64(candidate)] != 0
     return count
 
 
 @subkernel
-def _embed(embed: Array, rows: Array, legal: Array, teacher: int, scratch: _Scratch) -> None:
-    rectified_rows(rows, legal, embed, scratch.shared, scratch.hidden)
-    if teacher != NONE:
-        hidden = scratch.hidden[teacher]
-        dense(rows[teacher], embed, scratch.shared, hidden)
-        for unit in range(len(hidden)):
-            hidden[unit] = max(np.float32(0.0), hidden[unit] + embed[-1, unit])
-
-
-@subkernel
-def _attend(query: Array, legal: Array, scratch: _Scratch, attention: Array) -> None:
+def _attend(query: Array, legal: Chosen, scratch: _Scratch) -> None:
     if len(query) == 0:
         return
-    for candidate in legal:
-        attention[candidate] = 0.0
-    add_dots(scratch.hidden, legal, query, attention)
-    highest, total = attention[_highest(attention, legal)], np.float32(0.0)
+    dots((scratch.hidden,), legal, (query,), scratch.sums)
+    highest, total = scratch.sums[0], np.float32(0.0)
+    for place in range(legal.size):
+        highest = max(highest, scratch.sums[place])
     for unit in range(len(query)):
         scratch.pooled[unit] = 0.0
-    for candidate in legal:
-        weight = np.float32(math.exp(attention[candidate] - highest))
+    for place in range(legal.size):
+        candidate, weight = legal.rows[place], np.float32(math.exp(scratch.sums[place] - highest))
         total += weight
         for unit in range(len(query)):
             scratch.pooled[unit] += weight * scratch.hidden[candidate, unit]
@@ -241,17 +240,19 @@ def _attend(query: Array, legal: Array, scratch: _Scratch, attention: Array) -> 
 
 
 @subkernel
-def _mix(w: Weights, m: int, legal: Array, scratch: _Scratch, attention: Array) -> None:
+def _mix(w: Weights, m: int, legal: Chosen, scratch: _Scratch) -> None:
     """The second layer."""
-    _attend(w.query[m], legal, scratch, attention)
+    _attend(w.query[m], legal, scratch)
     dense(scratch.pooled[: w.pool.shape[1]], w.pool[m], w.mix_bias[m], scratch.mix_shared)
-    rectified_rows(scratch.hidden, legal, w.mix[m], scratch.mix_shared, scratch.mixed)
+    rectified_rows(scratch.hidden, legal, w.mix[m], scratch.mix_shared, NONE, scratch.mixed)
 
 
 @subkernel
-def _highest(logits: Array, legal: Array) -> int:
-    best, highest = legal[0], logits[legal[0]]
-    for candidate in legal:
-        is_higher = logits[candidate] > highest
-        best, highest = candidate if is_higher else best, max(highest, logits[candidate])
+def _highest(sums: Array, legal: Chosen, teacher: int, bonus: np.float32, logits: Array) -> int:
+    """Fill the `logits`, of which the teacher's choice gets the `bonus`, and pick the best."""
+    best, highest = legal.rows[0], np.float32(-np.inf)
+    for place in range(legal.size):
+        candidate = legal.rows[place]
+        logit = logits[candidate] = sums[place] + bonus * np.float32(candidate == teacher)
+        best, highest = candidate if logit > highest else best, max(highest, logit)
     return int(best)

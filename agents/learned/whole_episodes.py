@@ -13,12 +13,14 @@ from rackgym.envs.task import Observation
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.calls import Call, bind, run
 from rackgym.sim.core.kernel import kernel, subkernel
+from rackgym.sim.core.references import by_reference
 from rackgym.sim.core.rollout import CHOOSE_ONLY
 
-_MOST_LANES, _MOST_FEATURES = 16, 8192
+_MOST_LANES, _MOST_FEATURES = 48, 8192
 """A few episodes share the cost of each call, as long as their features stay in the cache."""
 
 
+@by_reference
 class _Lanes(NamedTuple):
     """What the calls hand to each other, with a row for each episode in play."""
 
@@ -31,6 +33,7 @@ class _Lanes(NamedTuple):
     actions: Array
 
 
+@by_reference
 class _Slots(NamedTuple):
     """An entry for each of the task's slots."""
 

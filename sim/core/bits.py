@@ -11,6 +11,7 @@ from numba.extending import lower_builtin, type_callable
 from rackgym.sim.core.arrays import Array
 
 MOST_BITS = 64
+_MASK = types.int8[::1]
 
 
 def at_least(field: Array, least: int) -> int:
@@ -21,6 +22,11 @@ def at_least(field: Array, least: int) -> int:
 def largest(field: Array) -> int:
     """Of such an array's entries."""
     return int(field.max())
+
+
+def nonzero(mask: Array, first: int) -> int:
+    """Among the `MOST_BITS` entries from `first` on of a row of int8, which has so many."""
+    return at_least(mask[first : first + MOST_BITS] != 0, 1)
 
 
 def lowest(bits: int) -> int:
@@ -35,6 +41,7 @@ def _result(field: Any) -> Any:
 
 type_callable(at_least)(lambda _: lambda field, least: _result(field))
 type_callable(largest)(lambda _: lambda field: _result(field))
+type_callable(nonzero)(lambda _: lambda mask, first: types.int64 if mask == _MASK else None)
 type_callable(lowest)(lambda _: lambda bits: types.int64 if bits == types.int64 else None)
 
 
@@ -62,6 +69,14 @@ def _largest(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     name = f"llvm.vector.reduce.smax.v{vector.count}{entry}"
     reduce = cgutils.get_or_insert_function(builder.module, ir.FunctionType(entry, [vector]), name)
     return builder.sext(builder.call(reduce, [entries]), cgutils.intp_t)
+
+
+@lower_builtin(nonzero, types.Array, types.Integer)  # type: ignore[untyped-decorator]
+def _nonzero(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    vector = ir.VectorType(ir.IntType(8), MOST_BITS)
+    start = builder.gep(context.make_array(_MASK)(context, builder, values[0]).data, [values[1]])
+    entries = builder.load(builder.bitcast(start, vector.as_pointer()), align=1)
+    return builder.bitcast(builder.icmp_signed("!=", entries, vector(None)), ir.IntType(MOST_BITS))
 
 
 @lower_builtin(lowest, types.int64)  # type: ignore[untyped-decorator]

@@ -6,7 +6,6 @@ costs a call from one kernel to another as much as a simple step does.
 
 from typing import Any, TypeVar
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
@@ -73,19 +72,5 @@ class _Fields(AttributeTemplate):  # type: ignore[misc]
 @lower_getattr_generic(_Reference)  # type: ignore[untyped-decorator]
 def _read_field(context: Any, builder: Any, kind: _Reference, address: Any, name: str) -> Any:
     index = kind.target.fields.index(name)
-    field = _load_constant(builder, cgutils.gep_inbounds(builder, address, 0, index))
+    field = builder.load(cgutils.gep_inbounds(builder, address, 0, index))
     return impl_ret_borrowed(context, builder, kind.target[index], field)
-
-
-def _load_constant(builder: Any, address: Any) -> Any:
-    """Word by word, each marked as unchanging, so that LLVM reads it only where it pays."""
-    kind = address.type.pointee
-    if not isinstance(kind, ir.Aggregate):
-        word = builder.load(address)
-        word.set_metadata("invariant.load", builder.module.add_metadata([]))
-        return word
-    value = kind(ir.Undefined)
-    for index in range(len(kind.elements)):
-        part = _load_constant(builder, cgutils.gep_inbounds(builder, address, 0, index))
-        value = builder.insert_value(value, part, index)
-    return value

@@ -18,6 +18,7 @@ class Given(NamedTuple):
     records: Array
     columns: Array
     rows: Array
+    mask: Array
     least: int
 
 
@@ -29,7 +30,8 @@ def use_everything(given, matrix):
     record["lanes"] = picked / 3
     found = bits.at_least(record["wide"], given.least)
     others = bits.at_least(record["narrow"], 0), bits.largest(record["narrow"])
-    return found % 2**62, bits.lowest(found), others, simd.total(picked), simd.least(picked)
+    sets = found & (2**62 - 1), bits.nonzero(given.mask, 3) & (2**62 - 1)
+    return sets, bits.lowest(found), others, simd.total(picked), simd.least(picked)
 
 
 @pytest.mark.parametrize("count", [1, 5, 8, 11])
@@ -38,8 +40,9 @@ def test_compiled_is_plain(count):
     records = np.zeros(1, record_type(wide=(np.int32, 64), narrow=(np.int16, 16), lanes=("f4", 8)))
     records["wide"], records["narrow"] = generator.permutation(64), generator.integers(-9, 9, 16)
     columns, rows = generator.random((9, 8), np.float32), generator.permutation(12)[:count]
+    mask = generator.integers(-1, 2, 67, np.int8)
     for function in (use_everything, use_everything.py_func):
-        given = Given(records.copy(), columns, rows.astype(np.uint32), 50)
+        given = Given(records.copy(), columns, rows.astype(np.uint32), mask, 50)
         matrix = np.zeros((12, 10), np.float32)
         outcomes.append((function(given, matrix), matrix, given.records["lanes"]))
     np.testing.assert_equal(*outcomes)
