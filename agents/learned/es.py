@@ -56,7 +56,8 @@ class EvolutionStrategies(Learner):
         self._num_played = min(len(training.setups), math.ceil(options.pairs / _PAIRS_PER_MEMBER))
         self._pairs_of = np.array_split(np.arange(options.pairs), self._num_played)
         first = self._policy(training.setups[0].task(), start)
-        batches_each = _BATCHES_PER_THREAD if first.plays_in_one_kernel else 1
+        is_shared_out = training.threads > 1 and first.plays_in_one_kernel
+        batches_each = _BATCHES_PER_THREAD if is_shared_out else 1
         parts_each = math.ceil(batches_each * training.threads / self._num_played)
         self._batches = [
             _Batch(place, pairs)
