@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, product
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ from rackgym.agents.learned.learner import Learner, Report, TrainingSpec, mean_r
 from rackgym.agents.learned.options import ESOptions
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
-from rackgym.agents.threads import spread
+from rackgym.agents.threads import begin_episodes, spread
+from rackgym.agents.whole_episodes import can_play_whole
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.streams import Episode
@@ -56,7 +57,7 @@ class EvolutionStrategies(Learner):
         self._num_played = min(len(training.setups), math.ceil(options.pairs / _PAIRS_PER_MEMBER))
         self._pairs_of = np.array_split(np.arange(options.pairs), self._num_played)
         first = self._policy(training.setups[0].task(), start)
-        is_shared_out = training.threads > 1 and first.plays_in_one_kernel
+        is_shared_out = training.threads > 1 and can_play_whole(first.task, first.teacher)
         batches_each = _BATCHES_PER_THREAD if is_shared_out else 1
         parts_each = math.ceil(batches_each * training.threads / self._num_played)
         self._batches = [
@@ -136,10 +137,10 @@ class EvolutionStrategies(Learner):
     def _play(self, policy: LearnedPolicy, batch: _Batch) -> _Played:
         task, options, pairs = policy.task, self.options, batch.pairs
         per_pair = options.episodes_per_pair
-        slots = task.all_slots[: 2 * len(pairs) * per_pair]
-        for slot, (pair, _, repeat) in enumerate(product(pairs.tolist(), "+-", range(per_pair))):
-            draw = self._updates * options.pairs + (0 if options.share_episodes else pair)
-            task.reset(slot, Episode("train", self.training.seed, draw * per_pair + repeat))
+        draws = self._updates * options.pairs + pairs * (not options.share_episodes)
+        numbers = per_pair * draws.repeat(2)[:, None] + np.arange(per_pair)
+        episodes = [Episode("train", self.training.seed, each) for each in numbers.ravel().tolist()]
+        slots = begin_episodes(task, episodes)
         if not options.share_episodes:
             task.simulator.forget_starts()
         policy.members[slots] = 2 * (pairs[0] - self._pairs_of[batch.place][0]) + slots // per_pair

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Collection
-from typing import cast
+from functools import partial
 
 import numpy as np
 
 from rackgym.agents.learned.policy_file import PolicyMetadata
 from rackgym.agents.learned.scorer import TEACHER_FEATURE, Chooser, Scorer
-from rackgym.agents.learned.whole_episodes import play_whole_episodes
-from rackgym.agents.policy import CompiledPolicy, Policy
-from rackgym.envs.compiled import CompiledTask
+from rackgym.agents.policy import Policy
+from rackgym.agents.whole_episodes import can_play_whole, play_whole_episodes
 from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.errors import UserError
@@ -39,19 +38,17 @@ class LearnedPolicy(Policy):
         self._agreed[slots] += (actions == advice).reshape(len(slots), -1).sum(axis=1)
         return actions
 
-    @property
-    def plays_in_one_kernel(self) -> bool:
-        """False where the env or the teacher needs Python at every step."""
-        is_compiled = isinstance(self.task, CompiledTask) and self.task.plays_in_one_kernel
-        return is_compiled and isinstance(self.teacher, CompiledPolicy | None)
-
     def play(self, slots: Array) -> None:
         self._agreed[slots] = 0
-        if self.plays_in_one_kernel:
-            task, teacher = cast(CompiledTask, self.task), cast(CompiledPolicy | None, self.teacher)
-            play_whole_episodes(task, self._chooser, teacher, slots, self.members, self._agreed)
+        task, teacher = self.task, self.teacher
+        if can_play_whole(task, teacher):
+            play_whole_episodes(task, self._kernel, teacher, slots, self.members, self._agreed)
         else:
             super().play(slots)
+
+    def _kernel(self, observation: Observation) -> partial[None]:
+        logits = np.zeros(observation["action_mask"].shape, np.float32)
+        return self._chooser.kernel(observation, logits)
 
     def results(self, slot: int) -> dict[str, float]:
         if self.teacher is None:

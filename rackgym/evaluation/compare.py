@@ -5,10 +5,11 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from rackgym.agents.policy_spec import PolicySpec
-from rackgym.agents.threads import PerThread, spread, threads_for
+from rackgym.agents.threads import PerThread, Piles, spread, threads_for
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation import MAX_EPISODES
 from rackgym.evaluation.episodes import Played, Player, episodes_of, share_out
@@ -221,12 +222,15 @@ def _run(
         yield from workers.run(Player.play, new_player(), numbered)
         return
     players = PerThread(new_player)
-    for is_users in (True, False):
-        chosen = [at for at, (spec, _) in enumerate(jobs) if spec.runs_user_code == is_users]
-        played = spread(
-            lambda at: players.own.play(*jobs[at], at), chosen, 1 if is_users else threads
-        )
-        yield from zip(chosen, played, strict=True)
+
+    def play(at: int) -> tuple[int, Played]:
+        return at, players.own.play(*jobs[at], at)
+
+    yield from (play(at) for at, (spec, _) in enumerate(jobs) if spec.runs_user_code)
+    ours = [at for at, (spec, _) in enumerate(jobs) if not spec.runs_user_code]
+    # A thread that stays with its batch of episodes computes their starts only once.
+    piles = Piles(pile for _, pile in groupby(ours, lambda at: jobs[at][1]))
+    yield from spread(lambda _: play(piles.take()), ours, threads)
 
 
 def _row(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rackgym.agents.policy import Policy
 from rackgym.agents.policy_spec import PolicySpec
+from rackgym.agents.threads import begin_episodes
 from rackgym.envs.planning import job_counts
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
@@ -45,9 +46,7 @@ def _play_timed(
 ) -> Played:
     task, results, cpu_s, to_pool, counts = policy.task, [], 0.0, [], []
     for first in range(0, len(episodes), len(task.all_slots)):
-        slots = task.all_slots[: len(episodes) - first]
-        for slot in slots:
-            task.reset(slot, episodes[first + slot])
+        slots = begin_episodes(task, episodes[first : first + len(task.all_slots)])
         with watching(task, slots) if watching else nullcontext():
             started_s = running_cpu_s()
             policy.play(slots)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rackgym.agents.linear import LinearRule
-from rackgym.agents.threads import spread, threads_for
+from rackgym.agents.threads import begin_episodes, spread, threads_for
 from rackgym.envs.setup import EnvSetup
 from rackgym.evaluation.episodes import share_out
 from rackgym.sim.core.arrays import Array
@@ -74,9 +74,7 @@ class Racecourse:
         def play_share(thread: int) -> None:
             task = self._tasks[thread]
             for first, index in jobs[thread :: len(self._tasks)]:
-                slots = task.all_slots[: len(episodes) - first]
-                for slot in slots:
-                    task.reset(slot, episodes[first + slot])
+                slots = begin_episodes(task, episodes[first : first + size])
                 LinearRule(task, rules[index]).play(slots)
                 found[:, index, first + slots] = task.returns()[slots], task.steps[slots]
 

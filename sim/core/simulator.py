@@ -1,7 +1,7 @@
 """What every domain's simulator has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -54,6 +54,8 @@ class Simulator(ABC):
     """For fields of `state` whose rows are only partly in use: the head's field that counts it."""
     hides_future = True
     """False if an operator can know the whole state, so that a fork needs no `redraw`."""
+    starts_quickly = False
+    """True if `start` is mostly Python, with no long kernel."""
 
     def __init__(self, num_slots: int) -> None:
         self.num_slots = num_slots
@@ -113,7 +115,7 @@ class Simulator(ABC):
         self.start(slot, episode)
         if self.remembers_starts:
             rows, live = self.read_slot(slot)
-            self._remember(episode, SlotRows([row.copy() for row in rows], live))
+            self._remember(episode, SlotRows([row.copy() for row in rows], live), rows)
 
     def forget_starts(self) -> None:
         """Free the memory of episodes that will not be played again."""
@@ -126,14 +128,17 @@ class Simulator(ABC):
         # NumPy copies records field by field, which is far slower than copying their bytes.
         return [row.view(np.uint8) if row.dtype.names else row for row in rows]
 
-    def _remember(self, episode: Episode, start: tuple[Any, ...]) -> None:
-        if len(self._starts) * bytes_in(start) > _REMEMBERED_BYTES:
+    def _remember(self, episode: Episode, start: Any, parts: Iterable[Any]) -> None:
+        size = sum([getattr(part, "nbytes", 0) for part in parts])
+        if len(self._starts) * size > _REMEMBERED_BYTES:
             del self._starts[next(iter(self._starts))]
         self._starts[episode] = start
 
 
 class LoadingSimulator(Simulator, Generic[Drawn]):
     """One that remembers draws, since loading one costs it less than copying a start."""
+
+    starts_quickly = True
 
     @abstractmethod
     def draw(self, episode: Episode) -> Drawn:
@@ -150,12 +155,5 @@ class LoadingSimulator(Simulator, Generic[Drawn]):
         if (draw := self._starts.get(episode)) is None:
             draw = self.draw(episode)
             if self.remembers_starts:
-                self._remember(episode, draw)
+                self._remember(episode, draw, draw)
         self.load(slot, draw)
-
-
-def bytes_in(arrays: Any) -> int:
-    """Of an array, or of all those in nested tuples and lists."""
-    if isinstance(arrays, tuple | list):
-        return sum(map(bytes_in, arrays))
-    return getattr(arrays, "nbytes", 0)

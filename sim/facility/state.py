@@ -6,6 +6,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import inlined, subkernel
+from rackgym.sim.core.references import by_reference
 
 NEVER = 2**52
 """A time that no episode reaches, and a power that no machine draws."""
@@ -106,6 +107,7 @@ HEAD = record_type(  # An episode's scalars.
 )
 
 
+@by_reference
 class State(NamedTuple):
     """A batch of facilities. The arrays before `steps` have the slot as their first axis."""
 

@@ -28,20 +28,6 @@ TOLERANCE = 1e-9
 @kernel
 def decide(state: State, slot: int, microbatch: int) -> None:
     """Start the microbatch's next op, or wait if it is NONE; then run to the next decision."""
-    _decide(state, slot, microbatch)
-
-
-@kernel
-def take_decisions(state: State, slots: Array, lanes: Array) -> None:
-    """In each unfinished slot, take what a lane offers."""
-    for row, slot in enumerate(slots):
-        if not state.heads[slot]["finished"]:
-            _decide(state, slot, chosen(state.offers[slot], lanes[row]))
-
-
-@subkernel
-def _decide(state: State, slot: int, microbatch: int) -> None:
-    """Compiled twice, since handing the state to a kernel costs a tenth of a learner's step."""
     pipe = pipeline_at(state, slot)
     head = pipe.head
     if microbatch != NONE:
@@ -56,6 +42,14 @@ def _decide(state: State, slot: int, microbatch: int) -> None:
             return
     for lane in range(len(pipe.offers)):
         state.offers[slot, lane] = 0 if lane == WAIT else NONE
+
+
+@kernel
+def take_decisions(state: State, slots: Array, lanes: Array) -> None:
+    """In each unfinished slot, take what a lane offers."""
+    for row, slot in enumerate(slots):
+        if not state.heads[slot]["finished"]:
+            decide(state, slot, chosen(state.offers[slot], lanes[row]))
 
 
 @subkernel

@@ -6,6 +6,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import inlined
+from rackgym.sim.core.references import by_reference
 from rackgym.sim.pipeline.ops import OP
 
 # A rank's *lanes*, each offering at most one op. After these come each chunk's F and B in turn.
@@ -80,6 +81,7 @@ HEAD = record_type(  # An episode's scalars.
 )
 
 
+@by_reference
 class State(NamedTuple):
     """A batch of steps. Every array but `links` has the slot as its first axis."""
 

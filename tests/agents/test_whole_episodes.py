@@ -1,4 +1,4 @@
-"""The kernel that plays a scorer's episodes, against the same steps taken one by one in Python."""
+"""The kernel that plays whole episodes, against the same steps taken one by one in Python."""
 
 import numpy as np
 import pytest
@@ -20,7 +20,8 @@ def played(policy, route):
 
 
 @pytest.mark.parametrize(
-    ("env_id", "name"), [(env, name) for env in REGISTRY for name in pretrained_files(env)]
+    ("env_id", "name"),
+    [(env, name) for env in REGISTRY for name in ("random", *pretrained_files(env))],
 )
 def test_it_plays_as_the_env_s_steps_do(env_id, name):
     spec, setup = resolve(env_id, name), EnvSetup.load(env_id, quick_options(env_id))

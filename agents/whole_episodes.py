@@ -1,15 +1,15 @@
-"""A scorer's episodes in one kernel, for every domain: observe, advise, choose, advance."""
+"""Whole episodes in one kernel, for every domain: observe, advise, choose, advance."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rackgym.agents.learned.scorer import Chooser
-from rackgym.agents.policy import CompiledPolicy
+from rackgym.agents.policy import CompiledPolicy, Policy
 from rackgym.envs.compiled import CompiledTask
-from rackgym.envs.task import Observation
+from rackgym.envs.task import Observation, Task
 from rackgym.sim.core.arrays import NONE, Array
 from rackgym.sim.core.calls import Call, bind, run
 from rackgym.sim.core.kernel import kernel, subkernel
@@ -43,15 +43,25 @@ class _Slots(NamedTuple):
     agreed: Array
 
 
+def can_play_whole(task: Task, teacher: Policy | None = None) -> bool:
+    """False where the env or the teacher needs Python at every step."""
+    is_compiled = isinstance(task, CompiledTask) and task.plays_in_one_kernel
+    return is_compiled and isinstance(teacher, CompiledPolicy | None)
+
+
 def play_whole_episodes(
-    task: CompiledTask,
-    chooser: Chooser,
-    teacher: CompiledPolicy | None,
+    task: Task,
+    chooser: Callable[[Observation], partial[None]],
+    teacher: Policy | None,
     slots: Array,
     members: Array,
     agreed: Array,
 ) -> None:
-    """Slot s uses member `members[s]`, and counts in `agreed[s]` where it follows the teacher."""
+    """Slot s uses member `members[s]`, and counts in `agreed[s]` where it follows the teacher.
+
+    The `chooser`'s kernel takes each row's member, the teacher's actions and the actions to fill.
+    """
+    assert isinstance(task, CompiledTask) and isinstance(teacher, CompiledPolicy | None)
     choices, width = task.choice_shape, len(task.candidate_features)
     count = min(max(_MOST_FEATURES // (math.prod(choices) * width), 1), _MOST_LANES)
     candidates = np.zeros((count, *choices, width), np.float32)
@@ -68,7 +78,7 @@ def play_whole_episodes(
         observe_legal is None,
         bind(observe_legal or observe, candidates, context, mask),
         bind(teacher.kernel() if teacher else partial(_keep_silent), CHOOSE_ONLY, advice),
-        bind(chooser.kernel(observation, np.zeros(mask.shape, np.float32)), advice, actions),
+        bind(chooser(observation), advice, actions),
         bind(advance, actions.reshape(mask.shape[:-1])),
     )
     task.check_steps(slots)
@@ -76,7 +86,7 @@ def play_whole_episodes(
 
 @kernel
 def _keep_silent(slots: Array, horizon: int, advice: Array) -> None:
-    """The teacher of a scorer that has none."""
+    """The teacher of a policy that has none."""
 
 
 @kernel
