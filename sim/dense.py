@@ -42,7 +42,7 @@ def padded(room: Array, count: int) -> Chosen:
 def dense(inputs: Array, weights: Array, bias: Array, out: Array) -> None:
     """out = bias + inputs @ weights[: len(inputs)], for contiguous arrays of float32."""
     for first in range(0, len(out), LANES):
-        _dense_lanes((inputs,), (False,), weights, bias, (out,), first, _NO_FLOOR)
+        _dense_lanes((inputs,), (), weights, bias, (out,), first, _NO_FLOOR)
 
 
 @subkernel
@@ -110,13 +110,12 @@ def _dense_lanes(
             for x, total in zip(xs, totals, strict=True):
                 term = builder.fmul(spread(builder.load(builder.gep(x.data, [loop.index]))), row)
                 builder.store(builder.fadd(builder.load(total), term), total)
-        last = builder.load(lanes(w, builder.sub(w.nitems, b.nitems)), align=4)
-        for y, total, mark in zip(
-            ys, totals, cgutils.unpack_tuple(builder, values[1]), strict=True
-        ):
+        for total, mark in zip(totals, cgutils.unpack_tuple(builder, values[1]), strict=False):
+            last = builder.load(lanes(w, builder.sub(w.nitems, b.nitems)), align=4)
+            term = builder.fmul(spread(builder.uitofp(mark, vector.element)), last)
+            builder.store(builder.fadd(builder.load(total), term), total)
+        for y, total in zip(ys, totals, strict=True):
             value = builder.load(total)
-            flag = spread(builder.uitofp(mark, vector.element))
-            value = builder.fadd(value, builder.fmul(flag, last))
             is_low = builder.fcmp_ordered("<", value, least)
             builder.store(builder.select(is_low, least, value), lanes(y), align=4)
 
