@@ -11,6 +11,7 @@ from sb3_contrib.common.maskable.distributions import MaskableDistribution
 from sb3_contrib.common.maskable.policies import MaskableMultiInputActorCriticPolicy
 from torch import Tensor, nn
 
+from rackgym.agents.learned.groups import for_each_row, group_sums
 from rackgym.agents.learned.scorer import FIXED, Scorer, array_shapes
 from rackgym.sim.core.errors import UserError, unknown
 
@@ -41,14 +42,14 @@ class Inputs(NamedTuple):
 
     def per_step(self, values: Tensor) -> Tensor:
         """Sum over each step's rows."""
-        return _sums(values, self.step, len(self.context))
+        return group_sums(values, self.step, len(self.context))
 
     def log_softmax(self, logits: Tensor) -> Tensor:
         """Over each choice's rows."""
         highest = logits.new_full((self.num_choices,), -math.inf)
         highest.scatter_reduce_(0, self.choice, logits.detach(), "amax")
         shifted = logits - highest.index_select(0, self.choice)
-        totals = _sums(probabilities(shifted), self.choice, self.num_choices)
+        totals = group_sums(probabilities(shifted), self.choice, self.num_choices)
         return shifted - totals.log().index_select(0, self.choice)
 
     def marks(self, actions: Tensor) -> Tensor:
@@ -66,11 +67,13 @@ class Inputs(NamedTuple):
         step = torch.repeat_interleave(counts)
         shifts = self.counts.cumsum(0).index_select(0, steps) - counts.cumsum(0)
         source = shifts.index_select(0, step) + torch.arange(len(step), device=step.device)
-        rows, prior, choice, candidate = (
-            each.index_select(0, source)
-            for each in (self.rows, self.prior, self.choice, self.candidate)
+        rows, prior, candidate = (
+            each.index_select(0, source) for each in (self.rows, self.prior, self.candidate)
         )
-        choice += (step - steps.index_select(0, step)) * math.prod(self.choice_shape[:-1])
+        choice, choices_each = step, math.prod(self.choice_shape[:-1])
+        if choices_each > 1:
+            moves = (torch.arange(len(steps), device=step.device) - steps) * choices_each
+            choice = self.choice.index_select(0, source) + moves.index_select(0, step)
         context = self.context.index_select(0, steps)
         some = Inputs(self.choice_shape, context, counts, rows, prior, step, choice, candidate)
         shown = {name: part.index_select(0, steps) for name, part in self.shown.items()}
@@ -122,7 +125,7 @@ class Actor(nn.Module):
         """Each row's log-probability."""
         w: Any = self
         shared = torch.addmm(w.embed_bias, inputs.context, w.context)
-        last = shared.index_select(0, inputs.step).addmm_(inputs.rows, w.embed).relu_()
+        last = for_each_row(shared, inputs.step).addmm_(inputs.rows, w.embed).relu_()
         if len(w.query):
             last = self._attend(last, inputs).addmm_(last, w.mix).relu_()
         elif len(w.mix_bias):
@@ -134,8 +137,8 @@ class Actor(nn.Module):
         """One learned query attends over each choice's candidates, so the cost is linear."""
         w: Any = self
         weights = probabilities(inputs.log_softmax(hidden @ w.query))
-        pooled = _sums(weights[:, None] * hidden, inputs.choice, inputs.num_choices)
-        return torch.addmm(w.mix_bias, pooled, w.pool).index_select(0, inputs.choice)
+        pooled = group_sums(weights[:, None] * hidden, inputs.choice, inputs.num_choices)
+        return for_each_row(torch.addmm(w.mix_bias, pooled, w.pool), inputs.choice)
 
 
 class Critic(nn.Module):
@@ -168,11 +171,6 @@ def probabilities(log_p: Tensor) -> Tensor:
 def entropy(inputs: Inputs, log_p: Tensor) -> Tensor:
     """Each step's entropy."""
     return -inputs.per_step(probabilities(log_p) * log_p)
-
-
-def _sums(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    index = groups.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
-    return values.new_zeros(count, *values.shape[1:]).scatter_add_(0, index, values)
 
 
 class ScorerPolicy(MaskableMultiInputActorCriticPolicy):

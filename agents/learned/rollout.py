@@ -50,10 +50,9 @@ class Rollout:
             inputs, rows = self.inputs.take(steps)
             sees_more = self.critic_inputs is not self.inputs
             critic_inputs = self.critic_inputs.take(steps)[0] if sees_more else inputs
-            minibatch: Any = Minibatch(
-                inputs, critic_inputs, self.is_chosen[rows], self.target[rows]
-            )
-            known = (each[steps] for each in (values, log_p, advantages, returns))
+            marks = (each.index_select(0, rows) for each in (self.is_chosen, self.target))
+            minibatch: Any = Minibatch(inputs, critic_inputs, *marks)
+            known = (each.index_select(0, steps) for each in (values, log_p, advantages, returns))
             # The minibatch holds the actions and the masks, so `steps` only fills their places.
             yield MaskableDictRolloutBufferSamples._make((minibatch, steps, *known, steps))
 

@@ -77,3 +77,10 @@ def test_one_worker_tunes_on_one_thread(pools):
     with using_threads(4):
         rackgym.evaluate("cluster-v0", "reserve", episodes=2, workers=1, num_node=3, num_jobs=33)
     assert not pools
+
+
+def test_a_thread_stays_with_its_pile_until_that_is_empty():
+    piles = threads.Piles(["ab", "cdef", "gh"])
+    with threads.ThreadPoolExecutor(1) as other:
+        takers = {"1": piles.take, "2": lambda: other.submit(piles.take).result()}
+        assert "".join(takers[each]() for each in "12121112") == "acbdghef"
