@@ -13,6 +13,7 @@ from rackgym.sim.cluster.trace import Trace, to_shapes, typical_counts
 from rackgym.sim.cluster.workload import ClusterWorkload, Draw, Future, new_jobs
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.core.kernel import kernel
 from rackgym.sim.core.logs import is_split
 from rackgym.sim.core.streams import Episode
 
@@ -80,7 +81,7 @@ class InflatedWorkload(ClusterWorkload):
         mix += int(generator.integers(self._num_mixes))
         nodes = self.inventory.sample(self.num_nodes, generator.random()).nodes
         jobs = self._jobs(mix, self.demand * WHOLE * nodes["devices"].sum(), generator, fewest=1)
-        nodes = nodes[generator.permutation(len(nodes))]
+        nodes = nodes.take(generator.permutation(len(nodes)))
         return Draw(nodes, jobs, range(len(jobs)), len(jobs), typical=mix)
 
     def future(self, past: Record, episode: Episode) -> Future:
@@ -95,19 +96,35 @@ class InflatedWorkload(ClusterWorkload):
         self, mix: int, asked_gpu: float, generator: np.random.Generator, fewest: int
     ) -> Array:
         gpu = self.shapes["gpu"].astype(np.int64) * self.shapes["num_nodes"]
-        original = np.repeat(np.arange(len(gpu)), self.mixes[mix])
-        if not gpu[original].any():
+        ends, total_gpu = self.mixes[mix].cumsum(), self.mixes[mix] @ gpu
+        if not total_gpu:
             raise UserError(f"one split of {self.trace.name} has no GPU job that can run")
-        order = generator.permutation(len(original))
-        while gpu[original[order]].sum() < asked_gpu:
-            order = np.concatenate([order, generator.choice(len(original), len(original))])
-        order = order[
-            : max(fewest, np.searchsorted(gpu[original[order]].cumsum(), asked_gpu, "right"))
-        ]
-        rows = self._rows[mix][order] if self._num_mixes == 1 else NONE
-        return new_jobs(original[order], np.arange(len(order)), np.inf, rows)
+        order = generator.permutation(ends[-1])
+        while total_gpu < asked_gpu:
+            more = generator.choice(ends[-1], ends[-1])
+            order = np.concatenate([order, more])
+            total_gpu += gpu[ends.searchsorted(more, "right")].sum()
+        shapes = np.empty_like(order)
+        count = max(fewest, _shapes_within(order, ends, gpu, float(asked_gpu), shapes))
+        rows = self._rows[mix][order[:count]] if self._num_mixes == 1 else NONE
+        return new_jobs(shapes[:count], np.arange(count), np.inf, rows)
 
     def _rows_by_shape(self, rows: range) -> Array:
         jobs = self.pool[rows.start : rows.stop]
         jobs = jobs[jobs["shape"] != NONE]
         return np.asarray(jobs["row"][np.argsort(jobs["shape"], kind="stable")])
+
+
+@kernel
+def _shapes_within(order: Array, ends: Array, gpu: Array, asked_gpu: float, shapes: Array) -> int:
+    """How many jobs ask for no more than that. Their shapes, and the next one's, go to `shapes`.
+
+    Jobs are numbered shape by shape, and each shape's numbers stop at its entry of `ends`.
+    """
+    total_gpu = 0
+    for count, job in enumerate(order):
+        shapes[count] = np.searchsorted(ends, job, "right")
+        total_gpu += gpu[shapes[count]]
+        if total_gpu > asked_gpu:
+            return count
+    return len(order)

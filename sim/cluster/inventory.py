@@ -1,6 +1,7 @@
 """Lists of nodes: identical ones, a mix like Alibaba's, or a user's file."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,9 +77,12 @@ class Inventory:
         nodes = self.nodes
         if count is None or count == len(nodes):
             return self
-        by_type = np.lexsort((nodes["model"], nodes["memory"], nodes["cpu"], nodes["devices"]))
         picks = ((np.arange(count) + offset) * len(nodes) / count).astype(int)
-        return Inventory(nodes[by_type[picks]], self.models, notes=self.notes)
+        return Inventory(nodes.take(self._by_type[picks]), self.models, notes=self.notes)
+
+    @cached_property
+    def _by_type(self) -> Array:
+        return np.lexsort([self.nodes[name] for name in ("model", "memory", "cpu", "devices")])
 
     def describe(self) -> str:
         """Its size in words."""

@@ -52,7 +52,7 @@ class MixWorkload(TimedWorkload):
         jobs_a_day = round(DAY_S / self.mean_gap_s(episode.split))
         counted = range(jobs_a_day, jobs_a_day + self.num_jobs)
         end_job = counted.stop + max(self.num_jobs, jobs_a_day)
-        nodes = self.inventory.nodes[episode.generator("nodes").permutation(self.num_nodes)]
+        nodes = self.inventory.nodes.take(episode.generator("nodes").permutation(self.num_nodes))
         mix = self.mix(episode.split, episode, 0)
         return Draw(nodes, np.zeros(0, JOB), counted, end_job, counted.start, mix=mix)
 

@@ -122,12 +122,13 @@ class ClusterSimulator(Simulator):
 
     def load(self, slot: int, draw: Draw) -> None:
         """Put `draw` into `slot`, with no event taken yet."""
-        most_parts = _most_parts(draw, self.workload.shapes)
+        most_parts = _most_parts(draw.nodes, self.workload.shapes, draw.end_job)
         self._make_room(draw.end_job, most_parts)
         state = self.state_to_change()
-        state.nodes[slot] = draw.nodes
-        state.jobs[slot, : len(draw.jobs)] = draw.jobs
-        state.heads[slot] = np.zeros((), HEAD)
+        # As bytes, since NumPy copies records field by field.
+        state.nodes[slot].view(np.uint8)[:] = draw.nodes.view(np.uint8)
+        state.jobs[slot, : len(draw.jobs)].view(np.uint8)[:] = draw.jobs.view(np.uint8)
+        state.heads[slot : slot + 1].view(np.uint8)[:] = 0
         head = state.heads[slot]
         rules = vars(self.rules) | {"device_rule": DEVICE_RULES[self.rules.device_rule]}
         for name, value in rules.items():
@@ -143,17 +144,29 @@ class ClusterSimulator(Simulator):
         self.make_room(jobs=num_jobs, lines=num_lines, parts=num_parts, departures=num_parts)
 
 
-def _most_parts(draw: Draw, shapes: Array) -> int:
+@kernel
+def _most_parts(nodes: Array, shapes: Array, num_jobs: int) -> int:
     """An upper bound on the parts that can run at once."""
     most = 0
-    for kind in (shapes[shapes["gpu"] > 0], shapes[shapes["gpu"] == 0]):
-        if len(kind):
-            bounds = [draw.end_job * int(kind["num_nodes"].max())]
-            for free, asked in (("gpu_free", "gpu"), ("cpu_free", "cpu")):
-                if least := kind[asked].min():
-                    bounds.append(int((draw.nodes[free] // least).sum()))
-            most += min(bounds)
+    for needs_gpu in (True, False):
+        widest, least_gpu, least_cpu = 0, 2**31, 2**31
+        for shape in shapes:
+            if (shape["gpu"] > 0) == needs_gpu:
+                widest = max(widest, shape["num_nodes"])
+                least_gpu, least_cpu = min(least_gpu, shape["gpu"]), min(least_cpu, shape["cpu"])
+        bound = min(num_jobs * widest, _times_within(nodes["gpu_free"], least_gpu))
+        most += min(bound, _times_within(nodes["cpu_free"], least_cpu))
     return most
+
+
+@subkernel
+def _times_within(free: Array, asked: int) -> int:
+    if asked == 0:
+        return 2**62
+    times = 0
+    for amount in free:
+        times += amount // asked
+    return times
 
 
 @kernel
