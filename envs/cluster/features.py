@@ -27,7 +27,7 @@ from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.references import by_reference
 from rackgym.sim.core.transpose import SIDE, write_tile
 
-_QUEUE_NODE, _LANES = feature_record(names.QUEUE_NODE_FEATURES), node_rows.LANES
+_QUEUE_NODE = feature_record(names.QUEUE_NODE_FEATURES)
 _NODE_END = len(names.NODE_FEATURES)
 _QUEUE_NODE_END = _NODE_END + len(names.QUEUE_NODE_FEATURES)
 _SAVED, _DEVICE_FREE = range(2)
@@ -38,16 +38,14 @@ class Scratch(NamedTuple):
     """Room for `observe` to work in."""
 
     lanes: Array  # one `LANES` record
-    columns: Array  # the same memory as [feature, lane]
     trials: Array  # [`_SAVED` or `_DEVICE_FREE`, place among the takers]
     every_node: Array
 
     @classmethod
     def of(cls, num_nodes: int) -> "Scratch":
         """For a cluster of this size."""
-        lanes, trials = np.zeros(1, _LANES), np.zeros((2, num_nodes + simd.WIDTH))
-        columns = lanes.view(np.float32).reshape(-1, simd.WIDTH)
-        return cls(lanes, columns, trials, np.arange(num_nodes, dtype=np.uint32))
+        trials = np.zeros((2, num_nodes + simd.WIDTH))
+        return cls(np.zeros(1, node_rows.LANES), trials, np.arange(num_nodes, dtype=np.uint32))
 
 
 @kernel
@@ -111,7 +109,9 @@ def _describe_takers(cluster: Cluster, survey: Survey, scratch: Scratch, candida
             left_s = simd.take(cluster.nodes["expected_end_s"], takers) - now_s
             node_rows.estimates(nodes, left_s, cluster.jobs[job]["estimate_s"], out)
         for column in range(0, width, SIDE):
-            write_tile(scratch.columns, min(column, width - SIDE), takers, candidates)
+            write_tile(
+                scratch.lanes.view(np.float32), min(column, width - SIDE), takers, candidates
+            )
 
 
 @subkernel
@@ -120,7 +120,7 @@ def _describe_every_node(cluster: Cluster, scratch: Scratch, candidates: Array) 
         indices = scratch.every_node[first:]
         nodes = node_rows.eight_of(cluster.nodes, indices)
         node_rows.resources(nodes, len(cluster.nodes), cluster.typical.total, scratch.lanes[0])
-        write_tile(scratch.columns, 0, indices, candidates)
+        write_tile(scratch.lanes.view(np.float32), 0, indices, candidates)
 
 
 @subkernel

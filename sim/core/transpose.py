@@ -19,10 +19,10 @@ _INDEX = ir.IntType(64)
 def write_tile(columns: Array, first: int, rows: Array, matrix: Array) -> None:
     """Lane i of the 8 `columns` from `first` on goes to the same columns of `matrix[rows[i]]`.
 
-    Lanes past the last of `rows` are dropped.
+    The `columns` lie end to end. Lanes past the last of `rows` are dropped.
     """
     span = np.s_[first : first + SIDE]
-    matrix[rows[:SIDE], span] = columns[span, : len(rows)].T
+    matrix[rows[:SIDE], span] = columns.reshape(-1, SIDE)[span, : len(rows)].T
 
 
 def transposed_halves(builder: Any, four: Sequence[Any]) -> list[Any]:
@@ -49,8 +49,8 @@ def last_repeated(builder: Any, count: Any) -> list[Any]:
 @type_callable(write_tile)  # type: ignore[untyped-decorator]
 def _type_write_tile(_: Any) -> Any:
     def result(columns: Any, first: Any, rows: Any, matrix: Any) -> Any:
-        is_plain = all(each == types.float32[:, ::1] for each in (columns, matrix))
-        return types.none if is_plain and rows == types.uint32[::1] else None
+        expected = (types.float32[::1], types.uint32[::1], types.float32[:, ::1])
+        return types.none if (columns, rows, matrix) == expected else None
 
     return result
 

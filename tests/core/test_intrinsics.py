@@ -42,7 +42,7 @@ def test_compiled_is_plain(count):
     columns, rows = generator.random((9, 8), np.float32), generator.permutation(12)[:count]
     mask = generator.integers(-1, 2, 67, np.int8)
     for function in (use_everything, use_everything.py_func):
-        given = Given(records.copy(), columns, rows.astype(np.uint32), mask, 50)
+        given = Given(records.copy(), columns.ravel(), rows.astype(np.uint32), mask, 50)
         matrix = np.zeros((12, 10), np.float32)
         outcomes.append((function(given, matrix), matrix, given.records["lanes"]))
     np.testing.assert_equal(*outcomes)
