@@ -178,8 +178,16 @@ def test_the_default_agent_is_one_that_has_the_given_options(env_id, given, agen
     assert recipe_for(env_id).agent_for(given) == agent
 
 
-def test_es_does_not_depend_on_its_threads():
-    options = {"steps": 9000, "pairs": 3}
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pairs": 19, "episodes_per_pair": 2, "train_with": {}},  # Batches of unequal size.
+        {"pairs": 3, "share_episodes": True},
+        {"pairs": 7, "vary": ["mix_seed=1,2,3"], "train_with": {}},
+    ],
+)
+def test_es_does_not_depend_on_its_threads(options):
+    options = options | {"steps": 9000}
     learners = [session("cluster-fill-v0", "es", **options, threads=n).learner for n in (1, 2)]
     for learner in learners:
         learner.learn(lambda values: None)
