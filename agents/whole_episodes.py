@@ -70,12 +70,12 @@ def play_whole_episodes(
     advice, actions = np.full((2, count, math.prod(choices[:-1])), NONE)
     observation = Observation(candidates=candidates, context=context, action_mask=mask)
     rows = (each.reshape(count, -1) for each in (candidates, context, mask, advice, actions))
-    observe, advance, observe_legal = task.step_kernels()
+    observe, advance, observe_legal, writes_all = task.step_kernels()
     _play(
         slots,
         _Slots(task.simulator.state.heads["finished"], members, task.steps, agreed),
         _Lanes._make([*np.zeros((2, count), np.int64), *rows]),
-        observe_legal is None,
+        observe_legal is None and not writes_all,
         bind(observe_legal or observe, candidates, context, mask),
         bind(teacher.kernel() if teacher else partial(_keep_silent), CHOOSE_ONLY, advice),
         bind(chooser(observation), advice, actions),

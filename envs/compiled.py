@@ -23,6 +23,8 @@ class StepKernels(NamedTuple):
     observe_legal: partial[None] | None = None
     """A quicker `observe`, for readers of the legal candidates alone. It writes all of their
     features, so `candidates` need not be zeroed."""
+    writes_all: bool = False
+    """Whether `observe` needs no zeroed `candidates` either, as it writes every entry."""
 
 
 class CompiledTask(Task):
@@ -45,6 +47,10 @@ class CompiledTask(Task):
     def is_thread_safe(self) -> bool:
         """Whether several of its kind may play at once. A user's class must say so itself."""
         return type(self).__module__.startswith("rackgym.envs.")
+
+    @property
+    def _writes_all_candidates(self) -> bool:
+        return self.step_kernels().writes_all and self.plays_in_one_kernel
 
     def fill_observation(
         self, slots: Array, candidates: Array, context: Array, mask: Array

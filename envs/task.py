@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
@@ -160,7 +161,7 @@ class Task(ABC):
 
     # What all domains share.
 
-    @property
+    @cached_property
     def metrics(self) -> list[Metric]:
         """Every metric of an episode; the first ranks policies."""
         shared = [each for each in (RETURN, ILLEGAL_ACTIONS) if each not in self.domain_metrics]
@@ -214,10 +215,16 @@ class Task(ABC):
             context.view(feature_record(self.context_features))[..., 0],
         )
 
+    @property
+    def _writes_all_candidates(self) -> bool:
+        """Whether `fill_observation` needs no zeroed `candidates`: that spares a pass."""
+        return False
+
     def observe(self, slots: Array) -> Observation:
         """The slots' observations, in fresh arrays."""
         choices = (len(slots), *self.choice_shape)
-        candidates = np.zeros((*choices, len(self.candidate_features)), np.float32)
+        new = np.empty if self._writes_all_candidates else np.zeros
+        candidates = new((*choices, len(self.candidate_features)), np.float32)
         context = np.zeros((len(slots), len(self.context_features)), np.float32)
         mask = np.zeros(choices, np.int8)
         self.fill_observation(slots, candidates, context, mask)

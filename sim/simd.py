@@ -78,6 +78,11 @@ def root(values: Floats) -> Floats:
     return np.sqrt(values)
 
 
+def ceiling(values: Floats) -> Floats:
+    """Each lane, rounded up."""
+    return np.ceil(values)
+
+
 def total(values: Floats) -> float:
     """The lanes' sum, by adding the upper half to the lower until one is left."""
     while len(values) > 1:
@@ -169,6 +174,7 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
         _define(getattr(operator, _operator), 2, getattr(ir.IRBuilder, _instruction))
 _define(abs, 1, _llvm("fabs"))
 _define(root, 1, _llvm("sqrt"))
+_define(ceiling, 1, _llvm("ceil"))
 _define(spread, 1, lambda builder, vector: vector)
 _define(if_less, 4, _select)
 _define(all_less, 2, _all_less, types.boolean)

@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
+from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.kernel import subkernel
+from rackgym.sim.core.pcg import POOL_WORDS, fill_uniforms
 
 Split: TypeAlias = Literal["train", "validate", "evaluate"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -30,15 +32,23 @@ class Episode(NamedTuple):
         """A generator for drawing the episode in NumPy. Each `stream` is independent."""
         return np.random.Generator(np.random.PCG64(self._entropy(stream)))
 
+    def uniforms(self, stream: str, count: int) -> Array:
+        """`generator(stream).random(count)`, but quicker."""
+        fill_uniforms(self._words(stream), draws := np.empty(count))
+        return draws
+
     def key(self, stream: str) -> Key:
         """A key for `uniform` and `normal`, to draw inside kernels."""
         low, high = self._entropy(stream).generate_state(2).tolist()
         return Key(high << 32 | low)
 
     def _entropy(self, stream: str) -> np.random.SeedSequence:
-        """`SeedSequence(seed, spawn_key=path)`, which takes long to spell out these words."""
+        return np.random.SeedSequence(self._words(stream))
+
+    def _words(self, stream: str) -> Array:
+        """Those of `SeedSequence(seed, spawn_key=path)`, which takes long to spell them out."""
         path = (SPLITS.index(self.split), *_words(self.number, 1), zlib.crc32(stream.encode()))
-        return np.random.SeedSequence(np.array((*_words(self.seed, 4), *path), np.uint32))
+        return np.array((*_words(self.seed, POOL_WORDS), *path), np.uint32)
 
 
 def _words(number: int, least: int) -> tuple[int, ...]:

@@ -47,6 +47,7 @@ def test_streams_are_those_that_numpy_spawns(seed, number):
     episode = Episode("validate", seed, number)
     assert episode.key("jobs") == spawned.generate_state(1, np.uint64)[0]
     assert episode.generator("jobs").random() == np.random.default_rng(spawned).random()
+    assert episode.uniforms("jobs", 99).tolist() == episode.generator("jobs").random(99).tolist()
 
 
 def test_no_two_streams_coincide():
