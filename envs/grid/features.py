@@ -16,9 +16,10 @@ from rackgym.envs.task import feature_record
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.prefetch import prefetch
+from rackgym.sim.core.transpose import SIDE, write_tile
 from rackgym.sim.grid.state import RECENT_TICKS, Shared, Site, State, prefetch_site, site_at
 from rackgym.sim.physics.profiles import LOWEST_LOG2, NUM_RUNGS
-from rackgym.sim.simd import WIDTH, Floats, gather, if_less, lesser, load, scatter, spread, store
+from rackgym.sim.simd import WIDTH, Floats, gather, if_less, lesser, load, spread, store
 
 CANDIDATE_FEATURES = {
     "rung": "log2(batch size / 8) / 6: 0 for batch 8, up to 1 for batch 512",
@@ -70,12 +71,14 @@ CONTEXT_FEATURES = {
     "fleet_token_share": "Tokens now, over those of the present replicas at 512",
     "fleet_size": "The present replicas' tokens at 512, over the initial ones'",
 }
-_CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
+_ROWS = record_type(**dict.fromkeys(CANDIDATE_FEATURES, (np.float32, WIDTH)))
+_CONTEXT = feature_record(CONTEXT_FEATURES)
 _MARGIN_PU, _CHANGE_PU, _TOKEN_GAIN = 0.01, 0.003, 0.1
 _LARGEST_RATIO = 3.0
 _TREND_TICKS = 5
 _DEVIATIONS, _LEAST_REACH_PU = 2.0, 1e-4
-_CURVES = ("tokens_per_s", "fitted_power_w", "fitted_latency_s")
+_NUM_FEATURES = len(CANDIDATE_FEATURES)
+_CURVES = ("log2_batch", "tokens_per_s", "fitted_power_w", "fitted_latency_s")
 _LADDER = record_type(**dict.fromkeys(_CURVES, (np.float64, WIDTH)))
 
 
@@ -84,7 +87,8 @@ class Workspace(NamedTuple):
 
     reward: Reward
     ladders: Array  # Each model's curves, ready to load as `Floats`.
-    templates: Array  # [model, point in force, rung]: rows with the features that only those set
+    rows: Array  # Each model's features, with a lane for each rung. Some never change.
+    rungs: Array
     gains: Array  # Scratch space: [model, lane].
     nodes: Shortlists  # Scratch space.
 
@@ -95,20 +99,19 @@ def new_workspace(shared: Shared, reward: Reward) -> Workspace:
     ladders = np.zeros(len(lanes), _LADDER)
     for name in _CURVES:
         ladders[name] = lanes[name]
+    rows = _new_rows(lanes, shared.models["deadline_s"])
     nodes = new_shortlists(len(shared.monitored))
-    return Workspace(reward, ladders, _templates(shared), np.zeros(lanes.shape), nodes)
+    rungs = np.arange(NUM_RUNGS, dtype=np.uint32)
+    return Workspace(reward, ladders, rows, rungs, np.zeros(lanes.shape), nodes)
 
 
-def _templates(shared: Shared) -> Array:
-    rows = np.zeros((*shared.points.shape, NUM_RUNGS), _CANDIDATE)
-    rungs, deadlines_s = shared.points[:, None, :NUM_RUNGS], shared.models["deadline_s"]
-    moved = abs(rungs["log2_batch"] - shared.points["log2_batch"][..., None])
-    token_share = rungs["tokens_per_s"] / rungs["tokens_per_s"][..., -1:]
-    latency = rungs["fitted_latency_s"] / deadlines_s[:, None, None]
-    rows["rung"] = (rungs["log2_batch"] - LOWEST_LOG2) / (NUM_RUNGS - 1)
-    rows["is_current"], rows["rungs_moved"] = moved == 0, moved
+def _new_rows(points: Array, deadlines_s: Array) -> Array:
+    rows = np.zeros(len(points), _ROWS)
+    token_share = points["tokens_per_s"] / points["tokens_per_s"][:, -1:]
+    latency = points["fitted_latency_s"] / deadlines_s[:, None]
+    rows["rung"] = (points["log2_batch"] - LOWEST_LOG2) / (NUM_RUNGS - 1)
     rows["token_share"] = np.minimum(token_share, _LARGEST_RATIO)
-    rows["efficiency"] = rungs["log10_tokens_per_watt"]
+    rows["efficiency"] = points["log10_tokens_per_watt"]
     rows["fitted_latency"] = np.minimum(latency, _LARGEST_RATIO)
     return rows
 
@@ -133,7 +136,7 @@ def observe(
     mask: Array,
 ) -> None:
     """Write the slots' features. A model's rungs are worked out side by side, as `Floats`."""
-    rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
+    contexts = context.view(_CONTEXT)[..., 0]
     mask.fill(1)
     for row, slot in enumerate(slots):
         if row + 1 < len(slots):
@@ -142,36 +145,38 @@ def observe(
             prefetch(state.sensitivities[slots[row + 1]])
         site, sensitivities = site_at(state, slot), state.sensitivities[slot]
         past = _look_back(site.head, state.recent[slot], sensitivities)
-        _describe_sizes(shared, site, state.lateness[slot], work, rows[row])
-        _describe_effects(shared, site, sensitivities, past, work, rows[row])
-        _describe_context(shared, site, past, work.reward, rows[row, 0], contexts[row])
+        _describe_sizes(shared, site, state.lateness[slot], work)
+        _describe_effects(shared, site, sensitivities, past, work)
+        _describe_context(shared, site, past, work.reward, work.rows[0], contexts[row])
+        for index in range(len(work.rows)):
+            columns, out = work.rows[index : index + 1].view(np.float32), candidates[row, index]
+            for first in range(0, _NUM_FEATURES, SIDE):
+                write_tile(columns, min(first, _NUM_FEATURES - SIDE), work.rungs, out)
 
 
 @subkernel
-def _describe_sizes(
-    shared: Shared, site: Site, lateness: Array, work: Workspace, rows: Array
-) -> None:
+def _describe_sizes(shared: Shared, site: Site, lateness: Array, work: Workspace) -> None:
     """The features that depend on neither the feeder nor other models. Fills `work.gains`."""
     for index, service in enumerate(site.services):
-        points, ladder, out = shared.points[index], work.ladders[index], rows[index]
-        current, template = points[service["point"]], work.templates[index, service["point"]]
-        for rung in range(NUM_RUNGS):
-            out[rung] = template[rung]
+        points, ladder, out = shared.points[index], work.ladders[index], work.rows[index]
+        current = points[service["point"]]
+        moved = abs(gather(ladder["log2_batch"]) - current["log2_batch"])
+        out["is_current"], out["rungs_moved"] = if_less(0.0, moved, 0.0, 1.0), moved
         tokens_per_s, latency_s = gather(ladder["tokens_per_s"]), gather(ladder["fitted_latency_s"])
         tokens = service["replicas"] * (tokens_per_s - current["tokens_per_s"])
         deadline_s = shared.models[index]["deadline_s"]
         observed = service["latency_s"] / deadline_s if service["replicas"] else 0.0
         gains, late = service_gains(work.reward, service, points, tokens_per_s, lateness[index])
         store(work.gains[index], 0, gains)
-        scatter(out["token_gain"], squash(tokens, _TOKEN_GAIN * work.reward.full_tokens_per_s))
-        scatter(out["observed_latency"], min(observed, _LARGEST_RATIO))
-        scatter(out["expected_latency"], _ratios(observed * latency_s, current["fitted_latency_s"]))
-        scatter(out["late_share"], late)
+        out["token_gain"] = squash(tokens, _TOKEN_GAIN * work.reward.full_tokens_per_s)
+        out["observed_latency"] = spread(min(observed, _LARGEST_RATIO))
+        out["expected_latency"] = _ratios(observed * latency_s, current["fitted_latency_s"])
+        out["late_share"] = late
 
 
 @subkernel
 def _describe_effects(
-    shared: Shared, site: Site, sensitivities: Array, past: _Past, work: Workspace, rows: Array
+    shared: Shared, site: Site, sensitivities: Array, past: _Past, work: Workspace
 ) -> None:
     """The features that follow from a change in power."""
     settings, weight, servers = shared.settings[0], work.reward.violation_weight, 0
@@ -183,42 +188,42 @@ def _describe_effects(
     buying, selling = prices_per_w(shared, site, work.gains)
     joint = Extra(spread(0.0), spread(0.0), spread(0.0))
     for index, service in enumerate(site.services):
-        out, gains = rows[index], load(work.gains[index], 0)
+        out, gains = work.rows[index], load(work.gains[index], 0)
         a, b, c = extra = _extra_kw(service, shared.points[index], work.ladders[index])
         joint = Extra(joint.a + a, joint.b + b, joint.c + c)
         _describe_voltages(settings, site.head, past, nodes.extreme, extra, out)
         alone, times = compressed(gains), max(servers, 1) / max(service["servers"], 1)
         traded = 1000 * (a + b + c) * if_less(0.0, a + b + c, buying, selling)
-        scatter(out["service_gain"], alone)
-        scatter(out["trade_gain"], compressed(gains - traded))
+        out["service_gain"] = alone
+        out["trade_gain"] = compressed(gains - traded)
         own = added_violation(settings, nodes.own, swings.own, extra)
-        scatter(out["own_gain"], compressed_net(gains, weight * own, alone))
+        out["own_gain"] = compressed_net(gains, weight * own, alone)
         on_all = Extra(times * a, times * b, times * c)
         alike = added_violation(settings, nodes.alike, swings.alike, on_all)
-        scatter(out["shared_gain"], compressed_net(gains, weight / times * alike, alone))
+        out["shared_gain"] = compressed_net(gains, weight / times * alike, alone)
     joint_pu, _, _ = forecast(settings, nodes.extreme, joint)
     joint_margin = squash(joint_pu - settings["low_pu"], _MARGIN_PU)
     for index in range(len(site.services)):
-        scatter(rows[index]["joint_low_margin"], joint_margin)
+        work.rows[index]["joint_low_margin"] = joint_margin
 
 
 @subkernel
 def _describe_voltages(
-    settings: Record, head: Record, past: _Past, nodes: Array, extra: Extra, out: Array
+    settings: Record, head: Record, past: _Past, nodes: Array, extra: Extra, out: Record
 ) -> None:
     min_pu, max_pu, violation_pu = forecast(settings, nodes, extra)
     low_pu, change_pu = settings["low_pu"], min_pu - head["min_pu"]
     worst_margin_pu = head["min_pu"] + past.worst_pu + change_pu - low_pu
-    scatter(out["voltage_change"], squash(change_pu, _CHANGE_PU))
-    scatter(out["low_margin"], squash(min_pu - low_pu, _MARGIN_PU))
-    scatter(out["worst_low_margin"], squash(worst_margin_pu, _CHANGE_PU))
-    scatter(out["high_margin"], squash(settings["high_pu"] - max_pu, _MARGIN_PU))
-    scatter(out["violation_change"], squash(violation_pu - head["violation_pu"], _CHANGE_PU))
+    out["voltage_change"] = squash(change_pu, _CHANGE_PU)
+    out["low_margin"] = squash(min_pu - low_pu, _MARGIN_PU)
+    out["worst_low_margin"] = squash(worst_margin_pu, _CHANGE_PU)
+    out["high_margin"] = squash(settings["high_pu"] - max_pu, _MARGIN_PU)
+    out["violation_change"] = squash(violation_pu - head["violation_pu"], _CHANGE_PU)
 
 
 @subkernel
 def _describe_context(
-    shared: Shared, site: Site, past: _Past, reward: Reward, rungs: Array, out: Record
+    shared: Shared, site: Site, past: _Past, reward: Reward, rungs: Record, out: Record
 ) -> None:
     """`rungs` are any model's finished rows."""
     head, low_pu, capacity = site.head, shared.settings[0]["low_pu"], 0.0
@@ -229,8 +234,8 @@ def _describe_context(
     out["mean_low_margin"] = squash(head["min_pu"] + past.mean_pu - low_pu, _MARGIN_PU)
     out["trend"] = squash(past.trend_pu, _CHANGE_PU)
     out["volatility"] = squash(past.deviation_pu, _CHANGE_PU)
-    out["smallest_low_margin"] = rungs[0]["joint_low_margin"]
-    out["largest_low_margin"] = rungs[NUM_RUNGS - 1]["joint_low_margin"]
+    out["smallest_low_margin"] = rungs["joint_low_margin"][0]
+    out["largest_low_margin"] = rungs["joint_low_margin"][NUM_RUNGS - 1]
     out["fleet_token_share"] = _ratio(head["tokens_per_s"], capacity)
     out["fleet_size"] = _ratio(capacity, reward.full_tokens_per_s)
 

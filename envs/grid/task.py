@@ -78,6 +78,7 @@ class GridTask(CompiledTask):
         return StepKernels(
             partial(features.observe, shared, state, self._workspace),
             partial(take_decisions, shared, state),
+            writes_all=True,
         )
 
     def check_steps(self, slots: Array) -> None:

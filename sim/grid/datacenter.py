@@ -28,9 +28,11 @@ def serve_models(shared: Shared, site: Site, lateness: Array, is_seen: bool) -> 
         replicas, draw = wanted_replicas(service, head["time_s"]), 0.0
         if has_noise and (is_seen or can_cross_deadline(model, point, replicas)):
             draw = latency_draw(head["noise_key"], head["time_s"], count, index)
-        head["tokens_per_s"] += serve(model, point, service, servers_for(model, replicas), draw)
-        for phase in range(3):
-            service["phase_replicas"][phase] = phase_share(service, phase) * service["replicas"]
+        servers, servers_before = servers_for(model, replicas), service["servers"]
+        head["tokens_per_s"] += serve(model, point, service, servers, draw)
+        if servers != servers_before:
+            for phase in range(3):
+                service["phase_replicas"][phase] = phase_share(service, phase) * service["replicas"]
         is_served, is_late = service["replicas"] > 0, service["latency_s"] > model["deadline_s"]
         head["served_model_s"] += is_served
         head["late_model_s"] += is_late

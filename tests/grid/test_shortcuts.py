@@ -31,7 +31,7 @@ def test_features_are_those_of_all_nodes(name, monkeypatch):
     task = begun(name, 6, control_period_s=60)
     play(task, 10)
     found = task.observe(task.all_slots)
-    plain = [np.zeros_like(part) for part in found.values()]
+    plain = [np.full_like(part, -7) for part in found.values()]
     monkeypatch.setattr(shortlists, "_leaves", lambda band, voltages_pu: True)
     observe = getattr(features.observe, "py_func", features.observe)
     observe(*task.step_kernels().observe.args, task.all_slots, *plain)
