@@ -2,19 +2,21 @@
 
 import math
 
+import numpy as np
+
 from rackgym.envs.provision import blocks
-from rackgym.envs.provision.blocks import Scratch, score_to_beat
+from rackgym.envs.provision.blocks import NOISE, Scratch
 from rackgym.envs.scaling import clip, squash
 from rackgym.envs.task import FEATURE_LIMIT, feature_record
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.core.lanes import LANES
 from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.provision import dynamics as moves
 from rackgym.sim.provision.model import present, refresh
 from rackgym.sim.provision.objectives import COST, ENERGY, TIME, TTFF
-from rackgym.sim.provision.prospects import prefetch_plan, update_prospects
-from rackgym.sim.provision.state import Plan, State, plan_at
+from rackgym.sim.provision.prospects import note_move, prefetch_prospects, update_prospects
+from rackgym.sim.provision.state import Plan, State, plan_at, prefetch_totals
+from rackgym.sim.provision.visits import was_visited
 
 CANDIDATE_FEATURES = {
     "gain": "ln(score before / score after): the move's reward",
@@ -65,40 +67,63 @@ CONTEXT_FEATURES = {
     "best_gain": "The best gain per GPU, squashed at 0.02",
 }
 _CANDIDATE, _CONTEXT = feature_record(CANDIDATE_FEATURES), feature_record(CONTEXT_FEATURES)
-_NOISE = 1e-12
 
 
 @kernel
 def observe(
-    state: State, scratch: Scratch, slots: Array, candidates: Array, context: Array, mask: Array
+    state: State,
+    scratch: Scratch,
+    legal_only: bool,
+    slots: Array,
+    candidates: Array,
+    context: Array,
+    mask: Array,
 ) -> None:
-    """Fill in the zeroed observations."""
+    """Fill in the zeroed masks and contexts. Unless `legal_only`, masked rows are zeroed too.
+
+    A large batch outgrows the cache, so the next slot's memory is asked for, a little at a time.
+    """
     rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     for row, slot in enumerate(slots):
-        plan, best_gain = plan_at(state, slot), blocks.LEAST_GAIN
+        plan, best_gain, following = (
+            plan_at(state, slot),
+            blocks.LEAST_GAIN,
+            slots[row + 1 : row + 2],
+        )
+        for other in following:
+            prefetch_totals(state, other)
+        _zero(rows[row][: moves.NUM_STOPS if legal_only else rows.shape[1]].view(np.float32))
         _describe_stops(plan.head, rows[row], mask[row])
         if not plan.head["finished"]:
-            count = _enter_moves(plan, scratch, rows[row])
-            if row + 1 < len(slots):
-                prefetch(plan.visited)
-                prefetch_plan(state, slots[row + 1])
-            best_gain = blocks.work_out_features(plan, scratch, count)
-            _describe_moves(plan, scratch, count, rows[row], mask[row])
+            legal, wanted = update_prospects(plan, scratch.lists)
+            _enter_moves(plan, scratch, wanted)
+            for other in following:
+                prefetch_prospects(state, other)
+            best_gain = blocks.work_out_features(plan, scratch, legal, wanted, candidates[row])
+            upcoming = rows[row + len(following)][: 0 if legal_only else rows.shape[1]]
+            _describe_moves(plan, scratch, legal, rows[row], mask[row], upcoming)
         _describe_context(plan.head, best_gain, contexts[row])
 
 
 @kernel
 def observe_with_trades(
-    state: State, scratch: Scratch, slots: Array, candidates: Array, context: Array, mask: Array
+    state: State,
+    scratch: Scratch,
+    legal_only: bool,
+    slots: Array,
+    candidates: Array,
+    context: Array,
+    mask: Array,
 ) -> None:
     """Also the moves of gridlocked slots. They change two stages, so each is made and undone."""
-    observe(state, scratch, slots, candidates, context, mask)
+    observe(state, scratch, legal_only, slots, candidates, context, mask)
     rows = candidates.view(_CANDIDATE)[..., 0]
     for row, slot in enumerate(slots):
         plan = plan_at(state, slot)
         head = plan.head
         if head["finished"] or not moves.is_gridlocked(head):
             continue
+        _share_out(plan, scratch.stage_shares)
         for cell in range(len(plan.cells)):
             if moves.trading_cell(plan, cell) == NONE:
                 continue
@@ -110,11 +135,18 @@ def observe_with_trades(
                 refresh(plan)
                 if not is_undoing:
                     _describe_gain(before, head["score"], features)
-                    features["beats_best"] = head["score"] < score_to_beat(head)
-                    features["is_revisit"] = moves.was_visited(plan, head["fingerprint"])
+                    features["beats_best"] = head["score"] < _score_to_beat(head)
+                    features["is_revisit"] = was_visited(plan, head["fingerprint"])
             features["merit"] = features["soft_gain"]
-            _describe_cell(plan, cell, moves.REGROUP, features)
+            note_move(plan, cell, moves.REGROUP, scratch.trade[0])
+            _describe_move(scratch.trade[0], scratch.stage_shares, features)
             mask[row, number] = 1
+
+
+@subkernel
+def _zero(values: Array) -> None:
+    for index in range(len(values)):  # This becomes a memset, and `fill` does not.
+        values[index] = 0
 
 
 @subkernel
@@ -127,55 +159,60 @@ def _describe_gain(before: float, after: float, features: Record) -> None:
 @subkernel
 def _describe_stops(head: Record, candidates: Array, mask: Array) -> None:
     mask[moves.STOP] = candidates[moves.STOP]["is_stop"] = 1
-    if head["best_score"] < head["score"] * (1 - _NOISE) and not head["finished"]:
+    if head["best_score"] < head["score"] * (1 - NOISE) and not head["finished"]:
         candidates[moves.STOP]["loses_best"] = 1
         mask[moves.STOP_AT_BEST] = candidates[moves.STOP_AT_BEST]["is_stop"] = 1
         _describe_gain(head["score"], head["best_score"], candidates[moves.STOP_AT_BEST])
 
 
 @subkernel
-def _enter_moves(plan: Plan, scratch: Scratch, candidates: Array) -> int:
-    """Put the legal moves and the probes into the blocks, and return how many there are."""
-    count = 0
-    for stage in plan.stages:
-        for index in scratch.wanted[: update_prospects(plan, stage, scratch.wanted)]:
-            blocks.enter_move(plan, stage, index, scratch.blocks[count // LANES], count % LANES)
-            number = moves.move_number(plan.prospects[index]["cell"], plan.prospects[index]["kind"])
-            prefetch(candidates[number : number + 1])
-            count += 1
-    return count
+def _score_to_beat(head: Record) -> float:
+    """Anything lower is a new best."""
+    return float(head["best_score"] * (1 - NOISE))
+
+
+@subkernel
+def _enter_moves(plan: Plan, scratch: Scratch, count: int) -> None:
+    for place in range(count):
+        move = plan.prospects[scratch.lists.wanted[place]]
+        number = moves.move_number(move["cell"], move["kind"])
+        scratch.stages[place], scratch.numbers[place] = move["stage"], number
 
 
 @subkernel
 def _describe_moves(
-    plan: Plan, scratch: Scratch, count: int, candidates: Array, mask: Array
+    plan: Plan, scratch: Scratch, count: int, candidates: Array, mask: Array, upcoming: Array
 ) -> None:
-    for index in range(count):
-        block, lane = scratch.blocks[index // LANES], index % LANES
-        if block["is_legal"][lane]:
-            move = plan.prospects[block["prospect"][lane]]
-            number = moves.move_number(move["cell"], move["kind"])
-            mask[number], features = 1, candidates[number]
-            blocks.copy_features(block, lane, features)
-            _describe_cell(plan, move["cell"], move["kind"], features)
-            fingerprint = plan.head["fingerprint"] + move["fingerprint"]
-            features["is_revisit"] = moves.was_visited(plan, fingerprint)
+    """The features that take no arithmetic. Meanwhile, ask for the `upcoming` rows."""
+    _share_out(plan, scratch.stage_shares)
+    to_beat, present_fingerprint = _score_to_beat(plan.head), plan.head["fingerprint"]
+    each = len(upcoming) // max(count, 1)
+    for place in range(count):
+        prefetch(upcoming[each * place : each * (place + 1)])
+        move, number = plan.prospects[scratch.lists.wanted[place]], scratch.numbers[place]
+        mask[number], features = 1, candidates[number]
+        _describe_move(move, scratch.stage_shares, features)
+        features["is_revisit"] = was_visited(plan, present_fingerprint + move["fingerprint"])
+        features["beats_best"] = scratch.scores[place] < to_beat
+        features["is_stop"] = features["loses_best"] = 0
 
 
 @subkernel
-def _describe_cell(plan: Plan, index: int, kind: int, features: Record) -> None:
-    cell = plan.cells[index]
-    stage = plan.stages[cell["stage"]]
-    features["width"] = 1 - 1 / cell["devices"]
-    features["efficiency"] = cell["efficiency"]
-    features["speed"] = cell["speed"]
-    features["thrift"] = cell["thrift"]
-    features["stage_time"] = stage["time_s"] / plan.head["time_s"]
-    features["stage_first"] = stage["first_s"] / plan.head["first_s"]
-    features["is_new_group"] = plan.replicas[index] == 0
-    features["is_remove"] = kind == moves.REMOVE_ONE
-    features["is_regroup"] = kind == moves.REGROUP
-    features["is_recut"] = kind == moves.RECUT and not cell["is_narrowest"]
+def _share_out(plan: Plan, shares: Array) -> None:
+    for index, stage in enumerate(plan.stages):
+        shares[index, 0] = stage["time_s"] / plan.head["time_s"]
+        shares[index, 1] = stage["first_s"] / plan.head["first_s"]
+
+
+@subkernel
+def _describe_move(move: Record, stage_shares: Array, features: Record) -> None:
+    features["width"], features["efficiency"] = move["width"], move["efficiency"]
+    features["speed"], features["thrift"] = move["speed"], move["thrift"]
+    features["stage_time"] = stage_shares[move["stage"], 0]
+    features["stage_first"] = stage_shares[move["stage"], 1]
+    features["is_new_group"], features["is_recut"] = move["is_new_group"], move["is_recut"]
+    features["is_remove"] = move["kind"] == moves.REMOVE_ONE
+    features["is_regroup"] = move["kind"] == moves.REGROUP
 
 
 @subkernel

@@ -51,9 +51,14 @@ class ProvisionTask(CompiledTask):
         self._can_gridlock = workload.max_gpus <= workload.max_stages
 
     def step_kernels(self) -> StepKernels:
-        observe = features.observe_with_trades if self._can_gridlock else features.observe
         state = self.simulator.state
-        return StepKernels(partial(observe, state, self._scratch), partial(take_moves, state))
+        observe = features.observe_with_trades if self._can_gridlock else features.observe
+        return StepKernels(
+            partial(observe, state, self._scratch, False),
+            partial(take_moves, state),
+            None if self._can_gridlock else partial(observe, state, self._scratch, True),
+            writes_all=True,
+        )
 
     def returns(self) -> Array:
         heads = self.simulator.state.heads

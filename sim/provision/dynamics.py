@@ -1,20 +1,28 @@
 """The env's moves: two ways to stop, then four for each cell."""
 
-import numpy as np
-
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
-from rackgym.sim.provision.model import combine, commit, keep_if_best, list_groups, refresh
+from rackgym.sim.core.prefetch import prefetch
+from rackgym.sim.provision.model import (
+    add_up,
+    combine,
+    commit,
+    evaluate,
+    keep_if_best,
+    list_groups,
+    refresh,
+)
 from rackgym.sim.provision.state import (
     Plan,
     State,
     copy_items,
     gpus_in,
     plan_at,
-    prefetch_allocation,
+    prefetch_totals,
     set_group,
     span_of,
 )
+from rackgym.sim.provision.visits import note_visit
 
 STOP, STOP_AT_BEST, NUM_STOPS = range(3)
 ADD_ONE, ADD_SEVERAL, REMOVE_ONE, REGROUP, NUM_KINDS = range(5)
@@ -133,38 +141,31 @@ def trade(plan: Plan, cell: int) -> None:
 
 
 @subkernel
-def visited_place(visited: Array, fingerprint: np.uint64) -> int:
-    """Where a fingerprint stands in the table, or would."""
-    place = np.int64(fingerprint >> np.uint64(32)) & (len(visited) - 1)
-    while visited[place] != 0 and visited[place] != fingerprint:
-        place = (place + 1) & (len(visited) - 1)
-    return int(place)
-
-
-@subkernel
-def was_visited(plan: Plan, fingerprint: np.uint64) -> bool:
-    """Whether the episode has been at that allocation."""
-    return bool(plan.visited[visited_place(plan.visited, fingerprint)] != 0)
-
-
-@subkernel
-def _arrive(plan: Plan) -> None:
-    refresh(plan)
-    keep_if_best(plan)
-    plan.visited[visited_place(plan.visited, plan.head["fingerprint"])] = plan.head["fingerprint"]
-
-
-@subkernel
 def _change(plan: Plan, move: int) -> None:
     cell, kind = divmod(move - NUM_STOPS, NUM_KINDS)
     if is_gridlocked(plan.head):
         trade(plan, cell)
+        refresh(plan)
     else:
         pool = plan.pools[plan.cells[cell]["pool"]]
         count = draft_move(plan, cell, kind, pool["budget"] - pool["used"])
-        commit(plan, plan.stages[plan.cells[cell]["stage"]], plan.draft[:count])
+        stage = plan.stages[plan.cells[cell]["stage"]]
+        commit(plan, stage, plan.draft[:count])
+        evaluate(plan, stage)
+        add_up(plan)
     plan.head["moves"] += 1
-    _arrive(plan)
+    keep_if_best(plan)
+    note_visit(plan)
+
+
+@subkernel
+def _prefetch_move(state: State, slot: int, move: int) -> None:
+    cell = max(move - NUM_STOPS, 0) // NUM_KINDS
+    prefetch_totals(state, slot)
+    prefetch(state.cells[slot][cell : cell + 1])
+    prefetch(state.replicas[slot])
+    prefetch(state.groups[slot])
+    prefetch(state.visited_marks[slot])
 
 
 @kernel
@@ -172,7 +173,7 @@ def take_moves(state: State, slots: Array, moves: Array) -> None:
     """One legal move in each unfinished slot. The move limit acts like STOP_AT_BEST."""
     for row, slot in enumerate(slots):
         if row + 1 < len(slots):
-            prefetch_allocation(state, slots[row + 1])
+            _prefetch_move(state, slots[row + 1], moves[row + 1])
         plan = plan_at(state, slot)
         head = plan.head
         if head["finished"]:

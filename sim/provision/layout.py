@@ -177,6 +177,7 @@ class Layout:
         work_s = (cells["latency_s"] * self.stages["units"][stage]).sum(axis=1)
         gpu_s, dollars = work_s * cells["devices"], work_s * cells["price"]
         least_s = np.minimum.reduceat(gpu_s, np.unique(cells["narrowest"])).reshape(num_stages, -1)
+        cells["width"] = 1 - 1 / cells["devices"]
         cells["efficiency"] = least_s[stage, pool] / gpu_s
         cells["speed"] = least_s.min(axis=1)[stage] / least_s[stage, pool]
         cells["thrift"] = np.minimum.reduceat(dollars, self.stages["first_cell"])[stage] / dollars

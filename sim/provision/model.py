@@ -42,12 +42,15 @@ class Outcome(NamedTuple):
 
 
 @subkernel
-def score(terms: int, outcome: Outcome, price: float) -> float:
-    """The product of the objective's terms, with cost at the given hourly price."""
-    value = outcome.time_s if terms & TIME else 1.0
-    value *= outcome.ttff_s if terms & TTFF else 1.0
-    value *= outcome.time_s * HOURS_PER_S * price if terms & COST else 1.0
-    return value * (outcome.energy_j if terms & ENERGY else 1.0)
+def score(terms: int, outcome: Outcome, price: float, one: float = 1.0) -> float:
+    """The product of the objective's terms, with cost at the given hourly price.
+
+    For an outcome of `Floats`, `one` must be such too.
+    """
+    value = outcome.time_s if terms & TIME else one
+    value = value * (outcome.ttff_s if terms & TTFF else one)
+    value = value * (outcome.time_s * HOURS_PER_S * price if terms & COST else one)
+    return value * (outcome.energy_j if terms & ENERGY else one)
 
 
 @subkernel
@@ -159,7 +162,7 @@ def combine(cells: Array, groups: Array) -> int:
 
 @subkernel
 def commit(plan: Plan, stage: Record, draft: Array) -> None:
-    """Give `stage` the groups in `draft`. Call `refresh` next."""
+    """Give `stage` the groups in `draft`. Call `evaluate` or `refresh` next."""
     for group in plan.groups[span_of(stage)]:
         plan.replicas[group["cell"]] = 0
     stage["num_prospects"] = NONE
@@ -183,17 +186,35 @@ def list_groups(plan: Plan) -> None:
 
 @subkernel
 def refresh(plan: Plan) -> None:
-    """Evaluate the present groups from scratch, so that no rounding error builds up."""
+    """Evaluate the present groups from scratch."""
+    for stage in plan.stages:
+        evaluate(plan, stage)
+    add_up(plan)
+
+
+@subkernel
+def evaluate(plan: Plan, stage: Record) -> None:
+    """One stage's present groups. Call `add_up` next."""
+    groups = plan.groups[span_of(stage)]
+    load, stage["fingerprint"] = (
+        stage_load(stage, plan.cells, groups),
+        fingerprint(plan.cells, groups),
+    )
+    stage["gpus"], stage["time_s"], stage["first_s"] = load.gpus, load.time_s, load.first_s
+    stage["work_j"], stage["idle_w"], stage["price"] = load.work_j, load.idle_w, load.price
+
+
+@subkernel
+def add_up(plan: Plan) -> None:
+    """Sum all the stages anew, so that no rounding error builds up."""
     head = plan.head
     head["time_s"] = head["first_s"] = head["work_j"] = head["idle_w"] = head["price"] = 0.0
     head["gpus"] = head["fingerprint"] = 0
     for pool in plan.pools:
         pool["used"] = 0
     for stage in plan.stages:
-        groups = plan.groups[span_of(stage)]
-        _add_load(head, stage, stage_load(stage, plan.cells, groups))
-        head["fingerprint"] += fingerprint(plan.cells, groups)
-        for group in groups:
+        _add_stage(head, stage)
+        for group in plan.groups[span_of(stage)]:
             plan.pools[group["pool"]]["used"] += group["gpus"]
     head["billed_price"] = 0.0
     for pool in plan.pools:
@@ -202,15 +223,14 @@ def refresh(plan: Plan) -> None:
 
 
 @subkernel
-def _add_load(head: Record, stage: Record, load: Load) -> None:
-    stage["gpus"], stage["time_s"], stage["first_s"] = load.gpus, load.time_s, load.first_s
-    stage["work_j"], stage["idle_w"], stage["price"] = load.work_j, load.idle_w, load.price
-    head["gpus"] += load.gpus
-    head["time_s"] += load.time_s
-    head["first_s"] += load.first_s
-    head["work_j"] += load.work_j
-    head["idle_w"] += load.idle_w
-    head["price"] += load.price
+def _add_stage(head: Record, stage: Record) -> None:
+    head["gpus"] += stage["gpus"]
+    head["time_s"] += stage["time_s"]
+    head["first_s"] += stage["first_s"]
+    head["work_j"] += stage["work_j"]
+    head["idle_w"] += stage["idle_w"]
+    head["price"] += stage["price"]
+    head["fingerprint"] += stage["fingerprint"]
 
 
 @subkernel

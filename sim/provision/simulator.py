@@ -7,8 +7,9 @@ import numpy as np
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.simulator import Simulator
 from rackgym.sim.core.streams import Episode
-from rackgym.sim.provision.dynamics import NUM_KINDS, load_replicas, visited_place
-from rackgym.sim.provision.layout import Group
+from rackgym.sim.provision.beginning import Blank, begin, enough_moves
+from rackgym.sim.provision.dynamics import NUM_KINDS, load_replicas
+from rackgym.sim.provision.layout import Group, Layout
 from rackgym.sim.provision.model import HOURS_PER_S, present
 from rackgym.sim.provision.objectives import OBJECTIVES, terms_of
 from rackgym.sim.provision.state import (
@@ -22,6 +23,7 @@ from rackgym.sim.provision.state import (
     State,
     plan_at,
 )
+from rackgym.sim.provision.visits import MARK_WORDS
 from rackgym.sim.provision.workload import Problem, ProvisionWorkload
 
 
@@ -37,7 +39,7 @@ class ProvisionSimulator(Simulator):
         super().__init__(num_slots)
         self.workload, self.max_moves = workload, max_moves
         stages, cells, gpus = workload.max_stages, workload.max_cells, workload.max_gpus
-        most_moves = max_moves or max(_enough_moves(stages, n, n) for n in (stages, gpus))
+        most_moves = max_moves or max(enough_moves(stages, n, n) for n in (stages, gpus))
         self.state = State(
             np.zeros(num_slots, HEAD),
             np.zeros((num_slots, stages), STAGE),
@@ -50,10 +52,12 @@ class ProvisionSimulator(Simulator):
             np.zeros((num_slots, NUM_KINDS * cells), PROSPECT),
             np.zeros((num_slots, NUM_KINDS * cells, workload.max_pools), np.int32),
             np.zeros((num_slots, 2 ** (most_moves * 3 // 2 + 1).bit_length()), np.uint64),
+            np.zeros((num_slots, MARK_WORDS), np.uint64),
             np.zeros((num_slots, most_moves), np.int32),
         )
         self.state.heads["finished"] = True
         self.state.heads["score"] = self.state.heads["start_score"] = 1.0
+        self._blanks: dict[Layout, Blank] = {}
         self._sandbox: ProvisionSimulator | None = None
 
     def reset(self, slot: int, episode: Episode) -> None:
@@ -65,29 +69,16 @@ class ProvisionSimulator(Simulator):
 
     def load_problem(self, slot: int, problem: Problem) -> None:
         """Put one of the workload's problems into a slot, at its starting allocation."""
-        layout, state = problem.layout, self.state
-        state.heads[slot : slot + 1].view(np.uint8)[:] = 0
-        head = state.heads[slot]
-        for name in ("stages", "pools", "cells"):
-            records = getattr(layout, name)
-            head[f"num_{name}"] = len(records)
-            # NumPy copies records field by field, which is far slower than copying their bytes.
-            getattr(state, name)[slot, : len(records)].view(np.uint8)[:] = records.view(np.uint8)
-        state.pools[slot]["budget"][: len(problem.counts)] = problem.counts
-        state.pools[slot]["gpu"][: len(layout.gpus)] = list(
-            map(self.workload.gpus.index, layout.gpus)
+        layout, counts, objective = problem
+        if layout not in self._blanks:
+            self._blanks[layout] = self._new_blank(layout)
+        blank, budget, replicas = (
+            self._blanks[layout],
+            np.array(counts, np.int64),
+            layout.start(counts),
         )
-        head["workflow"] = self.workload.names.index(layout.name)
-        head["objective"] = OBJECTIVES.index(problem.objective)
-        head["terms"], head["playback_s"] = terms_of(problem.objective), layout.workflow.playback_s
-        head["budget"], head["best_score"] = sum(problem.counts), np.inf
-        self.load(slot, layout.start(problem.counts))
-        head["start_score"] = head["score"]
-        enough = _enough_moves(len(layout.stages), sum(problem.counts), int(head["gpus"]))
-        head["max_moves"] = self.max_moves or enough
-        visited = state.visited[slot]
-        visited[:] = 0
-        visited[visited_place(visited, head["fingerprint"])] = head["fingerprint"]
+        goal = OBJECTIVES.index(objective), terms_of(objective)
+        begin(self.state, slot, blank, budget, replicas, *goal, self.max_moves or 0)
 
     def problem(self, slot: int) -> Problem:
         """What the slot's episode asks."""
@@ -128,7 +119,8 @@ class ProvisionSimulator(Simulator):
 
     def metrics(self, slot: int) -> dict[str, float]:
         """The present allocation's score, times, costs and energy."""
-        head = self.state.heads[slot]
+        # Reading a record's fields one by one would take several times as long.
+        head = dict(zip(HEAD.names or (), self.state.heads.item(slot), strict=True))
         outcome, workflow = (
             present(head),
             self.workload.workflows[self.workload.names[head["workflow"]]],
@@ -147,8 +139,10 @@ class ProvisionSimulator(Simulator):
         }
         return {name: float(value) for name, value in values.items()}
 
-
-def _enough_moves(num_stages: int, budget: int, start_gpus: int) -> int:
-    """More than `routes.next_move` needs to reach any allocation from the start."""
-    trades = num_stages**2 // 2 if budget == num_stages else 0
-    return start_gpus + 4 * num_stages + budget + trades
+    def _new_blank(self, layout: Layout) -> Blank:
+        heads, pools = np.zeros(1, HEAD), layout.pools.copy()
+        heads["workflow"] = self.workload.names.index(layout.name)
+        heads["num_stages"], heads["num_pools"] = len(layout.stages), len(pools)
+        heads["num_cells"], heads["playback_s"] = len(layout.cells), layout.workflow.playback_s
+        pools["gpu"] = list(map(self.workload.gpus.index, layout.gpus))
+        return Blank(heads, layout.stages, pools, layout.cells)

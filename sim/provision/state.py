@@ -11,6 +11,7 @@ import numpy as np
 from rackgym.sim.core.arrays import Array, Record, record_type
 from rackgym.sim.core.kernel import inlined, subkernel
 from rackgym.sim.core.prefetch import prefetch
+from rackgym.sim.core.references import by_reference
 from rackgym.sim.provision.workflow import MAX_PARTS
 
 POOL = record_type(
@@ -20,12 +21,20 @@ POOL = record_type(
     server_size=np.int64,
     price=np.float64,  # Every price is in dollars per hour.
 )
+TRAITS = {  # Of a cell, as a learner sees them.
+    "width": np.float32,  # 1 - 1 / devices
+    "efficiency": np.float32,  # work per GPU-second, over the stage's best width's in the pool
+    "speed": np.float32,  # that best width's, over the stage's best in any pool
+    "thrift": np.float32,  # work per dollar, over the stage's best
+}
 CELL = record_type(  # In order of stage, then pool, then width.
     stage=np.int32,
     pool=np.int32,
     devices=np.int32,
     narrowest=np.int32,  # the narrowest cell of its stage in its pool
     is_narrowest=np.bool_,
+    **TRAITS,
+    advantage=np.float32,  # log of how much more the pool speeds up this stage than the workflow
     key=np.uint64,  # An allocation's fingerprint is the sum of its replicas' keys.
     first_s=np.float64,  # to make the first chunk
     rate=np.float64,  # 1 / first_s, in proportion to which replicas share the work
@@ -35,10 +44,6 @@ CELL = record_type(  # In order of stage, then pool, then width.
     first_power_w=np.float64,
     latency_s=(np.float64, MAX_PARTS),  # of one unit
     first_latency_s=(np.float64, MAX_PARTS),
-    efficiency=np.float32,  # work per GPU-second, over that of the stage's best width in the pool
-    speed=np.float32,  # that best width's, over the stage's best in any pool
-    thrift=np.float32,  # work per dollar, over the stage's best
-    advantage=np.float32,  # log of how much more the pool speeds up this stage than the workflow
 )
 GROUP = record_type(cell=np.int32, pool=np.int32, replicas=np.int32, gpus=np.int32)
 STAGE = record_type(
@@ -57,17 +62,22 @@ STAGE = record_type(
     work_j=np.float64,  # above what its GPUs would draw if idle
     idle_w=np.float64,
     price=np.float64,
+    fingerprint=np.uint64,
 )
 PROSPECT = record_type(  # A move: see prospects.py.
     cell=np.uint16,  # Unsigned indices spare Numba its check for negative ones.
-    pool=np.uint16,
-    kind=np.uint8,
+    pool=np.int16,
+    kind=np.int16,
+    stage=np.uint8,
     is_probe=np.bool_,  # What one more GPU would gain is worth knowing even where there is none.
+    is_new_group=np.bool_,
+    is_recut=np.bool_,
+    **TRAITS,
     needed=np.int32,  # spare GPUs of that pool, without which it is illegal
     # The rest holds while the pool's spare GPUs are in this range.
     least_spare=np.int32,
     most_spare=np.int32,
-    gpus=np.int32,
+    added_gpus=np.int32,
     time_s=np.float64,
     first_s=np.float64,
     work_j=np.float64,
@@ -107,6 +117,7 @@ HEAD = record_type(  # An episode's scalars.
 )
 
 
+@by_reference
 class State(NamedTuple):
     """A batch of plans. Every array has the slot as its first axis, and is padded."""
 
@@ -121,6 +132,7 @@ class State(NamedTuple):
     prospects: Array
     added_gpus: Array
     visited: Array
+    visited_marks: Array
     log: Array  # the env's moves so far
 
 
@@ -138,6 +150,7 @@ class Plan(NamedTuple):
     prospects: Array
     added_gpus: Array  # [prospect, pool]
     visited: Array  # a hash table of fingerprints
+    visited_marks: Array  # see visits.py
 
 
 @inlined
@@ -156,17 +169,16 @@ def plan_at(state: State, slot: int) -> Plan:
         state.prospects[slot],
         state.added_gpus[slot],
         state.visited[slot],
+        state.visited_marks[slot],
     )
 
 
 @subkernel
-def prefetch_allocation(state: State, slot: int) -> None:
-    """Ask for what evaluating the slot's allocation reads."""
-    plan = plan_at(state, slot)
-    prefetch(plan.stages)
-    prefetch(plan.cells)
-    prefetch(plan.replicas)
-    prefetch(plan.groups[: len(plan.cells)])
+def prefetch_totals(state: State, slot: int) -> None:
+    """Ask for the slot's few records that say where the rest is."""
+    prefetch(state.heads[slot : slot + 1])
+    prefetch(state.stages[slot])
+    prefetch(state.pools[slot])
 
 
 @subkernel

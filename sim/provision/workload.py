@@ -69,7 +69,7 @@ class ProvisionWorkload(Workload[Problem]):
 
     def draw(self, episode: Episode) -> Problem:
         """Giving one of workflow, budget and objective leaves the draws of the others alone."""
-        workflow, objective, *for_budget = episode.generator("problem").random(7).tolist()
+        workflow, objective, *for_budget = episode.uniforms("problem", 7).tolist()
         name = self.names[int(workflow * len(self.names))]
         budget = self.budget or self._draw_budget(*for_budget)
         drawn = NUMERIC_OBJECTIVES[int(objective * len(NUMERIC_OBJECTIVES))]

@@ -189,3 +189,21 @@ def test_kept_prospects_equal_fresh_ones(budget):
         task.step(
             task.all_slots, 2 + draw.choice(observation["action_mask"][0, 2:].nonzero()[0], 1)
         )
+
+
+def test_a_reused_slot_and_unzeroed_rows_leave_no_trace():
+    used, draw = begun(budget="A100=9,H100=5"), np.random.default_rng(0)
+    slots, moves = used.all_slots, []
+    for _ in range(12):
+        moves.append(2 + draw.choice(used.observe(slots)["action_mask"][0, 2:].nonzero()[0], 1))
+        used.step(slots, moves[-1])
+    tasks = used, used.new_batch(1)
+    for task in tasks:
+        task.reset(0, used.episodes[0])
+    for move in moves:
+        expected = list(tasks[1].observe(slots).values())
+        found = [np.full_like(expected[0], np.nan), *map(np.zeros_like, expected[1:])]
+        used.fill_observation(slots, *found)
+        np.testing.assert_equal(found, expected)
+        for task in tasks:
+            task.advance(slots, move)
