@@ -13,12 +13,18 @@ from rackgym.agents.own_code import CODE_OF_RUNS, OwnCode, name_of
 from rackgym.agents.policy_spec import PolicySpec
 from rackgym.agents.recipe import recipe_for
 from rackgym.commands.flags import pick
-from rackgym.commands.train import TrainOptions, plan, read_config_file, refuse_other_options
+from rackgym.commands.train import (
+    TrainOptions,
+    fmus_among,
+    plan,
+    read_config_file,
+    refuse_other_options,
+)
 from rackgym.envs.registry import registration
 from rackgym.evaluation.python_call import python_call
 from rackgym.sim.core.errors import UserError
 from rackgym.training import session
-from rackgym.training.config import read_config
+from rackgym.training.config import read_config, require_named_fmus
 
 
 def train(
@@ -57,6 +63,7 @@ def train(
     if folder := own.resume:
         config = read_config(folder)
         refuse_other_options(given, config.flat)
+        require_named_fmus([config], fmus_among(given))
         session.resume(folder, config, code)
     else:
         registration(own.env)

@@ -18,6 +18,7 @@ from rackgym.commands.train import (
     RunOptions,
     folder_to_resume,
     named_code,
+    named_fmus,
     plan,
     read_flags,
     resumed_with,
@@ -29,7 +30,7 @@ from rackgym.folders import new_folder
 from rackgym.sim.core.errors import UserError
 from rackgym.sim.core.options import as_flags
 from rackgym.terminal import stdout
-from rackgym.training.config import RunSetups
+from rackgym.training.config import RunSetups, require_named_fmus
 from rackgym.training.progress import heartbeat
 from rackgym.training.sweep import Sweep, file_name
 from rackgym.workers import Workers
@@ -53,6 +54,7 @@ def run(flags: Sequence[str]) -> None:
     if resumed := folder_to_resume(flags):
         sweep, out = Sweep.read(resumed), None
         options = WorkerOptions.parse(resumed_with(flags, WorkerOptions, _stored_options(sweep)))
+        require_named_fmus((run for _, _, run in sweep.runs(resumed)), named_fmus(flags))
         code = named_code(flags)
     else:
         given = read_flags("sweep", flags, SweepOptions)

@@ -1,6 +1,7 @@
 """`rackgym train`."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,10 +46,11 @@ class TrainOptions(RunOptions):
 def run(flags: Sequence[str]) -> None:
     folder, out = folder_to_resume(flags), None
     if folder:
-        from rackgym.training.config import read_config
+        from rackgym.training.config import read_config, require_named_fmus
 
         config = read_config(folder)
         resumed_with(flags, Options, config.flat)
+        require_named_fmus([config], named_fmus(flags))
         code = named_code(flags)
     else:
         given = read_flags("train", flags, TrainOptions)
@@ -71,6 +73,17 @@ def named_code(flags: Sequence[str]) -> "OwnCode":
     return OwnCode(**{role: typed[role] or [in_files.get(role, "none")] for role in CODE_OPTIONS})
 
 
+def named_fmus(flags: Sequence[str]) -> list[str]:
+    """Those that the flags, or any file that they name, name."""
+    return [*peek(flags, "fmu")["fmu"], *fmus_among(_read_config_files(flags))]
+
+
+def fmus_among(given: Mapping[str, Any]) -> list[str]:
+    """Beside `resume`, the option may list several."""
+    named = given.get("fmu") or []
+    return [str(each) for each in (named if isinstance(named, list | tuple) else [named])]
+
+
 def folder_to_resume(flags: Sequence[str]) -> Path | None:
     """The folder that `--resume` names, or the same key in a `--config` file."""
     named = [_read_config_files(flags).get("resume"), *peek(flags, "resume")["resume"]]
@@ -81,7 +94,7 @@ def resumed_with(
     flags: Sequence[str], model: type[Options], stored: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The options of `model` beside `--resume`. A file may also repeat what is `stored`."""
-    typed = without_flag(without_flag(flags, "resume"), "config")
+    typed = reduce(without_flag, ("resume", "config", "fmu"), list(flags))
     for role in CODE_OPTIONS:
         if names_code(stored.get(role)) or (role in OWN_PARTS and stored.get(role)):
             typed = without_flag(typed, role)  # Code is named again, since no folder may run any.
@@ -97,7 +110,7 @@ def resumed_with(
 def refuse_other_options(given: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
     """Beside `resume`, options may only repeat what is `stored`, or name its code."""
     for name, value in given.items():
-        is_free = name in ("resume", "out") or (name in OWN_PARTS and stored.get(name))
+        is_free = name in ("resume", "out", "fmu") or (name in OWN_PARTS and stored.get(name))
         if not (is_free or _agrees(value, stored.get(name))):
             raise UserError(f"--resume cannot take {name}={value}: the folder has all the options")
 

@@ -1,7 +1,8 @@
 """A run's resolved configuration, stored as `config.json` in its folder."""
 
 import platform
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
@@ -52,6 +53,11 @@ class RunConfig(Options):
         own = self.model_dump(include={"env", "agent", "seed"})
         return own | self.env_options | self.agent_options
 
+    @property
+    def training_changes(self) -> dict[str, Any]:
+        """The env options that differ in training episodes."""
+        return AGENT_OPTIONS[self.agent].parse(self.agent_options).training_env_options
+
     def upgraded(self) -> "RunConfig":
         """What a stored configuration of an earlier version means today."""
         if self.format_version == FORMAT_VERSION:
@@ -71,8 +77,7 @@ class RunSetups(NamedTuple):
     @keeping_what_is_read()
     def load(cls, config: RunConfig) -> "RunSetups":
         """Read the run's files, which must be as it knew them."""
-        changes = AGENT_OPTIONS[config.agent].parse(config.agent_options).training_env_options
-        setups = cls([], [])
+        changes, setups = config.training_changes, cls([], [])
         for member in config.family or [{}]:
             try:
                 real = EnvSetup.load(config.env, config.env_options | member)
@@ -177,6 +182,22 @@ def _allowed_beside(
                 return kept
     EnvSetup.load(env_id, given).task()  # A fault of their own is then met only once.
     return {}
+
+
+def require_named_fmus(configs: Iterable[RunConfig], named: Iterable[str]) -> None:
+    """An FMU is native code, so a stored run must not be able to start one by itself."""
+    stored = {
+        Path(str(options["fmu"])).resolve()
+        for config in configs
+        for options in (config.env_options, *config.family, config.training_changes)
+        if options.get("fmu") not in (None, "none")
+    }
+    given = {Path(each).resolve() for each in named}
+    if stored - given:
+        flags = shlex.join(part for each in sorted(stored) for part in ("--fmu", str(each)))
+        raise UserError(f"the run needs an FMU, which runs only when you name it, as in {flags}")
+    for other in given - stored:
+        raise UserError(f"--resume cannot take fmu={other}: the folder has all the options")
 
 
 def read_config(folder: Path) -> RunConfig:

@@ -7,9 +7,13 @@ import zipfile
 
 import pytest
 
+import rackgym
 from rackgym.agents.threads import threads_for, using_threads
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.errors import UserError
+from rackgym.sim.io.stored import write_json
+from rackgym.training.config import plan_run
+from rackgym.training.sweep import Sweep
 from tests.facility.rig import ENV
 from tests.support import ROOT, played
 
@@ -134,3 +138,25 @@ def test_it_never_runs_in_threads(toy):
             threads_for(make_task("facility-v0", each))
             for each in ({}, {"fmu": toy, "fmu_map": MAP})
         ] == [4, 1]
+
+
+@pytest.mark.parametrize("place", ["env_options", "family", "train_with", "sweep"])
+def test_a_folder_s_fmu_runs_only_when_it_is_named_again(place, rackgym_command, tmp_path):
+    fmu, config = str(tmp_path / "my plant.fmu"), plan_run(ENV, "es", 0, {}, {})
+    changes = {
+        "family": {"family": [{"load": 0.5}, {"fmu": fmu}]},
+        "train_with": {"agent_options": config.agent_options | {"train_with": f"fmu={fmu}"}},
+    }
+    config = config.replace(**changes.get(place, {"env_options": {"fmu": fmu}}))
+    write_json(tmp_path / "config.json", config)
+    Sweep(env=ENV, env_options={}, episodes=1, variants={"a": [config]}, command="").write(tmp_path)
+    command = ("sweep" if place == "sweep" else "train", "--resume", tmp_path)
+    assert f"only when you name it, as in --fmu '{fmu}'" in rackgym_command(*command)[2]
+    both = rackgym_command(*command, "--fmu", fmu, "--fmu", "other.fmu")[2]
+    assert "cannot take fmu=" in both and "other.fmu" in both
+    assert "my plant.fmu" in (named := rackgym_command(*command, "--fmu", "my plant.fmu")[2])
+    assert "No such file" in named  # So it went on to read it.
+    with pytest.raises(UserError, match="only when you name it"):
+        rackgym.train(resume=tmp_path)
+    with pytest.raises(UserError, match="No such file"):
+        rackgym.train(resume=tmp_path, fmu=[fmu] if place == "family" else fmu)
