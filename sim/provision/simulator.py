@@ -32,6 +32,7 @@ class ProvisionSimulator(Simulator):
 
     state: State
     hides_future = False
+    starts_quickly = True
 
     def __init__(
         self, workload: ProvisionWorkload, num_slots: int = 1, max_moves: int | None = None
