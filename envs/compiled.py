@@ -1,7 +1,7 @@
 """Tasks whose step needs no Python, so that a learned policy plays an episode in one kernel."""
 
 from abc import abstractmethod
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from rackgym.envs.task import Task
@@ -48,7 +48,7 @@ class CompiledTask(Task):
         """Whether several of its kind may play at once. A user's class must say so itself."""
         return type(self).__module__.startswith("rackgym.envs.")
 
-    @property
+    @cached_property
     def _writes_all_candidates(self) -> bool:
         return self.step_kernels().writes_all and self.plays_in_one_kernel
 
