@@ -3,11 +3,11 @@
 That matters here: each move takes twenty divisions.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from rackgym.envs.provision.logarithm import take_logarithms
 from rackgym.envs.scaling import squash
 from rackgym.envs.task import FEATURE_LIMIT
 from rackgym.sim.core.arrays import Array, Record, record_type
@@ -100,8 +100,7 @@ def work_out_features(
     best_gain, best_time = _find_the_best(
         scratch.blocks[:wanted_blocks], scratch.gpu_values[: len(plan.pools)]
     )
-    for place in range(legal):
-        scratch.gains[place] = math.log(scratch.gains[place])
+    take_logarithms(scratch.gains[: WIDTH * legal_blocks])
     for index in range(legal_blocks):
         _compare(scratch, index, len(plan.pools), best_gain, best_time)
     if plan.head["terms"] & TTFF:

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from rackgym.envs.provision.logarithm import take_logarithms
 from rackgym.sim.core.arrays import NONE
 from tests.features import close_to, named, squashed
 from tests.provision.rig import begun
@@ -207,3 +208,10 @@ def test_a_reused_slot_and_unzeroed_rows_leave_no_trace():
         np.testing.assert_equal(found, expected)
         for task in tasks:
             task.advance(slots, move)
+
+
+def test_logarithms_are_numpys():
+    values = np.exp(np.outer([-1, 1], np.geomspace(1e-15, 200, 300))).ravel()
+    expected = np.log(values)
+    take_logarithms(values)
+    np.testing.assert_allclose(values, expected, rtol=1e-15)
