@@ -10,6 +10,7 @@ from rackgym.envs.task import feature_record
 from rackgym.sim import simd
 from rackgym.sim.cluster.best_fit import GPU_SCALE
 from rackgym.sim.cluster.dynamics import fragmented_gpus
+from rackgym.sim.cluster.node_columns import EMPTY_GPU
 from rackgym.sim.cluster.nodes import is_sharing
 from rackgym.sim.cluster.state import WHOLE, Cluster
 from rackgym.sim.cluster.waiting import is_large, offer
@@ -32,9 +33,8 @@ _QUEUE_END = _COMMON_END + len(names.QUEUE_CONTEXT_FEATURES)
 
 
 class Known(NamedTuple):
-    """What no step changes."""
+    """The features of the workload, which no step changes."""
 
-    most_devices: int
     multi_gpu_jobs: float
     whole_node_jobs: float
 
@@ -46,7 +46,7 @@ class Known(NamedTuple):
         most = int(workload.inventory.nodes["devices"].max())
         multi = shares @ (shapes["gpu"] * shapes["num_nodes"] > WHOLE)
         whole = shares @ (shapes["gpu"] == most * WHOLE)
-        return cls(most, float(squash(multi, 0.03)), float(squash(whole, 0.02)))
+        return cls(float(squash(multi, 0.03)), float(squash(whole, 0.02)))
 
 
 class Survey(NamedTuple):
@@ -93,11 +93,11 @@ def describe_queue(cluster: Cluster, known: Known, context: Array) -> Survey:
     _waiting(cluster.head, cluster.jobs[job], out)
     _sizes(cluster, known, out)
     most_free = _emptiest(cluster, out)
-    soonest = _nearest_to_empty(cluster, known.most_devices, out)
+    soonest = _nearest_to_empty(cluster, out)
     if len(context) > _QUEUE_END:
         told = context[_QUEUE_END:].view(_ESTIMATE)[0]
         told["job_estimate"] = squash(cluster.jobs[job]["estimate_s"], HOUR_S)
-    return Survey(queue_length, large_waiting, most_free, known.most_devices, soonest)
+    return Survey(queue_length, large_waiting, most_free, cluster.head["most_devices"], soonest)
 
 
 @subkernel
@@ -143,9 +143,9 @@ def _waiting(head: Record, job: Record, out: Record) -> None:
 
 @subkernel
 def _sizes(cluster: Cluster, known: Known, out: Record) -> None:
-    count = len(cluster.nodes)
-    out["num_nodes"], out["largest_node"] = squash(count, 64.0), known.most_devices * (1 / 8)
-    out["evenness"] = cluster.head["gpu"] / (WHOLE * count * known.most_devices)
+    count, most_devices = len(cluster.nodes), cluster.head["most_devices"]
+    out["num_nodes"], out["largest_node"] = squash(count, 64.0), most_devices * (1 / 8)
+    out["evenness"] = cluster.head["gpu"] / (WHOLE * count * most_devices)
     out["multi_gpu_jobs"], out["whole_node_jobs"] = known.multi_gpu_jobs, known.whole_node_jobs
 
 
@@ -167,24 +167,19 @@ def _emptiest(cluster: Cluster, out: Record) -> int:
 
 
 @subkernel
-def _nearest_to_empty(cluster: Cluster, most_devices: int, out: Record) -> int:
+def _nearest_to_empty(cluster: Cluster, out: Record) -> int:
     """How near a whole node is to coming free; returns the node of `soonest_drain`, or NONE."""
-    nearly_empty, least_s, soonest = simd.spread(0.0), simd.spread(np.inf), simd.spread(0.0)
+    emptiness, least_s, soonest = 0.0, simd.spread(np.inf), simd.spread(0.0)
     places, now_s = simd.load(_PLACES, 0), cluster.head["now_s"]
     for block in cluster.columns:
+        emptiness += block["emptiness"]
         for first in range(0, MOST_BITS, simd.WIDTH):
-            gpu_free, parts = (
-                simd.load(block["gpu_free"], first),
-                simd.load(block["num_parts"], first),
-            )
-            nearly_empty += nearly_empty_shares(gpu_free)
+            parts = simd.load(block["num_parts"], first)
             ages_s = summed_ages_s(parts, simd.load(block["total_start_s"], first), now_s)
-            ages_s = simd.if_less(0.0, gpu_free, ages_s, np.inf)
-            ages_s = simd.if_less(simd.load(block["devices"], first), most_devices, np.inf, ages_s)
             soonest = simd.if_less(ages_s, least_s, places, soonest)
             least_s, places = simd.lesser(ages_s, least_s), places + simd.WIDTH
     best_s = simd.least(least_s)
-    out["nearly_empty_nodes"] = squash(simd.total(nearly_empty), 2.0 * len(cluster.nodes) / 64)
+    out["nearly_empty_nodes"] = squash(emptiness / EMPTY_GPU**4, 2.0 * len(cluster.nodes) / 64)
     out["soonest_drain"] = drain(best_s)
     first_best = simd.least(simd.if_less(best_s, least_s, np.inf, soonest))
     return int(first_best) if best_s < np.inf else NONE

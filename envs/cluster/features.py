@@ -30,6 +30,7 @@ from rackgym.sim.core.transpose import SIDE, write_tile
 _QUEUE_NODE = feature_record(names.QUEUE_NODE_FEATURES)
 _NODE_END = len(names.NODE_FEATURES)
 _QUEUE_NODE_END = _NODE_END + len(names.QUEUE_NODE_FEATURES)
+_ALL_END = _QUEUE_NODE_END + len(names.ESTIMATE_NODE_FEATURES)
 _SAVED, _DEVICE_FREE = range(2)
 
 
@@ -94,7 +95,8 @@ def _try_takers(cluster: Cluster, trials: Array, mask: Array) -> None:
 @subkernel
 def _describe_takers(cluster: Cluster, survey: Survey, scratch: Scratch, candidates: Array) -> None:
     (job, shape), now_s, total = offer(cluster), cluster.head["now_s"], cluster.typical.total
-    out, count, width = scratch.lanes[0], cluster.head["num_takers"], candidates.shape[1]
+    out, count = scratch.lanes[0], cluster.head["num_takers"]
+    width = min(candidates.shape[1], _ALL_END)
     for first in range(0, count, simd.WIDTH):
         takers = cluster.takers[first:count]
         nodes = node_rows.eight_of(cluster.nodes, takers)

@@ -9,7 +9,7 @@ from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.core.prefetch import prefetch
 
 _CACHED_SLOTS = 8
-"""So many stay in the cache from one step to the next."""
+"""A smaller batch stays in the cache from one step to the next."""
 _MOST_TAKERS, _TOP_OF_HEAP = 32, 32
 
 

@@ -75,7 +75,7 @@ def placement_gain(typical: Typical, node: Record, shape: Record, device: int) -
 def fragments_saved(typical: Typical, node: Record, shape: Record, device: int) -> int:
     """`placement_gain`, times `typical.total`."""
     steps = _steps_within(typical, node["cpu_free"] - shape["cpu"])
-    fitting = typical.fitting[node["model"], steps]
+    fitting = typical.fitting[np.uint16(node["model"]), np.uint32(steps)]  # Unsigned is quicker.
     usable = _usable_alone(fitting, node)
     if shape["gpu"] == shape["whole_devices"] * WHOLE:
         usable -= shape["gpu"] * np.int64(fitting[WHOLE])
@@ -134,7 +134,7 @@ def _usable_of_eight(fitting: Array, node: Record, first: np.int64) -> int:
 
 @subkernel
 def _usable_together(fitting: Array, idle_devices: int) -> int:
-    return int(WHOLE * idle_devices * fitting[_IDLE_COLUMN + idle_devices])
+    return int(WHOLE * idle_devices * fitting[np.uint64(_IDLE_COLUMN + idle_devices)])
 
 
 @subkernel
@@ -142,7 +142,7 @@ def _change_on_device(fitting: Array, node: Record, free: int, share: int) -> in
     """What replaces the device's term in `_usable_alone`, with the multi-GPU term added."""
     left = free - share
     idle_devices = node["idle_devices"] - (free == WHOLE)
-    change = left * fitting[left] - np.int64(free) * fitting[free]
+    change = left * fitting[np.uint16(left)] - np.int64(free) * fitting[np.uint16(free)]
     return int(change + _usable_together(fitting, idle_devices))
 
 

@@ -157,7 +157,7 @@ def _account(cluster: Cluster, node: Record, part: Record, sign: np.int64) -> No
         largest_share = max(largest_share, node["share_free"][device])
     node["idle_devices"], node["largest_share"] = idle_devices, largest_share
     measure_fragments(head, cluster.typical, node)
-    copy_to_columns(cluster.columns, part["node"], node)
+    copy_to_columns(cluster, part["node"], node)
 
 
 @subkernel

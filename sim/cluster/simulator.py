@@ -179,8 +179,10 @@ def _carry_over(cluster: Cluster, running: Array, num_carried: int) -> None:
     """Of the first jobs, those in `running` take their nodes, and the others wait."""
     head = cluster.head
     clear_columns(cluster.columns)
+    for node in cluster.nodes:
+        head["most_devices"] = max(head["most_devices"], node["devices"])
     for index, node in enumerate(cluster.nodes):
-        copy_to_columns(cluster.columns, index, node)
+        copy_to_columns(cluster, index, node)
         head["cpu"] += node["cpu"]
         head["gpu"] += node["devices"] * WHOLE
         measure_fragments(head, cluster.typical, node)

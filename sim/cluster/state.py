@@ -57,9 +57,9 @@ NODE_COLUMNS = record_type(  # Of a block of nodes: see node_columns.py.
     memory_free=(np.int32, MOST_BITS),
     gpu_room=(np.int16, MOST_BITS),  # the most that one job could get
     gpu_free=(np.int16, MOST_BITS),
-    devices=(np.int8, MOST_BITS),
     num_parts=(np.int32, MOST_BITS),
-    total_start_s=(np.float64, MOST_BITS),
+    total_start_s=(np.float64, MOST_BITS),  # -inf, unless of the largest size and not full
+    emptiness=np.int64,  # the sum of their free milli-GPUs, up to 8 GPUs, to the fourth
 )
 JOB = record_type(
     arrival_s=np.float64,
@@ -138,6 +138,7 @@ HEAD = record_type(  # An episode's scalars.
     # Capacity and its use.
     cpu=np.int64,
     gpu=np.int64,
+    most_devices=np.int64,  # on one node
     cpu_free=np.int64,
     gpu_free=np.int64,
     fragments=np.int64,
