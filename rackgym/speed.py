@@ -16,7 +16,7 @@ from rackgym.sim.core.streams import Episode
 from rackgym.stopwatch import running_cpu_s
 
 NUM_ENVS = 256
-_ROUNDS = 10
+_ROUNDS, _LEAST_TIMED_S = 10, 0.3
 
 
 class Speed(NamedTuple):
@@ -60,7 +60,7 @@ def env_steps(env_id: str, options: Mapping[str, Any], **keywords: Any) -> Work:
     """Vector steps with random legal actions, each charged its share of a reset."""
     env: Any = gym.make_vec(env_id, NUM_ENVS, autoreset_mode="Disabled", **options, **keywords)
     observation, _ = env.reset(seed=0)
-    reset_s_per_step = _cpu_s(env.reset) / NUM_ENVS / _mean_episode_length(env_id, options)
+    reset_s_per_step = _mean_cpu_s(env.reset) / NUM_ENVS / _mean_episode_length(env_id, options)
     observation, _ = env.reset(options={"reset_mask": np.zeros(NUM_ENVS, bool)})
     policy = UniformPolicy(env.task)
 
@@ -97,6 +97,14 @@ def _mean_episode_length(env_id: str, options: Mapping[str, Any], episodes: int 
         task.reset(slot, Episode("train", 0, slot))
     UniformPolicy(task).play(task.all_slots)
     return max(float(task.steps.mean()), 1.0)
+
+
+def _mean_cpu_s(function: Callable[[], Any]) -> float:
+    """A quick one is repeated, since a single garbage collection could cost many times as much."""
+    times_s: list[float] = []
+    while sum(times_s) < _LEAST_TIMED_S:
+        times_s.append(_cpu_s(function))
+    return float(np.mean(times_s))
 
 
 def _cpu_s(function: Callable[..., Any], *arguments: Any) -> float:

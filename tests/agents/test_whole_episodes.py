@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from rackgym.agents.baselines.uniform import UniformPolicy
 from rackgym.agents.contender import pretrained_files, resolve
 from rackgym.envs.cluster.task import QueueTask
 from rackgym.envs.registry import REGISTRY
@@ -21,13 +22,21 @@ def played(policy, route):
 
 @pytest.mark.parametrize(
     ("env_id", "name"),
-    [(env, name) for env in REGISTRY for name in ("random", *pretrained_files(env))],
+    [(env, name) for env in REGISTRY for name in pretrained_files(env)],
 )
 def test_it_plays_as_the_env_s_steps_do(env_id, name):
     spec, setup = resolve(env_id, name), EnvSetup.load(env_id, quick_options(env_id))
     whole, stepwise = (spec.build(spec.task(setup, 19)) for _ in range(2))
     expected = played(stepwise, type(stepwise).play_by_candidates)
     np.testing.assert_equal(played(whole, type(whole).play), expected)
+
+
+@pytest.mark.parametrize("env_id", REGISTRY)
+def test_it_draws_the_random_actions_that_the_env_s_steps_do(env_id):
+    setup = EnvSetup.load(env_id, quick_options(env_id))
+    whole, stepwise = (UniformPolicy(setup.task(5)) for _ in range(2))
+    expected = played(stepwise, UniformPolicy.play_by_candidates)
+    np.testing.assert_equal(played(whole, UniformPolicy.play), expected)
 
 
 def test_a_subclass_s_own_features_are_not_bypassed():
