@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from rackgym.sim.core.workload import Workload
     from rackgym.suite.play import evaluate_suite
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Baseline",
     "Comparison",
