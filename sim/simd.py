@@ -3,7 +3,7 @@
 In a kernel `Floats` is a vector register, and in plain Python a NumPy array. It has + - * /,
 `abs` and the functions here, and any operand may be a number. It can be assigned to a record's
 field of eight floats. Each lane is rounded as that number alone would be, so results are the same
-on any processor.
+on any processor, except those of `plus_product`.
 """
 
 import operator
@@ -83,6 +83,11 @@ def ceiling(values: Floats) -> Floats:
     return np.ceil(values)
 
 
+def plus_product(total: Floats, left: Floats, right: Floats) -> Floats:
+    """In a kernel it is rounded only once, if the processor has an instruction for that."""
+    return total + left * right
+
+
 def total(values: Floats) -> float:
     """The lanes' sum, by adding the upper half to the lower until one is left."""
     while len(values) > 1:
@@ -127,6 +132,7 @@ def _define(function: Any, count: int, emit: Callable[..., Any], result: Any = _
     typers = {
         1: lambda a: fits(a),
         2: lambda a, b: fits(a, b),
+        3: lambda a, b, c: fits(a, b, c),
         4: lambda a, b, c, d: fits(a, b, c, d),
     }
     type_callable(function)(lambda context: typers[count])
@@ -138,10 +144,10 @@ def _define(function: Any, count: int, emit: Callable[..., Any], result: Any = _
 
 
 def _llvm(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, vector: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+    def emit(builder: Any, *vectors: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(vectors))
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
-        return builder.call(function, [vector])
+        return builder.call(function, vectors)
 
     return emit
 
@@ -175,6 +181,7 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 _define(abs, 1, _llvm("fabs"))
 _define(root, 1, _llvm("sqrt"))
 _define(ceiling, 1, _llvm("ceil"))
+_define(plus_product, 3, lambda builder, c, a, b: _llvm("fmuladd")(builder, a, b, c))
 _define(spread, 1, lambda builder, vector: vector)
 _define(if_less, 4, _select)
 _define(all_less, 2, _all_less, types.boolean)

@@ -1,4 +1,4 @@
-"""NumPy's `default_rng(words).random()` as a kernel, since making a generator takes 20 µs.
+"""NumPy's seeding and uniform draws as kernels. Its own set-up can cost as much as a reset.
 
 NumPy promises never to change what its `SeedSequence` and `PCG64` give.
 """
@@ -31,6 +31,13 @@ def fill_uniforms(words: Array, out: Array) -> None:
         folded, turn = state[0] ^ state[1], state[0] >> _58
         bits = folded >> turn | folded << (_63 - turn) << _1
         out[index] = float(bits >> _11) * 2.0**-53
+
+
+@kernel
+def first_state(words: Array) -> np.uint64:
+    """`SeedSequence(words).generate_state(1, np.uint64)`. It overwrites the `words` too."""
+    _mix_into_pool(words)
+    return _spread(words, _SPREADING[0])[0][0]
 
 
 @subkernel

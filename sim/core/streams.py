@@ -9,7 +9,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.kernel import subkernel
-from rackgym.sim.core.pcg import POOL_WORDS, fill_uniforms
+from rackgym.sim.core.pcg import POOL_WORDS, fill_uniforms, first_state
 
 Split: TypeAlias = Literal["train", "validate", "evaluate"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -30,7 +30,7 @@ class Episode(NamedTuple):
 
     def generator(self, stream: str) -> np.random.Generator:
         """A generator for drawing the episode in NumPy. Each `stream` is independent."""
-        return np.random.Generator(np.random.PCG64(self._entropy(stream)))
+        return np.random.Generator(np.random.PCG64(self._words(stream)))
 
     def uniforms(self, stream: str, count: int) -> Array:
         """`generator(stream).random(count)`, but quicker."""
@@ -39,11 +39,7 @@ class Episode(NamedTuple):
 
     def key(self, stream: str) -> Key:
         """A key for `uniform` and `normal`, to draw inside kernels."""
-        low, high = self._entropy(stream).generate_state(2).tolist()
-        return Key(high << 32 | low)
-
-    def _entropy(self, stream: str) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self._words(stream))
+        return Key(first_state(self._words(stream)))
 
     def _words(self, stream: str) -> Array:
         """Those of `SeedSequence(seed, spawn_key=path)`, which takes long to spell them out."""

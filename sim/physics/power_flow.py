@@ -31,6 +31,7 @@ from rackgym.sim.simd import (
     if_less,
     lesser,
     load,
+    plus_product,
     root,
     scatter,
     spread,
@@ -263,10 +264,10 @@ def _phasors(nominal: Array, first: int, matrix: Array, currents: Array) -> tupl
     real_less, imaginary_more = spread(0.0), spread(0.0)
     for branch in range(len(matrix) // _BLOCK):
         resistance, reactance = load(matrix, _BLOCK * branch), load(matrix, _BLOCK * branch + WIDTH)
-        real = real + currents[0, branch] * resistance
-        real_less = real_less + currents[1, branch] * reactance
-        imaginary = imaginary + currents[0, branch] * reactance
-        imaginary_more = imaginary_more + currents[1, branch] * resistance
+        real = plus_product(real, currents[0, branch], resistance)
+        real_less = plus_product(real_less, currents[1, branch], reactance)
+        imaginary = plus_product(imaginary, currents[0, branch], reactance)
+        imaginary_more = plus_product(imaginary_more, currents[1, branch], resistance)
     return real - real_less, imaginary + imaginary_more
 
 
