@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.kernel import kernel
+from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.grid.dynamics import answer_loads, draw_loads, move_taps
 from rackgym.sim.grid.state import Shared, State
 from rackgym.sim.grid.workload import SCREEN_PU_S
@@ -14,7 +14,8 @@ from rackgym.sim.physics.power_flow import impedances_pu_per_kw
 
 # A draw is first judged on a sample of its ticks, and on all of them unless that is this clear.
 _STRIDE_S, _CLEAR_FACTOR = 8, 2.5
-# Loads draw more current as voltage falls. Above `_STIFF_PU`, that far from doubles a change.
+# Loads draw more current as voltage falls. While every node, monitored or not, is above
+# `_STIFF_PU`, that adds far less to a change than the change itself.
 _FEEDBACK, _STIFF_PU = 2.0, 0.9
 # A solve stops within 1e-6 pu, at a point that depends on the last solve. So skipping ticks moves
 # an integral by some 1e-5 pu·s, and one that is this close to a limit is taken with none skipped.
@@ -26,7 +27,8 @@ class Screen:
 
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self._pu_per_kw = _FEEDBACK * impedances_pu_per_kw(shared.network, shared.monitored)
+        every_node = np.arange(shared.probe_v.shape[1])
+        self._pu_per_kw = _FEEDBACK * impedances_pu_per_kw(shared.network, every_node)
 
     def passes(self, state: State, slot: int, set_up: Callable[[], None]) -> bool:
         """Judge the draw that `set_up` writes into the slot."""
@@ -74,6 +76,15 @@ def sag_pu_s(
             if stride_s * head["under_pu_s"] >= enough_pu_s:
                 break
             solved_setting = head["tap_setting"]
-            margin_pu = head["min_pu"] - max(settings["low_pu"], _STIFF_PU)
+            margin_pu = _margin_pu(head["min_pu"] - settings["low_pu"], state.voltages[slot])
         move_taps(shared, head)
     return float(stride_s * head["under_pu_s"])
+
+
+@subkernel
+def _margin_pu(above_band_pu: float, voltages: Array) -> float:
+    """How far all voltages could fall, with none leaving the band or near to collapse."""
+    lowest_pu = np.inf
+    for voltage_pu in voltages:
+        lowest_pu = min(lowest_pu, voltage_pu)
+    return min(above_band_pu, lowest_pu - _STIFF_PU)

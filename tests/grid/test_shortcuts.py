@@ -46,16 +46,43 @@ def test_latencies_that_no_one_sees_count_all_the_same():
     assert 0 < tasks[0].results(0)["slo_miss_pct"] < 100
 
 
-def test_screen_skips_no_tick_that_sags(monkeypatch):
-    sag_pu_s, sags = screen.sag_pu_s, []
+@pytest.fixture
+def sags(monkeypatch):
+    """Of each draw that is screened: with skipped power flows, and without."""
+    sag_pu_s, found = screen.sag_pu_s, []
 
     def both_ways(shared, state, *arguments):
         twin = state._make(array.copy() for array in state)
         plain = sag_pu_s(shared, twin, *arguments[:-1], False)
-        sags.append((sag_pu_s(shared, state, *arguments), plain))
-        return sags[-1][0]
+        found.append((sag_pu_s(shared, state, *arguments), plain))
+        return found[-1][0]
 
     monkeypatch.setattr(screen, "sag_pu_s", both_ways)
+    return found
+
+
+def test_screen_skips_no_tick_that_sags(sags):
     begun("uneven_fleet", 12, load_scale=1.15)
     assert np.count_nonzero(sags) > 10
+    np.testing.assert_allclose(*np.transpose(sags), atol=1e-4)
+
+
+def test_screen_skips_no_collapse_of_an_unmonitored_bus(sags, tmp_path):
+    (path := tmp_path / "weak.toml").write_text("""
+        duration_s = 160
+        screen = true
+        band_pu = [0.9, 1.1]
+        unmonitored = ["634"]
+        base_kw_per_phase = 10
+        models = [{ name = "Llama-3.1-8B", replicas = 24 }]
+        [[loads]]
+        bus = "634"
+        peak_kw_per_phase = [1500, 2000]
+        shape = [0.8, 1, 0.8]
+        min_pu = 0.51
+    """)
+    task = make_task("grid-v0", {"scenario": path, "source_pu": 1.05})
+    for number in range(10):
+        task.reset(0, Episode("train", 0, number))
+    assert np.isinf(sags).any()
     np.testing.assert_allclose(*np.transpose(sags), atol=1e-4)
