@@ -152,10 +152,11 @@ def _most_parts(nodes: Array, shapes: Array, num_jobs: int) -> int:
         widest, least_gpu, least_cpu = 0, 2**31, 2**31
         for shape in shapes:
             if (shape["gpu"] > 0) == needs_gpu:
-                widest = max(widest, shape["num_nodes"])
+                widest = max(widest, int(shape["num_nodes"]))
                 least_gpu, least_cpu = min(least_gpu, shape["gpu"]), min(least_cpu, shape["cpu"])
-        bound = min(num_jobs * widest, _times_within(nodes["gpu_free"], least_gpu))
-        most += min(bound, _times_within(nodes["cpu_free"], least_cpu))
+        if widest > 0:
+            bound = min(num_jobs * widest, _times_within(nodes["gpu_free"], least_gpu))
+            most += min(bound, _times_within(nodes["cpu_free"], least_cpu))
     return most
 
 

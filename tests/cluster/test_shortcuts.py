@@ -7,6 +7,7 @@ from rackgym.envs.setup import make_task
 from rackgym.sim.cluster.best_fit import best_fit_node, best_fit_score
 from rackgym.sim.cluster.fragmentation import fragments, tabulate
 from rackgym.sim.cluster.nodes import fits
+from rackgym.sim.cluster.simulator import _most_parts
 from rackgym.sim.cluster.state import SHAPE, Typical
 from rackgym.sim.cluster.waiting import offer
 from rackgym.sim.core.streams import Episode
@@ -59,3 +60,10 @@ def test_a_node_s_cores_are_found_among_any_number_of_requests(count):
     nodes = inventory_of([Node(cpu, 1, [1000]) for cpu in range(2 * count + 1)]).nodes
     found = [fragments(Typical(steps, fitting, count), node) for node in nodes]
     assert found == [1000 * (shapes["cpu"] > cpu).sum() for cpu in nodes["cpu"]]
+
+
+def test_room_for_parts_is_found_in_plain_python_where_every_job_needs_a_gpu():
+    shapes = np.zeros(1, SHAPE)
+    shapes["cpu"], shapes["gpu"], shapes["num_nodes"] = 1, 500, 1
+    nodes = inventory_of([Node(8, 1, [1000, 1000])]).nodes
+    assert getattr(_most_parts, "py_func", _most_parts)(nodes, shapes, 100) == 4
