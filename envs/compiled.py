@@ -13,7 +13,8 @@ _STEP_METHODS = ("observe", "fill_observation", "step", "advance")
 class StepKernels(NamedTuple):
     """Kernels, each with its leading arguments. None may need the state to grow.
 
-    The arrays that they are given may have more rows than there are `slots`.
+    The arrays that they are given may have more rows than there are `slots`. A subclass that
+    replaces its parent's `observe` must not keep the parent's `observe_legal` or `writes_all`.
     """
 
     observe: partial[None]

@@ -208,11 +208,8 @@ def _worth_elsewhere(block: Record, added: Array, values: Array) -> Floats:
 def _compare(
     scratch: Scratch, index: int, num_pools: int, best_gain: float, best_time: float
 ) -> None:
-    block, out, log_gain = (
-        scratch.blocks[index],
-        scratch.rows[index],
-        load(scratch.gains, WIDTH * index),
-    )
+    block, out = scratch.blocks[index], scratch.rows[index]
+    log_gain = load(scratch.gains, WIDTH * index)
     worth = _worth_elsewhere(block, scratch.added[index], scratch.gpu_values[:num_pools])
     out["gain"] = lesser(greater(log_gain, -FEATURE_LIMIT), FEATURE_LIMIT)
     out["soft_gain"] = squash(log_gain, HALF_SOFT_GAIN)

@@ -11,6 +11,7 @@ from rackgym.envs.task import FEATURE_LIMIT, feature_record
 from rackgym.sim.core.arrays import NONE, Array, Record
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.prefetch import prefetch
+from rackgym.sim.core.zeroing import zero
 from rackgym.sim.provision import dynamics as moves
 from rackgym.sim.provision.model import present, refresh
 from rackgym.sim.provision.objectives import COST, ENERGY, TIME, TTFF
@@ -85,14 +86,11 @@ def observe(
     """
     rows, contexts = candidates.view(_CANDIDATE)[..., 0], context.view(_CONTEXT)[..., 0]
     for row, slot in enumerate(slots):
-        plan, best_gain, following = (
-            plan_at(state, slot),
-            blocks.LEAST_GAIN,
-            slots[row + 1 : row + 2],
-        )
+        plan, best_gain = plan_at(state, slot), blocks.LEAST_GAIN
+        following = slots[row + 1 : row + 2]
         for other in following:
             prefetch_totals(state, other)
-        _zero(rows[row][: moves.NUM_STOPS if legal_only else rows.shape[1]].view(np.float32))
+        zero(rows[row][: moves.NUM_STOPS if legal_only else rows.shape[1]].view(np.float32))
         _describe_stops(plan.head, rows[row], mask[row])
         if not plan.head["finished"]:
             legal, wanted = update_prospects(plan, scratch.lists)
@@ -141,12 +139,6 @@ def observe_with_trades(
             note_move(plan, cell, moves.REGROUP, scratch.trade[0])
             _describe_move(scratch.trade[0], scratch.stage_shares, features)
             mask[row, number] = 1
-
-
-@subkernel
-def _zero(values: Array) -> None:
-    for index in range(len(values)):  # This becomes a memset, and `fill` does not.
-        values[index] = 0
 
 
 @subkernel

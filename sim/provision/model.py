@@ -196,10 +196,8 @@ def refresh(plan: Plan) -> None:
 def evaluate(plan: Plan, stage: Record) -> None:
     """One stage's present groups. Call `add_up` next."""
     groups = plan.groups[span_of(stage)]
-    load, stage["fingerprint"] = (
-        stage_load(stage, plan.cells, groups),
-        fingerprint(plan.cells, groups),
-    )
+    load = stage_load(stage, plan.cells, groups)
+    stage["fingerprint"] = fingerprint(plan.cells, groups)
     stage["gpus"], stage["time_s"], stage["first_s"] = load.gpus, load.time_s, load.first_s
     stage["work_j"], stage["idle_w"], stage["price"] = load.work_j, load.idle_w, load.price
 

@@ -12,13 +12,7 @@ from rackgym.sim.core.kernel import subkernel
 from rackgym.sim.core.prefetch import prefetch
 from rackgym.sim.provision import dynamics as moves
 from rackgym.sim.provision.model import stage_load
-from rackgym.sim.provision.state import (
-    Plan,
-    State,
-    copy_items,
-    plan_at,
-    span_of,
-)
+from rackgym.sim.provision.state import Plan, State, copy_items, plan_at, span_of
 
 
 class Lists(NamedTuple):
@@ -122,17 +116,9 @@ def _work_out(
 ) -> None:
     """`before` and `lists.held_gpus` are the `_tally` of the stage as it is."""
     prospect, cells, added = plan.prospects[index], plan.cells, plan.added_gpus[index]
-    size = moves.draft_move(
-        plan, int(prospect["cell"]), int(prospect["kind"]), _spare_for(prospect, lists)
-    )
-    load, after = (
-        stage_load(stage, cells, plan.draft[:size]),
-        _tally(
-            cells,
-            plan.draft[:size],
-            added,
-        ),
-    )
+    cell, kind = int(prospect["cell"]), int(prospect["kind"])
+    groups = plan.draft[: moves.draft_move(plan, cell, kind, _spare_for(prospect, lists))]
+    load, after = stage_load(stage, cells, groups), _tally(cells, groups, added)
     prospect["added_gpus"] = load.gpus - stage["gpus"]
     prospect["time_s"], prospect["first_s"] = load.time_s, load.first_s
     prospect["work_j"], prospect["idle_w"], prospect["price"] = load.work_j, load.idle_w, load.price

@@ -73,13 +73,9 @@ class ProvisionSimulator(Simulator):
         layout, counts, objective = problem
         if layout not in self._blanks:
             self._blanks[layout] = self._new_blank(layout)
-        blank, budget, replicas = (
-            self._blanks[layout],
-            np.array(counts, np.int64),
-            layout.start(counts),
-        )
+        blank, budget = self._blanks[layout], np.array(counts, np.int64)
         goal = OBJECTIVES.index(objective), terms_of(objective)
-        begin(self.state, slot, blank, budget, replicas, *goal, self.max_moves or 0)
+        begin(self.state, slot, blank, budget, layout.start(counts), *goal, self.max_moves or 0)
 
     def problem(self, slot: int) -> Problem:
         """What the slot's episode asks."""

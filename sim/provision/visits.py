@@ -8,6 +8,7 @@ import numpy as np
 
 from rackgym.sim.core.arrays import Array
 from rackgym.sim.core.kernel import subkernel
+from rackgym.sim.core.zeroing import zero
 from rackgym.sim.provision.state import Plan
 
 MARK_WORDS = 64
@@ -16,9 +17,8 @@ MARK_WORDS = 64
 @subkernel
 def forget_visits(plan: Plan) -> None:
     """For a new episode."""
-    for table in (plan.visited, plan.visited_marks):
-        for place in range(len(table)):
-            table[place] = 0
+    zero(plan.visited)
+    zero(plan.visited_marks)
 
 
 @subkernel
