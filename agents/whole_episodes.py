@@ -15,6 +15,7 @@ from rackgym.sim.core.calls import Call, bind, run
 from rackgym.sim.core.kernel import kernel, subkernel
 from rackgym.sim.core.references import by_reference
 from rackgym.sim.core.rollout import CHOOSE_ONLY
+from rackgym.sim.core.zeroing import zero
 
 _MOST_LANES, _MOST_FEATURES = 48, 8192
 """A few episodes share the cost of each call, as long as their features stay in the cache."""
@@ -104,9 +105,9 @@ def _play(
     while count > 0:
         for lane in range(count):
             if needs_zeros:
-                _zero(lanes.candidates[lane])
-            _zero(lanes.context[lane])
-            _zero(lanes.masks[lane])
+                zero(lanes.candidates[lane])
+            zero(lanes.context[lane])
+            zero(lanes.masks[lane])
         run(observe, lanes.slots[:count])
         run(advise, lanes.slots[:count])
         run(choose, lanes.members[:count])
@@ -131,9 +132,3 @@ def _fill_lanes(slots: Array, begun: Any, of: _Slots, lanes: _Lanes, count: Any)
     for lane in range(kept):
         lanes.members[lane] = of.members[lanes.slots[lane]]
     return kept, begun
-
-
-@subkernel
-def _zero(values: Array) -> None:
-    for index in range(len(values)):  # This becomes a memset, and `fill` does not.
-        values[index] = 0

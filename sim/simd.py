@@ -88,13 +88,6 @@ def plus_product(total: Floats, left: Floats, right: Floats) -> Floats:
     return total + left * right
 
 
-def total(values: Floats) -> float:
-    """The lanes' sum, by adding the upper half to the lower until one is left."""
-    while len(values) > 1:
-        values = np.add(*np.split(values, 2))
-    return float(values[0])
-
-
 def least(values: Floats) -> float:
     """Of the lanes, none of which is NaN."""
     return float(np.min(values))
@@ -165,14 +158,11 @@ def _lesser(builder: Any, left: Any, right: Any) -> Any:
     return _select(builder, left, right, left, right)
 
 
-def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
-    def emit(builder: Any, vector: Any) -> Any:
-        while half := vector.type.count // 2:
-            halves = (shuffled(builder, vector, vector, range(at, at + half)) for at in (0, half))
-            vector = combine(builder, *halves)
-        return builder.extract_element(vector, _LANES[0])
-
-    return emit
+def _least(builder: Any, vector: Any) -> Any:
+    while half := vector.type.count // 2:
+        halves = (shuffled(builder, vector, vector, range(at, at + half)) for at in (0, half))
+        vector = _lesser(builder, *halves)
+    return builder.extract_element(vector, _LANES[0])
 
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
@@ -185,8 +175,7 @@ _define(plus_product, 3, lambda builder, c, a, b: _llvm("fmuladd")(builder, a, b
 _define(spread, 1, lambda builder, vector: vector)
 _define(if_less, 4, _select)
 _define(all_less, 2, _all_less, types.boolean)
-_define(total, 1, _across_lanes(ir.IRBuilder.fadd), types.float64)
-_define(least, 1, _across_lanes(_lesser), types.float64)
+_define(least, 1, _least, types.float64)
 _define(lesser, 2, _lesser)
 _define(greater, 2, lambda builder, left, right: _select(builder, right, left, left, right))
 

@@ -22,7 +22,7 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.999
 _PAIRS_PER_MEMBER, _MEMBER_MOMENTUM = 4, 0.9
 _MEASURED_PAIRS = 16
 """Of episodes, for the curves. All the metrics of a short episode cost as much as playing it."""
-_BATCHES_PER_THREAD = 8
+_BATCHES_PER_THREAD = 4
 """So that no thread waits long for the last, and one runs a kernel while another needs Python."""
 
 

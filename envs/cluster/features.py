@@ -73,7 +73,8 @@ def observe(
             describe_filling(cluster.head, context[row])
             if not legal_only:  # A critic needs to see every node.
                 _describe_every_node(cluster, scratch, candidates[row])
-        _describe_takers(cluster, survey, scratch, candidates[row])
+        width = min(candidates.shape[2], _ALL_END) if has_queue else _NODE_END
+        _describe_takers(cluster, survey, scratch, width, candidates[row])
         if has_queue and not cluster.head["finished"] and can_hold(cluster):
             mask[row, -1] = 1
             _hold(candidates[row, best_fit_node(cluster)], survey.queue_length, candidates[row, -1])
@@ -93,10 +94,11 @@ def _try_takers(cluster: Cluster, trials: Array, mask: Array) -> None:
 
 
 @subkernel
-def _describe_takers(cluster: Cluster, survey: Survey, scratch: Scratch, candidates: Array) -> None:
+def _describe_takers(
+    cluster: Cluster, survey: Survey, scratch: Scratch, width: int, candidates: Array
+) -> None:
     (job, shape), now_s, total = offer(cluster), cluster.head["now_s"], cluster.typical.total
     out, count = scratch.lanes[0], cluster.head["num_takers"]
-    width = min(candidates.shape[1], _ALL_END)
     for first in range(0, count, simd.WIDTH):
         takers = cluster.takers[first:count]
         nodes = node_rows.eight_of(cluster.nodes, takers)

@@ -201,6 +201,7 @@ class FillTask(ClusterTask):
     def set_up(self, num_slots: int) -> None:
         rules = Rules(rejects=True, device_rule=self.options.device_rule)
         self.simulator = ClusterSimulator(self.workload, rules, num_slots)
+        self.simulator.starts_quickly = True  # It starts empty.
         self.choice_shape = (self.workload.num_nodes,)
 
     def returns(self) -> Array:

@@ -27,8 +27,7 @@ class Screen:
 
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        every_node = np.arange(shared.probe_v.shape[1])
-        self._pu_per_kw = _FEEDBACK * impedances_pu_per_kw(shared.network, every_node)
+        self._pu_per_kw = _FEEDBACK * impedances_pu_per_kw(shared.network)
 
     def passes(self, state: State, slot: int, set_up: Callable[[], None]) -> bool:
         """Judge the draw that `set_up` writes into the slot."""

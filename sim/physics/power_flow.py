@@ -76,9 +76,7 @@ class Network(NamedTuple):
     u_per_current: Array  # [block, a block for each branch's current]
     nominal_v: Array  # At each meter.
     v_per_current: Array
-    scales: (
-        Array  # Scratch space: each attached branch's kW in the last solve, and 1 for the others.
-    )
+    scales: Array  # Scratch space: an attached branch's kW in the last solve; 1 for the others.
     currents: Array  # Scratch space: [real or imaginary, branch].
 
 
@@ -149,12 +147,11 @@ class PowerFlow:
         return [*_as_real(volts @ across), *_as_real(volts @ _incidence(feeder, feeder.meters))]
 
 
-def impedances_pu_per_kw(network: Network, meters: Array) -> Array:
-    """For each attached branch: the most that a kW's current alone moves any of the `meters`."""
+def impedances_pu_per_kw(network: Network) -> Array:
+    """For each attached branch: the most that a kW's current alone moves any meter."""
     count = network.v_per_current.shape[2] // _BLOCK
     parts = network.v_per_current.reshape(*network.v_per_current.shape[:2], count, 2, WIDTH)
-    blocks, lanes = np.divmod(meters, WIDTH)
-    largest = np.linalg.norm(parts[:, blocks, :, :, lanes], axis=-1).max(axis=(0, 1))
+    largest = np.linalg.norm(parts, axis=3).max(axis=(0, 1, 3))
     per_kw = np.hypot(network.branches["watts"], network.branches["vars"]).ravel()
     return np.asarray(largest * per_kw[:count])
 

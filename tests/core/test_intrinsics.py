@@ -31,7 +31,7 @@ def use_everything(given, matrix):
     found = bits.at_least(record["wide"], given.least)
     others = bits.at_least(record["narrow"], 0), bits.largest(record["narrow"])
     sets = found & (2**62 - 1), bits.nonzero(given.mask, 3) & (2**62 - 1)
-    return sets, bits.lowest(found), others, simd.total(picked), simd.least(picked)
+    return sets, bits.lowest(found), others, simd.least(picked)
 
 
 @pytest.mark.parametrize("count", [1, 5, 8, 11])
