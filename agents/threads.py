@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from rackgym.envs.task import Task
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Map: TypeAlias = Callable[..., Iterator[Any]]
 
 _MOST_SHARED_BYTES = 2**31
 _wanted: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -46,11 +47,18 @@ def spread(
     function: Callable[[Job], Result], jobs: Iterable[Job], threads: int
 ) -> Iterator[Result]:
     """Like `map`. With one thread, it is the caller's."""
-    if threads == 1:
-        yield from map(function, jobs)
+    with lasting_threads(threads) as mapped:
+        yield from mapped(function, jobs)
+
+
+@contextmanager
+def lasting_threads(count: int) -> Iterator[Map]:
+    """`spread`, for many short rounds. A new thread is slow to find a free core."""
+    if count == 1:
+        yield map
         return
-    with ThreadPoolExecutor(threads, initializer=_wanted.set, initargs=(1,)) as pool:
-        yield from pool.map(function, jobs)
+    with ThreadPoolExecutor(count, initializer=_wanted.set, initargs=(1,)) as pool:
+        yield pool.map
 
 
 def begin_episodes(task: "Task", episodes: Sequence["Episode"]) -> "Array":

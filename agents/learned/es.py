@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from rackgym.agents.learned.learner import Learner, Report, TrainingSpec, mean_r
 from rackgym.agents.learned.options import ESOptions
 from rackgym.agents.learned.scorer import Scorer
 from rackgym.agents.learned.scorer_policy import LearnedPolicy
-from rackgym.agents.threads import begin_episodes, spread
+from rackgym.agents.threads import Map, begin_episodes, lasting_threads
 from rackgym.agents.whole_episodes import can_play_whole
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
@@ -22,8 +21,6 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.999
 _PAIRS_PER_MEMBER, _MEMBER_MOMENTUM = 4, 0.9
 _MEASURED_PAIRS = 16
 """Of episodes, for the curves. All the metrics of a short episode cost as much as playing it."""
-_BATCHES_PER_THREAD = 4
-"""So that no thread waits long for the last, and one runs a kernel while another needs Python."""
 
 
 class _Batch(NamedTuple):
@@ -57,29 +54,20 @@ class EvolutionStrategies(Learner):
         self._num_played = min(len(training.setups), math.ceil(options.pairs / _PAIRS_PER_MEMBER))
         self._pairs_of = np.array_split(np.arange(options.pairs), self._num_played)
         first = self._policy(training.setups[0].task(), start)
-        is_shared_out = training.threads > 1 and can_play_whole(first.task, first.teacher)
-        batches_each = _BATCHES_PER_THREAD if is_shared_out else 1
-        parts_each = math.ceil(batches_each * training.threads / self._num_played)
-        self._batches = [
-            _Batch(place, pairs)
-            for place, share in enumerate(self._pairs_of)
-            for pairs in np.array_split(share, min(parts_each, len(share)))
-        ]
+        if training.threads > 1 and can_play_whole(first.task, first.teacher):
+            self._batches = list(_shrinking_batches(self._pairs_of, training.threads))
+        else:
+            self._batches = list(_even_batches(self._pairs_of, training.threads))
+        self._threads = min(training.threads, len(self._batches))
         self._member_squares = np.zeros((2, len(training.setups)))
         """Each member's fading sum of mean squared gains, and of its weights."""
         self._tasks: dict[tuple[int, int], Task] = {}
         self.ranking = first.task.metrics[0]
 
     def learn(self, report: Report) -> None:
-        while self.steps < self.options.steps:
-            generator = np.random.default_rng((self.training.seed, self._updates))
-            noise = generator.standard_normal((self.options.pairs, len(self._weights)))
-            members = self.training.members_in(self._updates, self._num_played)
-            played = self._play_update(noise, members)
-            gains = self._gains(np.concatenate([each.fitness for each in played]))
-            self._climb(noise, self._levelled(gains, members))
-            self.steps += max(1, sum(each.steps for each in played))
-            report(mean_results([row for each in played for row in each.results], "episode"))
+        with lasting_threads(self._threads) as mapped:
+            while self.steps < self.options.steps:
+                report(self._update(mapped))
 
     def scorer(self) -> Scorer:
         return self._unflatten(self._weights)
@@ -95,14 +83,20 @@ class EvolutionStrategies(Learner):
         if len(self.training.setups) > 1:
             self._member_squares = state["member_squares"].copy()
 
-    def _play_update(self, noise: Array, members: Sequence[int]) -> list[_Played]:
-        """In the order of the pairs, whichever thread took them."""
+    def _update(self, mapped: Map) -> dict[str, float]:
+        """Returns the curves' values."""
+        generator = np.random.default_rng((self.training.seed, self._updates))
+        noise = generator.standard_normal((self.options.pairs, len(self._weights)))
+        members = self.training.members_in(self._updates, self._num_played)
         offsets = self.options.sigma * self._shares * noise
         mirrored = self._weights + np.stack([offsets, -offsets], axis=1)
         work = partial(self._work, mirrored, members, iter(self._batches))
-        threads = min(self.training.threads, len(self._batches))
-        played = chain.from_iterable(spread(work, range(threads), threads))
-        return sorted(played, key=lambda each: each.first_pair)
+        played = [each for part in mapped(work, range(self._threads)) for each in part]
+        played.sort(key=lambda each: each.first_pair)
+        gains = self._gains(np.concatenate([each.fitness for each in played]))
+        self._climb(noise, self._levelled(gains, members))
+        self.steps += max(1, sum(each.steps for each in played))
+        return mean_results([row for each in played for row in each.results], "episode")
 
     def _work(
         self, mirrored: Array, members: Sequence[int], left: Iterator[_Batch], thread: int
@@ -197,3 +191,20 @@ class EvolutionStrategies(Learner):
             arrays[name] = weights[..., first : first + part.size].reshape(*members, *part.shape)
             first += part.size
         return self._start.with_arrays(**arrays)
+
+
+def _even_batches(shares: Sequence[Array], threads: int) -> Iterator[_Batch]:
+    """As few as keep each thread busy, which suits steps that need Python."""
+    for place, pairs in enumerate(shares):
+        parts = min(math.ceil(threads / len(shares)), len(pairs))
+        yield from (_Batch(place, part) for part in np.array_split(pairs, parts))
+
+
+def _shrinking_batches(shares: Sequence[Array], threads: int) -> Iterator[_Batch]:
+    """One thread can then run a kernel while another draws, and none waits long for the last."""
+    left = total = sum(map(len, shares))
+    for place, pairs in enumerate(shares):
+        while len(pairs):
+            size = min(math.ceil(min(total / 3, left / 2) / threads), len(pairs))
+            yield _Batch(place, pairs[:size])
+            pairs, left = pairs[size:], left - size
