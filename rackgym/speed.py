@@ -11,6 +11,7 @@ import numpy as np
 from rackgym.agents.baselines.uniform import UniformPolicy
 from rackgym.agents.contender import resolve
 from rackgym.agents.policy import Benchmark
+from rackgym.agents.threads import begin_episodes
 from rackgym.envs.setup import make_task
 from rackgym.sim.core.streams import Episode
 from rackgym.stopwatch import running_cpu_s
@@ -93,9 +94,8 @@ def baseline_work(benchmark: Benchmark) -> Work:
 
 def _mean_episode_length(env_id: str, options: Mapping[str, Any], episodes: int = 8) -> float:
     task = make_task(env_id, options, episodes)
-    for slot in range(episodes):
-        task.reset(slot, Episode("train", 0, slot))
-    UniformPolicy(task).play(task.all_slots)
+    slots = begin_episodes(task, [Episode("train", 0, number) for number in range(episodes)])
+    UniformPolicy(task).play(slots)
     return max(float(task.steps.mean()), 1.0)
 
 

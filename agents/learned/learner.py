@@ -13,6 +13,7 @@ from rackgym.agents.learned.options import AgentOptions
 from rackgym.agents.learned.policy_file import PolicyMetadata
 from rackgym.agents.learned.scorer import TEACHER_FEATURE, Scorer
 from rackgym.agents.policy import Policy
+from rackgym.agents.threads import begin_episodes
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Task
 from rackgym.sim.core.arrays import Array
@@ -104,9 +105,8 @@ def untrained_scorer(
 def _sample_inputs(training: TrainingSpec, task: Task) -> tuple[Array, Array]:
     policy = (training.teacher or UniformPolicy)(task)
     rows: list[Array] = []
-    slots, contexts = task.all_slots, []
-    for slot in slots:
-        task.reset(slot, Episode("train", training.seed, int(slot)))
+    episodes = [Episode("train", training.seed, number) for number in range(len(task.all_slots))]
+    slots, contexts = begin_episodes(task, episodes), []
     while slots.size and len(rows) < _SAMPLE_STEPS:
         observation = task.observe(slots)
         rows.append(observation["candidates"][observation["action_mask"] == 1])

@@ -8,6 +8,7 @@ import numpy as np
 
 from rackgym.agents.policy import Policy
 from rackgym.agents.policy_spec import PolicySpec
+from rackgym.agents.threads import begin_episodes
 from rackgym.envs.batch import row_of
 from rackgym.envs.setup import EnvSetup
 from rackgym.envs.task import Observation, Task
@@ -51,9 +52,7 @@ def sample_decisions(
 
     found: list[Decision] = []
     for first in range(0, len(episodes), size):
-        slots = task.all_slots[: len(episodes) - first]
-        for slot in slots:
-            task.reset(slot, episodes[first + slot])
+        slots = begin_episodes(task, episodes[first : first + size])
         while (slots := slots[~task.simulator.finished()[slots]]).size:
             observation = task.observe(slots)
             actions = policy.choose(slots, observation)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rackgym.sim.core.arrays import Array
-from rackgym.sim.core.simulator import Simulator
+from rackgym.sim.core.simulator import LoadingSimulator
 from rackgym.sim.core.streams import Episode
 from rackgym.sim.provision.beginning import Blank, begin, enough_moves
 from rackgym.sim.provision.dynamics import NUM_KINDS, load_replicas
@@ -27,12 +27,11 @@ from rackgym.sim.provision.visits import MARK_WORDS
 from rackgym.sim.provision.workload import Problem, ProvisionWorkload
 
 
-class ProvisionSimulator(Simulator):
+class ProvisionSimulator(LoadingSimulator[Problem]):
     """Allocations that are each being improved, one move at a time."""
 
     state: State
     hides_future = False
-    starts_quickly = True
 
     def __init__(
         self, workload: ProvisionWorkload, num_slots: int = 1, max_moves: int | None = None
@@ -61,16 +60,12 @@ class ProvisionSimulator(Simulator):
         self._blanks: dict[Layout, Blank] = {}
         self._sandbox: ProvisionSimulator | None = None
 
-    def reset(self, slot: int, episode: Episode) -> None:
-        """A start costs no more to compute than to copy, so none is remembered."""
-        self.start(slot, episode)
+    def draw(self, episode: Episode) -> Problem:
+        return self.workload.draw(episode)
 
-    def start(self, slot: int, episode: Episode) -> None:
-        self.load_problem(slot, self.workload.draw(episode))
-
-    def load_problem(self, slot: int, problem: Problem) -> None:
-        """Put one of the workload's problems into a slot, at its starting allocation."""
-        layout, counts, objective = problem
+    def load(self, slot: int, draw: Problem) -> None:
+        """Any of the workload's problems, at its starting allocation."""
+        layout, counts, objective = draw
         if layout not in self._blanks:
             self._blanks[layout] = self._new_blank(layout)
         blank, budget = self._blanks[layout], np.array(counts, np.int64)
@@ -88,22 +83,22 @@ class ProvisionSimulator(Simulator):
     def sandbox(self, problem: Problem) -> "ProvisionSimulator":
         """A simulator with `problem` in slot 0, to try things in. The next call reuses it."""
         self._sandbox = self._sandbox or ProvisionSimulator(self.workload, 1, self.max_moves)
-        self._sandbox.load_problem(0, problem)
+        self._sandbox.load(0, problem)
         return self._sandbox
 
     def plan(self, slot: int) -> Plan:
         """One slot of the state."""
         return plan_at(self.state, slot)
 
-    def load(self, slot: int, replicas: Array) -> None:
-        """Jump to a valid allocation, given by cell."""
+    def jump_to(self, slot: int, replicas: Array) -> None:
+        """A valid allocation, given by cell."""
         self.state.replicas[slot, : len(replicas)] = replicas
         load_replicas(self.state, slot)
 
     def allocate(self, slot: int, allocation: Any) -> None:
         """Jump to an allocation given as groups, or raise `UserError` if it is not valid."""
         problem = self.problem(slot)
-        self.load(slot, problem.layout.replicas(allocation, problem.counts))
+        self.jump_to(slot, problem.layout.replicas(allocation, problem.counts))
 
     def finish(self, slot: int) -> None:
         """End the episode with the allocation that a policy has loaded."""

@@ -176,14 +176,14 @@ class Marginal(Greedy):
         self.begin(problem, episode)
         self._search["ranking"] = search.BY_GAIN_PER_GPU
         self.climb(simulator, slot, range(len(problem.layout.stages)), sum(problem.counts))
-        simulator.load(slot, simulator.state.best_replicas[slot])
+        simulator.jump_to(slot, simulator.state.best_replicas[slot])
 
 
 class Naive(Allocator):
     """Splits the GPUs by fixed weights."""
 
     def allocate(self, simulator: ProvisionSimulator, slot: int, episode: Episode) -> None:
-        simulator.load(slot, naive_replicas(simulator.problem(slot)))
+        simulator.jump_to(slot, naive_replicas(simulator.problem(slot)))
 
 
 class Annealer(Allocator):
@@ -198,7 +198,7 @@ class Annealer(Allocator):
         kept = np.zeros_like(state.replicas[slot])
         for number in range(self.settings.rounds):
             anneal(state, slot, episode.key(f"annealing {number}"), self.settings.moves, kept)
-            simulator.load(slot, state.best_replicas[slot])
+            simulator.jump_to(slot, state.best_replicas[slot])
 
 
 class AllocationSearch(Allocator):
@@ -225,17 +225,15 @@ class AllocationSearch(Allocator):
         answers = [simulator.plan(slot).replicas.copy()]
         for starter in self._starters:
             trial.reset(0, episode)
-            trial.simulator.load_problem(
-                0, simulator.problem(slot)
-            )  # A fork's is not its episode's.
+            trial.simulator.load(0, simulator.problem(slot))  # A fork's is not its episode's.
             starter.play(trial.all_slots)
             answers.append(trial.simulator.plan(0).replicas.copy())
-            simulator.load(slot, answers[-1])
+            simulator.jump_to(slot, answers[-1])
         for number, (start, share, hottest, coldest) in enumerate(_ROUNDS):
-            simulator.load(slot, state.best_replicas[slot] if start is None else answers[start])
+            simulator.jump_to(slot, state.best_replicas[slot] if start is None else answers[start])
             key, num_moves = episode.key(f"search {number}"), int(share * self.budget)
             refine(state, slot, self._scratch, key, num_moves, hottest, coldest)
-        simulator.load(slot, state.best_replicas[slot])
+        simulator.jump_to(slot, state.best_replicas[slot])
 
 
 def _move_limit(problem: Problem) -> int:
